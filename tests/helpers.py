@@ -7,7 +7,9 @@ import time
 from pathlib import Path
 
 import nbformat
+import opdiff
 import psutil
+import pytest
 from opdiff import backends
 
 ROOT = Path(__file__).parents[1]
@@ -86,3 +88,19 @@ def find_browser():
 
 def recipe(framework, release, gpu=None):
     return backends.framework(framework).wheels.recipe(release, gpu)
+
+
+def with_both_frameworks(*arguments, cwd=None):
+    """Runs Python with opdiff, PyTorch and Paddle in one process, as a notebook with live models has them."""
+
+    def home(name):
+        return __import__(name).__file__
+
+    files = (opdiff.inside(x, home, name=x.partition("=")[0]).artifacts["value"] for x in (TORCH, NEW))
+    folders = [Path(file).parents[1] for file in files]
+    if any(x.parent.name != "python{}.{}".format(*sys.version_info) for x in folders):
+        pytest.skip("the frameworks' environments have another Python than this one")
+    launcher = f"import runpy, sys; sys.path += {[*map(str, folders)]}; del sys.argv[0]; "
+    launcher += "runpy.run_path(sys.argv[0], None, '__main__')"
+    command = [sys.executable, "-c", launcher, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import opdiff
 import pytest
-from helpers import NEW, ROOT, TORCH, assert_refused, cli, findings_of, targets
+from helpers import NEW, ROOT, TORCH, assert_refused, cli, findings_of, targets, with_both_frameworks
 
 MODELS = """\
 import torch
@@ -30,8 +30,6 @@ def number():
 """
 
 LIVE = """
-import sys
-sys.path += sys.argv[1:]
 import numpy as np, opdiff, paddle, torch
 
 ours = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3), torch.nn.LeakyReLU(0.1))
@@ -90,15 +88,9 @@ def test_the_command_refuses_a_missing_input_file_and_writes_nothing(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_live_models_come_back_unchanged():
-    def home(name):
-        return __import__(name).__file__
-
-    files = (opdiff.inside(x, home, name=x.partition("=")[0]).artifacts["value"] for x in (TORCH, NEW))
-    folders = [Path(file).parents[1] for file in files]
-    if any(x.parent.name != "python{}.{}".format(*sys.version_info) for x in folders):
-        pytest.skip("the frameworks' environments have another Python than this one")
-    done = subprocess.run([sys.executable, "-c", LIVE, *folders], capture_output=True, text=True)
+def test_live_models_of_two_frameworks_are_compared_and_come_back_unchanged(tmp_path):
+    (tmp_path / "live.py").write_text(LIVE)
+    done = with_both_frameworks(tmp_path / "live.py")
     hint = "negative_slope=0.01, where the baseline has negative_slope=0.1"
     assert done.stdout.strip() == repr([("2", (hint,))]), done.stderr
 

@@ -50,7 +50,8 @@ def test_a_layer_with_weights_runs_and_so_does_its_script(target):
 
 def test_a_setup_survives_a_case_file_and_a_saved_result(tmp_path):
     case = opdiff.call("x", setup=SETUP, x=np.ones((300, 3), "float32"), w=W, trace_inputs={"x": X})
-    again = opdiff.load(casefile.write(case, tmp_path))
+    casefile.write(case, tmp_path / "case.toml")
+    again = opdiff.load(tmp_path / "case.toml")
     opdiff.check(again, [TORCH, NEW]).save(tmp_path / "saved")
     for each in (again, opdiff.load(tmp_path / "saved").case):
         assert (each.setups, each.trace_inputs["x"].tolist(), each.inputs["x"].shape) == (

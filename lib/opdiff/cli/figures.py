@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..core import files, progress
+from ..core import files, output, progress
 from ..core.errors import InputError, require_known, within
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -25,6 +25,6 @@ def save(draw: Callable[[], Any], path: Path | None) -> None:
     except InputError as nothing_to_draw:  # the verdict still decides the exit code
         progress.say(f"{path} was not written: {nothing_to_draw}")
         return
-    with files.replacing(path) as draft:
+    with output.named_file(path) as draft:
         figure.savefig(draft, format=path.suffix[1:].lower())
     progress.say(f"Wrote {path}")

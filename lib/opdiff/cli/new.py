@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..core import files
+from ..core import output
 from ..core.errors import InputError
 from ..repro import markdown
 from . import common
@@ -37,10 +37,8 @@ def new(
     if case:
         declarations.source = declarations.source.replace('case: str = ""', f"case: str = {str(case)!r}")
     declarations.source = declarations.source.replace(f'"{common.SIZE_LIMIT}"', repr(size_limit))
-    with files.writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(path):
-            raise InputError(f"{path} exists already, and was left as it is; choose another name")
-        with path.open("x", encoding="utf-8") as file:
-            nbformat.write(notebook, file)
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists already, and was left as it is; choose another name")
+    with output.named_file(path) as draft:
+        nbformat.write(notebook, draft)
     print(f"Wrote {path}. Open it in JupyterLab, or run it with 'opdiff report'.")

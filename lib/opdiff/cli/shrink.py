@@ -5,8 +5,9 @@ import typer
 
 from .. import api
 from ..analysis.shrink import BUDGET
-from ..core import files, progress, words
+from ..core import output, progress, words
 from ..core.errors import InputError, Unavailable
+from ..repro import reproduction
 from . import common
 from .check import require_a_result
 
@@ -22,9 +23,9 @@ def shrink(
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
 ) -> None:
     """Find the smallest case that fails in the same way, and write a bug report for it."""
-    files.require_folder(out)
     if (out / "case.toml").resolve() == case.resolve():
         raise InputError(f"{case}: the shrunk case would overwrite it; choose another --out")
+    output.require_free(out, reproduction.FILES)
     result = api.check(common.read_case(case, size_limit), targets, timeout)
     require_a_result(result, case)
     if result.verdict == "incomplete":

@@ -33,6 +33,7 @@ class Case:
     trace_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # what a route exports on instead
     without_passes: tuple[str, ...] = ()  # of Paddle Inference
     folder: Path | None = None  # of its file, where its code may find modules
+    working_folder: Path | None = None  # where its code runs, if not in the current folder
     conversion: Conversion | None = None  # how one framework's side was made from another's
     is_sample: bool = False  # of OpInfo, in a sweep: it changes no state and draws no random numbers
     two_ways: bool = False  # the call subtracts one from the other, and a reference of zeros blames neither

@@ -1,11 +1,10 @@
-"""Read text, and write files so that a failure leaves the old ones as they were."""
+"""Read text, and check and lock folders. `output` writes into them."""
 
 import codecs
 import fcntl
 import os
-import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import InputError
@@ -17,39 +16,6 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` once it is whole."""
-    draft = path.parent / f".opdiff-{uuid.uuid4().hex}.draft"
-    try:
-        with writing(path):
-            if path.is_dir():
-                raise InputError(f"{path}: cannot be written: it is a folder")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
-            draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-@contextmanager
-def together() -> Iterator[Callable[[Path], Path]]:
-    """Gives a draft for each path. None takes its place until all are whole, and the first goes last."""
-    with ExitStack() as drafts:
-        yield lambda path: drafts.enter_context(replacing(path))
-
-
-def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
-    with together() as draft_of:
-        for name, text in texts.items():
-            draft_of(folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def write_text(path: Path, text: str) -> None:
-    write_texts(path.parent, {path.name: text})
 
 
 @contextmanager

@@ -19,10 +19,12 @@ from .process import About, Reply
 _MOST_AXES = 32
 
 
-def surroundings(beside: Path | None = None) -> Surroundings:
-    folder, python_path = os.getcwd(), filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    own = [str(beside), folder] if beside else [folder]
-    return Surroundings(folder, os.path.expanduser("~"), own, [os.path.abspath(each) for each in python_path])
+def surroundings(beside: Path | None = None, working_folder: Path | None = None) -> Surroundings:
+    """The user's modules are found from the current folder, wherever the code works."""
+    here, python_path = os.getcwd(), filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    own = [str(beside), here] if beside else [here]
+    home, later = os.path.expanduser("~"), [os.path.abspath(each) for each in python_path]
+    return Surroundings(str(working_folder or here), home, own, later)
 
 
 def opening(context: Context) -> str:
@@ -47,7 +49,7 @@ def of(context: Context, path: str | None = None) -> Job:
             context.variables[name]: case.inputs[name] for name in case.setup_inputs(context.target.framework)
         },
         order=case.output_order,
-        surroundings=None if case.op or case.is_sample else surroundings(case.folder),
+        surroundings=None if case.op or case.is_sample else surroundings(case.folder, case.working_folder),
     )
 
 

@@ -13,6 +13,7 @@ from ..core.errors import Unavailable
 from ..core.target import Target
 from ..worker.gpu import FAULTS
 from . import index, jobs, pool, runner, scratch
+from .copies import Copies
 from .launch import Launch
 
 _START_UP_SECONDS = 60
@@ -44,10 +45,11 @@ def run(
     """
     route, around = backends.route_of(target), jobs.surroundings(beside)
     path = [*around.own_modules, *around.python_path]
-    with scratch.folder() as folder:
-        for entry in Path(around.folder).iterdir():  # relative paths lead to the user's files
-            if entry.name in script and not _WRITTEN.match(entry.name):
-                (folder / entry.name).symlink_to(entry)
+    with scratch.folder() as root:
+        folder = Copies(script, [Path(around.folder)], root).folder
+        for entry in folder.iterdir():
+            if _WRITTEN.match(entry.name) and entry.is_file():  # an earlier export must not pass for its own
+                entry.unlink()
         (folder / "repro.py").write_text(script, encoding="utf-8")
         if warm and target.device == "cpu" and not (route.export or route.variables or route.compiles):
             reply = runner.ask(target, "snippet.run", timeout, folder=str(folder), path=path)

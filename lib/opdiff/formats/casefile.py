@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import backends, operators
 from ..backends.converter import READS, WRITES
-from ..core import arrays, dtypes, files
+from ..core import arrays, dtypes, output
 from ..core.case import Case
 from ..core.errors import InputError, require_known, within
 from ..core.files import read_text
@@ -158,29 +158,28 @@ def dumps(case: Case) -> str:
     return made + _text(to_document(case, _inline))
 
 
-def write(case: Case, folder: Path) -> Path:
-    """As case.toml, with each large input in a file beside it."""
-    write_as(case, folder / "case.toml", prefix="")
-    return folder / "case.toml"
+def write(case: Case, path: Path, comments: Sequence[str] = ()) -> None:
+    """Into a file that the user has named. Each large input goes into STEM.NAME.npy beside it."""
+    with output.together(path.parent, [path.name]) as draft_of:
+        write_drafts(case, draft_of, path.name, f"{path.stem}.", comments)
 
 
-def write_as(case: Case, path: Path, comments: Sequence[str] = (), prefix: str | None = None) -> None:
-    """The files of large inputs start with `prefix`, or with the case's own name."""
-    start = f"{path.stem}." if prefix is None else prefix
+def write_drafts(
+    case: Case, draft_of: Callable[[str], Path], name: str, prefix: str = "", comments: Sequence[str] = ()
+) -> None:
+    """As part of `output.together`. The files of large inputs lie beside it, and start with `prefix`."""
 
-    def describe(name: str, array: np.ndarray) -> dict[str, Any]:
+    def describe(key: str, array: np.ndarray) -> dict[str, Any]:
         if array.size <= _INLINE_LIMIT:
-            return _inline(name, array)
-        with draft_of(path.with_name(f"{start}{name}.npy")).open("wb") as stream:
+            return _inline(key, array)
+        file = f"{prefix}{key}.npy"
+        with draft_of(str(Path(name).with_name(file))).open("wb") as stream:
             np.save(stream, array)
-        return {"file": f"{start}{name}.npy"}
+        return {"file": file}
 
     printable = ("".join(c if c.isprintable() else " " for c in each) for each in comments)
     head = "".join(f"# {each}\n" for each in printable)
-    with files.together() as draft_of:
-        draft = draft_of(path)
-        text = head + _text(to_document(case, describe), multiline=True)
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    output.write_draft(draft_of(name), head + _text(to_document(case, describe), multiline=True))
 
 
 def _text(document: dict[str, Any], multiline: bool = False) -> str:

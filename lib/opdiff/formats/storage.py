@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,27 +12,26 @@ from typing import Any
 import numpy as np
 
 from ..analysis.diagnosis import Diagnosis
+from ..core import output
 from ..core.errors import InputError, within
-from ..core.files import replacing
 from ..formats import arrayfiles
 from .encoding import decode, encode
 from .typed import conforms
 
 FORMAT = 1
 _DOCUMENT = "result.json"
+MARK = re.compile(rb"(?s)\APK.*result\.json")  # what tells a saved result from any other file
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def save(diagnosis: Diagnosis, path: str | os.PathLike[str]) -> None:
-    write(encode(diagnosis), path)
+    with output.named_file(Path(path)) as draft:
+        write(encode(diagnosis), draft)
 
 
-def write(document: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+def write(document: Mapping[str, Any], draft: Path) -> None:
     """Plain data and arrays. Any result but a diagnosis names its `kind`."""
-    with (
-        replacing(Path(path)) as draft,
-        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def store(value: np.ndarray | np.generic) -> Any:
             if isinstance(value, np.generic):

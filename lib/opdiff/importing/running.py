@@ -9,7 +9,8 @@ from typing import Any
 from .. import backends
 from ..core.errors import InputError, Unavailable
 from ..core.target import Target
-from ..execution import runner
+from ..execution import runner, scratch
+from ..execution.copies import Copies
 from ..worker.script import PROBE, PROGRESS
 from . import trees
 from .steps import Step
@@ -42,21 +43,28 @@ def _cached(target: Target) -> Target:
 
 
 def run(
-    steps: Sequence[Step], path: Path, owner: Target, borrowed: dict[str, str], folder: Path, timeout: float
-) -> list[Any]:
-    """What worker/script.py says of each step."""
+    steps: Sequence[Step],
+    path: Path,
+    owner: Target,
+    borrowed: dict[str, str],
+    folder: Path,
+    timeout: float,
+    size_limit: int,
+) -> tuple[list[Any], list[Path]]:
+    """What worker/script.py says of each step; and the files that it names, but got no copy of."""
     sources = [*map(_probed, steps)]
     crashes: dict[int, list[object]] = {}
-    _link_named_files(path, "\n".join(sources), folder / "work")
     while True:
         sent = [
             [source, step.guards, sorted(step.variables[1]), crashes.get(index)]
             for index, (step, source) in enumerate(zip(steps, sources, strict=True))
         ]
-        places = {"folder": str(folder), "path": str(path.absolute())}
-        reply = runner.ask(owner, "script.run", timeout, steps=sent, borrowed=borrowed, **places)
+        with scratch.folder() as root:  # anew after a crash, since the script may have changed its files
+            copies = Copies("".join(sources), [path.absolute().parent, Path.cwd()], root, size_limit)
+            places = {"folder": str(folder), "path": str(path.absolute()), "work": str(copies.folder)}
+            reply = runner.ask(owner, "script.run", timeout, steps=sent, borrowed=borrowed, **places)
         if reply.status == "ok":
-            return reply.value
+            return reply.value, copies.left_out
         if not (folder / PROGRESS).exists() or not (written := (folder / PROGRESS).read_text()):
             raise Unavailable(f"the script could not be started on {owner}: {reply.detail}")
         index, probes = map(int, written.split())
@@ -81,12 +89,3 @@ def _probed(step: Step) -> str:
     if step.contexts:
         statement = ast.With([ast.withitem(each) for each in step.contexts], [statement], lineno=0)
     return ast.unparse(statement) + "\n"
-
-
-def _link_named_files(script: Path, text: str, work: Path) -> None:
-    """It finds the files that it names, beside it or in the user's folder. New ones go with `work`."""
-    work.mkdir()
-    for folder in (script.absolute().parent, Path.cwd()):
-        for entry in folder.iterdir():
-            if entry.name in text and not (work / entry.name).is_symlink():
-                (work / entry.name).symlink_to(entry)

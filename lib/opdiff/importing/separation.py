@@ -19,13 +19,14 @@ from .checking import Checker
 from .drafts import Draft, Drafter, Results, as_tuple
 from .leaves import Leaves, unwrapped
 from .results import Finder, Pair, only_shows
-from .trace import Part, Trace
+from .trace import Part
 
 
 class Separation:
-    def __init__(self, trace: Trace, builds: Sequence[Target], on_gpu: bool, timeout: float) -> None:
+    def __init__(self, checker: Checker, builds: Sequence[Target], on_gpu: bool) -> None:
+        trace = checker.trace
         self.trace, self.builds, self.on_gpu = trace, list(builds), on_gpu
-        self.leaves, self.checker = Leaves(trace), Checker(trace, timeout)
+        self.leaves, self.checker = Leaves(trace), checker
         self.finder, self.drafter = Finder(trace, self.leaves), Drafter(trace, self.leaves)
         self.notes: list[str] = []
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.targets import parse_compared
-from ..core import arrays, files
+from ..core import arrays
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
 from . import dispatch
-from .located import Located
+from .located import Located, require_free
 from .request import Request, read_inputs, read_model, read_pairs
 
 TIMEOUT = 600.0
@@ -39,7 +39,7 @@ def locate(
     if len(parsed) > 2:
         raise InputError("give exactly two targets: the baseline's, and the other's")
     if out is not None:
-        files.require_folder(Path(out))
+        require_free(Path(out))
     request = Request(
         first, second, read_inputs(inputs, size_limit), parsed, grad, read_pairs(pairs), timeout
     )

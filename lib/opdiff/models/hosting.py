@@ -1,6 +1,5 @@
 """Run a step of `worker.models.tasks` where its model lives: in a target's worker, or in this process."""
 
-import copy
 import importlib
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from ..execution.process import Reply
 from ..worker import failures, gpu
 from ..worker.models import tasks
 from ..worker.models.kit import kit_for
+from ..worker.models.snapshot import Snapshot
 from ..worker.models.subject import WHEREABOUTS
 from .request import Model, Request
 
@@ -50,7 +50,6 @@ def require_host(model: Model, target: Target) -> None:
 
 
 def _here(model: Model, target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
-    """On a copy, so that the user's own model stays as it is."""
     if target.gpu_index is not None:
         gpus.require(target.gpu_index)
     adapter = importlib.import_module(f"..worker.{model.framework}_adapter", __package__).ADAPTER
@@ -61,8 +60,5 @@ def _here(model: Model, target: Target, arguments: dict[str, Any]) -> dict[str, 
                 gpu.require_sum(adapter, kit.tensor)
         except (RuntimeError, OSError, AssertionError) as error:
             raise Unavailable(f"{target} cannot run: {failures.describe(error)}") from None
-        try:
-            twin = copy.deepcopy(model.live, kit.stand_ins(model.live))
-        except Exception as error:
-            raise InputError(f"{model.label} cannot be copied ({error}); give FILE.py:NAME instead") from None
-        return tasks.on_model(kit, twin, **arguments)
+        with Snapshot(kit, model.live, with_values=False).restored_afterwards():  # it may change devices
+            return tasks.on_model(kit, model.live, **arguments)

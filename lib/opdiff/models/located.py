@@ -1,15 +1,17 @@
 """What a user holds: a survey, with the methods that write, draw and show it."""
 
+import itertools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..analysis import wording
-from ..core import files, progress, words
+from ..core import output, progress, words
 from ..core.errors import InputError
-from ..formats import casefile
+from ..formats import casefile, storage
 from ..render.blocks import Block
 from ..render.tabled import Tabled
 from . import saving
@@ -21,29 +23,43 @@ if TYPE_CHECKING:
 
 __all__ = ["Located", "Place", "Step"]
 
+_RESULT = "result.opdiff"
+_MARKS = {_RESULT: storage.MARK}
+
+
+def require_free(folder: Path) -> None:
+    """Fail before the work, if its result could not be written there."""
+    output.require_free(folder, [_RESULT], _MARKS)
+
 
 class Located(Tabled, Survey):
     def write(self, folder: str | os.PathLike[str]) -> "Located":
         """Write each place's case, and the whole result. What is returned knows the cases' files."""
         places = []
-        for name, place in self._by_folder().items():
-            if place.case:
-                casefile.write(place.case, Path(folder, name))
-            for file, content in place.files.items():
-                with files.replacing(Path(folder, name, file)) as draft:
-                    draft.write_bytes(content)
-            first = "case.toml" if place.case else next(iter(place.files), None)  # or its smallest model
-            places.append(replace(place, case_file=first and f"{name}/{first}"))
-        written = replace(self, places=tuple(places))
-        written.save(Path(folder, "result.opdiff"))
+        with output.together(Path(folder), marks=_MARKS) as draft_of:
+            result = draft_of(_RESULT)
+            for name, place in self._by_folder(Path(folder)).items():
+                if place.case:
+                    casefile.write_drafts(place.case, draft_of, f"{name}/case.toml")
+                for file, content in place.files.items():
+                    draft_of(f"{name}/{file}").write_bytes(content)
+                first = "case.toml" if place.case else next(iter(place.files), None)  # or its smallest model
+                places.append(replace(place, case_file=first and f"{name}/{first}"))
+            written = replace(self, places=tuple(places))
+            saving.write(written, result)
         return written
 
-    def _by_folder(self) -> dict[str, Place]:
-        taken = {"result.opdiff"}
-        return {_folder_name(place, taken): place for place in self.places}
+    def _by_folder(self, folder: Path) -> dict[str, Place]:
+        """Each place under the first name where none of the user's files is in the way."""
+        chosen: dict[str, Place] = {}
+        for place in self.places:
+            free = (name for name in _folder_names(place) if name not in (_RESULT, *chosen))
+            chosen[next(name for name in free if _has_room(folder, name, place))] = place
+        return chosen
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        saving.save(self, path)
+        with output.named_file(Path(path)) as draft:
+            saving.write(self, draft)
 
     def depth(self) -> "Picture":
         """The error by depth: local beside accumulated, over the band of rounding."""
@@ -107,9 +123,15 @@ def _row(place: Place) -> list[str]:
     ]
 
 
-def _folder_name(place: Place, taken: set[str]) -> str:
+def _folder_names(place: Place) -> Iterator[str]:
     stem = re.sub(r"[^\w.-]+", "_", place.layer).strip("._-")[-100:] or "model"
     stem += "-backward" if place.direction == "backward" else ""
-    name = next(x for x in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if x not in taken)
-    taken.add(name)
-    return name
+    yield stem
+    yield from (f"{stem}-{number}" for number in itertools.count(2))
+
+
+def _has_room(folder: Path, name: str, place: Place) -> bool:
+    if os.path.lexists(folder / name) and not (folder / name).is_dir():
+        return False
+    of_case = ["case.toml", *(f"{key}.npy" for key in place.case.inputs)] if place.case else []
+    return not output.users_files(folder, [f"{name}/{file}" for file in (*of_case, *place.files)])

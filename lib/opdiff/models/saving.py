@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ from .records import Place, Step, Survey
 KIND = "located"
 
 
-def save(survey: Survey, path: str | os.PathLike[str]) -> None:
+def write(survey: Survey, draft: Path) -> None:
     document = vars(survey) | {
         "kind": KIND,
         "places": [_encode_place(place) for place in survey.places],
         "steps": [vars(step) for step in survey.steps],
         "at_fault": [vars(fault) for fault in survey.at_fault],
     }
-    storage.write(document, path)
+    storage.write(document, draft)
 
 
 def decode(document: Mapping[str, Any]) -> Survey:

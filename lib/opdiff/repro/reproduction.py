@@ -7,7 +7,7 @@ from pathlib import Path
 from ..analysis import conditions
 from ..analysis.conditions import Condition
 from ..analysis.diagnosis import Diagnosis, Judgement
-from ..core import files, tensors
+from ..core import output, tensors
 from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
@@ -21,6 +21,8 @@ from .report import Report
 from .script import Section, Shown
 
 _PRINTED_WHOLE = 100  # elements; of a larger tensor, only the worst is printed
+
+FILES = ("case.toml", "repro.py", "issue.md")  # a second project at fault gets an issue of its own
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +54,7 @@ class Reproduction:
         }
 
     def save(self, folder: Path) -> list[str]:
-        files.write_texts(folder, texts := self.texts())
+        output.write_texts(folder, texts := self.texts())
         return list(texts)
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core import files
+from ..core import files, output
 from ..formats.findings import FILE, FORMAT, Document
 from ..render import report as pages
 from . import execute, findings, folder
@@ -19,8 +19,8 @@ def publish(
     With `whole`, a report that `earlier` has and `out` lacks counts as vanished.
     """
     sources = {run.name: run.source for run in runs}
-    folder.require_free(out, sources)
     findings.held(out)
+    folder.require_free(out, sources)
     executed = execute.run_all(runs, workers)
     new = Document(format=FORMAT, findings=[], reports=[])
     texts = {}
@@ -31,11 +31,11 @@ def publish(
         texts[f"{run.name}.ipynb"] = folder.marked(notebook)
         texts[f"{run.name}.html"] = pages.page(notebook, report, found)
     with files.locked(out):  # another command may be adding its own reports
-        folder.require_free(out, sources)
         document = findings.added(new, out)
         if earlier:
             compared = None if whole else {run.name for run in runs}
             document["changes"] = list(findings.changes(earlier, document, compared))
         listing = json.dumps(document, indent=2, allow_nan=False) + "\n"
-        files.write_texts(out, {FILE: listing, folder.INDEX: pages.index(document), **texts})
+        texts = {FILE: listing, folder.INDEX: pages.index(document), **texts}
+        output.write_texts(out, texts, folder.marks(sources))
     return document

@@ -117,6 +117,8 @@ def opened(folder: Path) -> Iterator[Journal]:
             database = stack.enter_context(closing(sqlite3.connect(folder / FILE, timeout=60)))
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if not version:
+                if database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    raise InputError(f"{folder / FILE}: is no sweep's, so it was left as it is")
                 database.executescript(_SCHEMA)
             elif version != FORMAT:
                 raise InputError(

@@ -1,13 +1,14 @@
 """Shrink each group's example, and write its reproduction."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypedDict
 
 from ..analysis import shrink as shrinking
 from ..analysis.check import diagnose
-from ..core import files, progress
+from ..core import output, progress
 from ..core.case import Case
 from ..repro import reproduction
 from . import divergences, journal, traits
@@ -51,17 +52,27 @@ def write_all(
     for task, answer in run.executor.map(_reproduce, run.options, due):
         if answer:
             texts, fields = answer
-            files.write_texts(run.journal.folder / folders[task.name], texts)
+            if _is_in_the_way(run.journal, folders[task.name], texts):  # what is left of an edited one
+                folders = _folders(run.journal, chosen, anew=task.name)
+            named = {f"{folders[task.name]}/{name}": text for name, text in texts.items()}
+            output.write_texts(run.journal.folder, named)
             run.journal.remember(task.name, {"case": f"{folders[task.name]}/case.toml", **fields})
         advance(1)
     return [run.journal.recall(task.name) or Written() for task in tasks]
 
 
-def _folders(held: journal.Journal, tasks: Sequence[_Shrinking]) -> dict[str, str]:
-    """A folder's name is given once, so a sweep that grows never writes over an earlier report."""
+def _is_in_the_way(held: journal.Journal, folder: str, names: Iterable[str]) -> bool:
+    return bool(output.users_files(held.folder, [f"{folder}/{name}" for name in names]))
+
+
+def _folders(held: journal.Journal, tasks: Sequence[_Shrinking], anew: str = "") -> dict[str, str]:
+    """A folder's name is given once, so a sweep that grows never writes over an earlier report.
+
+    The task that is named by `anew` gets another.
+    """
     folders: dict[str, str] = held.recall("folders") or {}
-    taken = set(folders.values())
-    for task in (each for each in tasks if each.name not in folders):
+    taken = {*folders.values(), *os.listdir(held.folder)}
+    for task in (each for each in tasks if each.name not in folders or each.name == anew):
         names: Iterator[str] = (f"{task.example.subject.op}-{number}" for number in itertools.count(1))
         folders[task.name] = next(name for name in names if name not in taken)
         taken.add(folders[task.name])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import operators
 from ..backends.context import release_numbers
 from ..backends.targets import parse_compared
-from ..core import files, progress, words
+from ..core import output, progress, words
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
@@ -41,6 +42,8 @@ from .tasks import Options, Record
 if TYPE_CHECKING:
     from ..render.style import Picture
 
+_SUMMARY = "sweep.json"
+_MARKS = {_SUMMARY: re.compile(rb'"skipped_targets"')}
 CASES_PER_OPERATOR = 300
 CASES_PER_LINE = 12
 CASES_PER_SAMPLED = 50  # an operator of OpInfo
@@ -96,7 +99,7 @@ def sweep(
     _require_options(cases, seed, jobs, scheduler, budget)
     runner.require_timeout(timeout)
     folder = Path(out)
-    files.require_folder(folder)
+    output.require_free(folder, _MARKS, _MARKS)
     paddle_alone = sum(target.framework == grammar.FRAMEWORK for target in parsed) > 1
     earlier = changes.read(Path(since)) if since else None
     ops = [ops] if isinstance(ops, str) else ops
@@ -143,7 +146,7 @@ def sweep(
             since=str(since or ""),
             vanished=earlier.vanished(groups, tally) if earlier else (),
         )
-        files.write_text(folder / "sweep.json", json.dumps(result.to_json(), indent=2) + "\n")
+        output.write_texts(folder, {_SUMMARY: json.dumps(result.to_json(), indent=2) + "\n"}, _MARKS)
     return result
 
 

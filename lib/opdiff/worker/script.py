@@ -157,16 +157,17 @@ class Script:
         return states
 
 
-def run(adapter: Adapter, job: Job, steps: list, borrowed: dict, folder: str, path: str) -> list:
-    """`borrowed` has the folder of each other framework. The script's own files go into `folder`/work."""
+def run(adapter: Adapter, job: Job, steps: list, borrowed: dict, folder: str, path: str, work: str) -> list:
+    """`borrowed` has the folder of each other framework. The script takes `work` for its own folder."""
     adapter.begin(job)
     sys.path[:] = [os.path.dirname(path), *sys.path, *borrowed.values()]
+    path = os.path.join(work, os.path.basename(path))
     sys.argv[:], sys.dont_write_bytecode = [path], True
     adapters = {adapter.namespaces[0]: adapter}
     for name in borrowed:
         adapters[name] = importlib.import_module(f"{__package__}.{name}_adapter").ADAPTER
         sys.modules[name].manual_seed(0)
     random.seed(0)
-    os.chdir(os.path.join(folder, "work"))
+    os.chdir(work)
     script = Script(adapters, folder, path)
     return [script.take(index, *step) for index, step in enumerate(steps)]

@@ -19,6 +19,7 @@ from ...worker.models import deployed_recording
 from ...worker.models.deployed_records import Held, LayerCall, Statement, Transcript
 from ...worker.models.kit import kit_for
 from ...worker.models.loading import BadModel
+from ...worker.models.snapshot import Snapshot
 from .. import hosting
 from ..request import Request
 from . import gaps
@@ -147,7 +148,7 @@ def record(request: Request, folder: Path, in_full: bool, evaluate: bool = False
             import_module(f"...worker.{target.framework}_adapter", __package__).ADAPTER, target.device
         )
         try:
-            with kit.on_device():
+            with kit.on_device(), Snapshot(kit, model.live, with_values=False).restored_afterwards():
                 plain = deployed_recording.transcribe(kit, model.live, **arguments)
         except BadModel as error:
             plain = str(error)

@@ -30,7 +30,8 @@ class _WithModels(Located):
     originals: Sequence[str] = ()  # the user's files
 
     def write(self, folder: str | os.PathLike[str]) -> Located:
-        for file in (Path(folder, name, each) for name, x in self._by_folder().items() for each in x.files):
+        by_folder = self._by_folder(Path(folder))
+        for file in (Path(folder, name, each) for name, x in by_folder.items() for each in x.files):
             if os.path.realpath(file) in self.originals:
                 raise InputError(f"{file}: is the model itself; give another folder for the results")
         return super().write(folder)

@@ -103,7 +103,8 @@ class BackwardReplay(Replay):
         }
         floor = _FLOOR * max([self._scales.get(index, 0.0), *(_typical(x) for x in dues.values() if x)])
         for name, weight in self.kit.weights(self.subject.layers[path]).items():
-            value = self.subject.described[path].weights[name]
+            if not (value := self.subject.described[path].weights.get(name)):  # the run has made it
+                continue
             alike = [
                 x for x, each in ours.weights.items() if each.fingerprint.matches(value.fingerprint, 1e-6)
             ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 from contextlib import nullcontext
-from typing import Any, ContextManager
+from typing import Any, Callable, ContextManager
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Kit:
     linear_inputs_first = False
     tensor_class: Any = None
     layer_class: Any = None
+    generator_classes: tuple = ()  # of random numbers, each with get_state and set_state
 
     def __init__(self, adapter: Adapter, device: str = "cpu") -> None:
         self.adapter, self.device = adapter, device
@@ -100,17 +101,20 @@ class Kit:
         """Change the values of this very tensor, for everyone who holds it."""
         raise NotImplementedError
 
+    def remember(self, tensor: Any) -> Callable[[], None]:
+        """The function that gives it back the memory, dtype, gradient and flags that it has now."""
+        raise NotImplementedError
+
+    def write_into(self, tensor: Any, array: np.ndarray) -> None:
+        """Into the memory that it has, so that its views change with it."""
+        raise NotImplementedError
+
     def place(self, model: Any) -> None:
         """Move it to the target's device."""
 
     def on_device(self) -> ContextManager:
         """For a live model, in the user's own process: new tensors go to the target's device."""
         return nullcontext()
-
-    def stand_ins(self, model: Any) -> dict[int, Any]:
-        """For `copy.deepcopy`: copies of the tensors that it would get wrong, by their ids."""
-        held = (x for layer in self.layers(model).values() for x in vars(layer).values() if self.is_tensor(x))
-        return {id(x): x.detach().clone() for x in held if not x.is_leaf}
 
     def running(self, model: Any, dtype: str, grad: bool) -> ContextManager:
         """Seeds, default dtype and grad mode for one run. Afterwards all are as they were."""
@@ -121,6 +125,7 @@ class Kit:
         raise NotImplementedError
 
     def clear_gradient(self, tensor: Any) -> None:
+        """Without touching the memory of the one that it has."""
         raise NotImplementedError
 
 

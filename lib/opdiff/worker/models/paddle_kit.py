@@ -6,7 +6,7 @@ import importlib
 import os
 import warnings
 from contextlib import ExitStack, contextmanager
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import paddle
@@ -83,6 +83,36 @@ class PaddleKit(Kit):
     def _share(self, tensor: Any, values: Any) -> None:
         tensor.value().get_tensor()._share_data_with(values.value().get_tensor())
 
+    def _view(self, tensor: Any) -> Any:
+        """It keeps this memory when the tensor is given another, which `detach` does not."""
+        view = paddle.to_tensor([0], place=tensor.place)
+        self._share(view, tensor)
+        return view
+
+    def _gradient(self, tensor: Any) -> Any:
+        return tensor.grad if tensor.is_leaf else None
+
+    def remember(self, tensor: Any) -> Callable[[], None]:
+        if not self.has_values(tensor) or not tensor.is_dense():
+            return lambda: None
+        memory, stops_gradient, gradient = self._view(tensor), tensor.stop_gradient, self._gradient(tensor)
+        gradients_memory = None if gradient is None else self._view(gradient)
+
+        def point_back() -> None:
+            self._share(tensor, memory)
+            tensor.stop_gradient = stops_gradient
+            if self._gradient(tensor) is None and gradient is not None:
+                tensor.grad = gradients_memory
+            elif gradient is not None:
+                self._share(tensor.grad, gradients_memory)
+            elif self._gradient(tensor) is not None:
+                tensor.clear_gradient(False)
+
+        return point_back
+
+    def write_into(self, tensor: Any, array: np.ndarray) -> None:
+        self._view(tensor).copy_(self.tensor(array, self.dtype(tensor)), True)
+
     def place(self, model: Any) -> None:
         """Layer.to raises on an RNN's empty buffer."""
         for x in (*model.parameters(), *model.buffers()):
@@ -107,11 +137,9 @@ class PaddleKit(Kit):
             undo.enter_context(paddle.set_grad_enabled(grad))
             undo.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-            if switch := getattr(
-                paddle.jit, "enable_to_static", None
-            ):  # a traced forward would skip its layers
-                undo.callback(switch, True)
-                switch(False)
+            translator = paddle.jit.dy2static.program_translator.ProgramTranslator()
+            undo.callback(translator.enable, translator.enable_to_static)
+            translator.enable(False)  # a traced forward would skip its layers
             for layer in model.sublayers(include_self=True) if grad else ():
                 if isinstance(layer, _RECURRENT) and not layer.training:  # it has no backward pass then
                     undo.callback(vars(layer).update, training=False, dropout=layer.dropout)
@@ -124,8 +152,8 @@ class PaddleKit(Kit):
         tensor.stop_gradient = False
 
     def clear_gradient(self, tensor: Any) -> None:
-        if tensor.grad is not None:
-            tensor.clear_gradient(False)
+        if self._gradient(tensor) is not None:  # Paddle's own clear_gradient would free or zero it
+            self._share(tensor.grad, paddle.zeros_like(tensor))
 
 
 KIT = PaddleKit

@@ -19,7 +19,7 @@ from .recording import Watch
 from .subject import Subject
 
 _NEGLIGIBLE = 1e-12
-_MISTAKE = 1e-4  # overwriting so large a difference may have changed a weight, through a view of it
+_MISTAKE = 1e-4
 _PATCH = (16, 24)
 
 
@@ -150,7 +150,6 @@ class Replay(Watch):
         if not gap.layout:
             return kit.tensor(self._as_usual(array, tuple(tensor.shape)), kit.dtype(tensor))
         array = gap.layout.apply(array)
-        self.subject.overwritten |= gap.error > _MISTAKE
         if gap.error > self.plan.limit:
             self.tracer.forget(tensor)
         kit.overwrite(tensor, array)  # in place, so that a shortcut around the layer gets it too

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import random
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, Callable, Iterator
 
@@ -13,11 +14,11 @@ import numpy as np
 from . import loading, values
 from .kit import Kit, is_plain
 from .record import Layer, Store, Value
+from .snapshot import Snapshot
 
 # It gets the layer's path, a function that runs the layer, and the arguments of that function.
 Observer = Callable[[str, Callable[[dict], Any], dict], Any]
 WHEREABOUTS = "whereabouts"
-_ALWAYS_RESTORED = 1 << 18  # elements; larger tensors only change when a replay overwrites one
 
 
 class Subject:
@@ -28,50 +29,39 @@ class Subject:
         self.layers = kit.layers(model)
         parents = {path.rpartition(".")[0] for path in self.layers if path}
         self.described = {path: self._describe(path, path not in parents) for path in self.layers}
-        self._held = {}  # every tensor that the model holds, with its first values
-        for path, layer in self.layers.items():
-            for name, x in kit.weights(layer).items():
-                self._held[id(x)] = (x, self.described[path].weights[name])
-        for layer in self.layers.values():
-            public = {name: x for name, x in vars(layer).items() if name not in ("_parameters", "_buffers")}
-            for x in values.leaves(public, kit.is_tensor).values():
-                if id(x) not in self._held and kit.has_values(x):
-                    self._held[id(x)] = (x, store.keep(kit.array(x), kit.dtype(x)))
-        self.wide = False
-        self.overwritten = False
+        self.snapshot = Snapshot(kit, model)
+        self.wide = False  # the runs are in float64
         self.fed: dict = {}  # the inputs of the current run, as tensors
 
     @property
     def constants(self) -> list[Value]:
-        """Every tensor that the model holds, as it first was."""
-        return [first for _, first in self._held.values()]
+        """Every tensor that the model holds."""
+        return [
+            self.store.keep(self.kit.array(x), "", self.kit.adapter.needs_gradient(x))
+            for x in self.snapshot.tensors
+        ]
 
     def widen(self, wide: bool) -> None:
-        """To float64, or back to what each tensor was."""
-        if wide != self.wide:
-            self.wide = wide
-            for x, first in self._held.values():
-                if self.kit.is_float(x):
-                    self.kit.retype(x, "float64" if wide else first.dtype)
+        self.wide = wide
 
     @contextmanager
     def observed(self, observer: Observer, grad: bool = False) -> Iterator[Callable[[], Any]]:
         """Gives the function that runs the model. Afterwards the model is as it was."""
         kit = self.kit
-        with ExitStack() as undo:
-            undo.callback(self._restore)
+        with self.snapshot.restored_afterwards(), _seeded():
+            for x in self.snapshot.tensors:
+                if self.wide and kit.is_float(x):
+                    kit.retype(x, "float64")
+                kit.clear_gradient(x)
             for path, layer in self.layers.items():
-                for held in (vars(layer), layer._buffers):
-                    if isinstance(held, dict):
-                        undo.callback(_reset, held, dict(held))
                 vars(layer)["forward"] = self._wrapped(path, layer, observer)
-            undo.enter_context(kit.running(self.model, "float64" if self.wide else "float32", grad))
-            self.fed = {name: self._widened(kit.tensor(x)) for name, x in self.inputs.items()}
-            for x in self.fed.values():
-                if grad and kit.is_float(x):
-                    kit.track(x)
-            positional, keywords = loading.bind(kit, self.model, self.fed)
-            yield lambda: self.model(*positional, **keywords)
+            with kit.running(self.model, "float64" if self.wide else "float32", grad):
+                self.fed = {name: self._widened(kit.tensor(x)) for name, x in self.inputs.items()}
+                for x in self.fed.values():
+                    if grad and kit.is_float(x):
+                        kit.track(x)
+                positional, keywords = loading.bind(kit, self.model, self.fed)
+                yield lambda: self.model(*positional, **keywords)
 
     def note_whereabouts(self, text: str) -> None:
         """If the process dies, opdiff reads here where it was."""
@@ -107,14 +97,6 @@ class Subject:
         is_narrow = self.wide and self.kit.is_float(x) and self.kit.dtype(x) != "float64"
         return self.kit.cast(x, "float64") if is_narrow else x
 
-    def _restore(self) -> None:
-        for x, first in self._held.values():
-            self.kit.clear_gradient(x)
-            may_have_changed = self.overwritten or first.fingerprint.size < _ALWAYS_RESTORED
-            if may_have_changed and not np.array_equal(self.kit.array(x), array := self.store[first]):
-                self.kit.overwrite(x, array)
-        self.overwritten = False
-
     def _describe(self, path: str, is_leaf: bool) -> Layer:
         kit, layer = self.kit, self.layers[path]
         kind, is_builtin = type(layer), kit.is_builtin(layer)
@@ -144,6 +126,14 @@ def numbered(positional: Any, keywords: Any) -> dict:
     return {**{str(position): x for position, x in enumerate(positional)}, **keywords}
 
 
-def _reset(held: dict, before: dict) -> None:
-    held.clear()
-    held.update(before)
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Python's and NumPy's own generators, which a model may draw from too."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        random.seed(0)
+        np.random.seed(0)
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack, contextmanager
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
 
 from .kit import Kit
 from .record import Spelling
+
+_functorch = getattr(torch._C, "_functorch", None)
+_is_inside_vmap = getattr(_functorch, "is_functorch_wrapped_tensor", lambda tensor: False)
 
 
 class TorchKit(Kit):
@@ -20,12 +23,15 @@ class TorchKit(Kit):
     nn = torch.nn
     tensor_class = torch.Tensor
     layer_class = torch.nn.Module
+    generator_classes = (torch.Generator,)
     module = torch
     spelling = Spelling(
         "torch", "{0}.data = {1}.detach().clone()", "{0}.requires_grad_(False)", "{0}.permute({1})"
     )
 
     def has_values(self, tensor: Any) -> bool:
+        if torch.nn.parameter.is_lazy(tensor) or _is_inside_vmap(tensor):
+            return False
         return not getattr(tensor, "is_nested", False) and not tensor.is_meta and not tensor.is_quantized
 
     def tensor(self, array: np.ndarray, dtype: str = "") -> Any:
@@ -41,7 +47,9 @@ class TorchKit(Kit):
 
     def weights(self, layer: Any) -> dict[str, Any]:
         held = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
-        return {name: x for name, x in held if name != "num_batches_tracked" and x.numel()}
+        return {
+            name: x for name, x in held if name != "num_batches_tracked" and self.has_values(x) and x.numel()
+        }
 
     def arguments(self, layer: Any, kind: type) -> dict[str, Any]:
         found = super().arguments(layer, kind)
@@ -70,6 +78,26 @@ class TorchKit(Kit):
         else:
             tensor.data.copy_(values)
 
+    def remember(self, tensor: Any) -> Callable[[], None]:
+        kind, memory, needs_gradient = type(tensor), tensor.data, tensor.requires_grad
+        gradient = tensor.grad if tensor.is_leaf else None
+        gradients_memory = None if gradient is None else gradient.data
+
+        def point_back() -> None:
+            tensor.data = memory
+            if type(tensor) is not kind:  # a lazy layer has made its weights
+                tensor.__class__ = kind
+            if gradient is not None:
+                gradient.data = gradients_memory
+            if tensor.is_leaf:
+                tensor.requires_grad, tensor.grad = needs_gradient, gradient
+
+        return point_back if self.has_values(tensor) or torch.nn.parameter.is_lazy(tensor) else lambda: None
+
+    def write_into(self, tensor: Any, array: np.ndarray) -> None:
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data.copy_(self.tensor(array))
+
     def place(self, model: Any) -> None:
         model.to(self._device)
 
@@ -91,14 +119,17 @@ class TorchKit(Kit):
                 undo.callback(fused.set_fastpath_enabled, fused.get_fastpath_enabled())
                 fused.set_fastpath_enabled(False)
             torch.set_default_dtype(torch.float64 if dtype == "float64" else torch.float32)
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)  # torch.manual_seed would seed every GPU too
+            if self.device != "cpu":
+                torch.cuda.default_generators[torch.device(self._device).index].manual_seed(0)
             yield
 
     def track(self, tensor: Any) -> None:
         tensor.requires_grad_(True)
 
     def clear_gradient(self, tensor: Any) -> None:
-        tensor.grad = None
+        if tensor.is_leaf:
+            tensor.grad = None
 
 
 KIT = TorchKit

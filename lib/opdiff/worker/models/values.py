@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 import math
 from typing import Any, Callable, NamedTuple
 
@@ -142,6 +143,12 @@ def filled(sketch: Any, tensor: Callable[[str], Any]) -> Any:
     if kind == "slice":
         return slice(*items.values())
     return items if kind == "dict" else list(items.values()) if kind == "list" else tuple(items.values())
+
+
+def slots(kind: type) -> list[str]:
+    """The attributes that its instances keep outside their `__dict__`."""
+    members = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    return [name for each in members for name, x in each.items() if inspect.ismemberdescriptor(x)]
 
 
 def _items(value: Any) -> list[tuple[Any, Any]]:
