@@ -1,5 +1,5 @@
 """opdiff.compare against numpy.testing.assert_allclose, on two float32 arrays of 25 million elements;
-and against numpy.load, on archives of many small arrays."""
+and on many small arrays, in memory and in archives that numpy.load reads."""
 
 import tempfile
 import tracemalloc
@@ -18,8 +18,8 @@ def baseline(a: np.ndarray, b: np.ndarray) -> None:
         np.testing.assert_allclose(a, b, rtol=1.3e-6, atol=1e-5)
 
 
-def load_and_compare(path: str) -> None:
-    with np.load(path) as first, np.load(path) as second:
+def load_and_compare(*paths: str) -> None:
+    with np.load(paths[0]) as first, np.load(paths[1]) as second:
         for key in first:
             baseline(first[key], second[key])
 
@@ -37,12 +37,27 @@ for label, share in (("none differ", 0), ("1% differ", 0.01)):
     speed = f"{ours:.3f} s against {theirs:.3f} s, {theirs / ours:.1f} times faster"
     print(f"compare, {label}: {speed}; {extra:.1f} MB extra")
 
-for count in (250, 1000, 4000):
+
+def in_a_loop(first: dict, second: dict) -> None:
+    for key in first:
+        baseline(first[key], second[key])
+
+
+def shown(*sides: object) -> None:
+    repr(opdiff.compare(*sides))
+
+
+for count in (250, 4000):
+    first = {f"k{number}": a[6 * number : 6 * number + 6] for number in range(count)}
+    second = {key: np.nextafter(x, np.float32(9)) for key, x in first.items()}
     with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/many.npz"
-        np.savez(path, **{f"k{number}": a[:6] for number in range(count)})
-        ours, theirs = interleaved(
-            partial(opdiff.compare, path, path), partial(load_and_compare, path), rounds=3
-        )
-    speed = f"{ours:.2f} s against {theirs:.2f} s, {ours / theirs:.1f} times as long"
-    print(f"compare, {count:,} small arrays: {speed}")
+        paths = f"{folder}/a.npz", f"{folder}/b.npz"
+        np.savez(paths[0], **first)
+        np.savez(paths[1], **second)
+        for where, sides, loop in (
+            ("in files", paths, load_and_compare),
+            ("in memory", (first, second), in_a_loop),
+        ):
+            ours, theirs = interleaved(partial(shown, *sides), partial(loop, *sides), rounds=5)
+            speed = f"{ours:.3f} s against {theirs:.3f} s, {ours / theirs:.2f} times as long"
+            print(f"compare, {count:,} small arrays {where}: {speed}")

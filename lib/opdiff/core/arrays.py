@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def require_rank(rank: int) -> None:
 
 def to_array(value: Any) -> np.ndarray:
     """A C-ordered, native-endian array, from an array, a Paddle or PyTorch tensor, a number or a list."""
-    value = _without_tensors(value)
+    value = value if type(value) is np.ndarray else _without_tensors(value)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -99,6 +100,7 @@ def byte_size(shape: Sequence[int], dtype: np.dtype) -> int:
     return math.prod(shape) * dtype.itemsize
 
 
+@cache  # NumPy works a dtype's name out anew each time, which is slow
 def native(dtype: np.dtype) -> np.dtype:
     if dtype.name not in dtypes.BY_NAME:
         raise InputError(f"expected numbers, and got an array of {dtype}")

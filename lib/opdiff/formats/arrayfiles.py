@@ -1,6 +1,7 @@
 """.npy and .npz files, each checked before it is trusted."""
 
 import errno
+import io
 import lzma
 import os
 import struct
@@ -9,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, TypeGuard
 
@@ -23,6 +25,7 @@ from .stored import require_rank, require_shape
 
 # What zipfile raises for a changed byte: it may ask for a password, or for another compression.
 DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, RuntimeError, UnicodeError)
+_LONGEST_HEADER = 1 << 16  # NumPy refuses a far shorter one
 
 
 class _Archive(NamedTuple):
@@ -88,10 +91,18 @@ def members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 def read_array(stream: IO[bytes], stored: int) -> np.ndarray:
-    stream.seek(0)
-    dtype = _header(stream, stored)[1]
-    stream.seek(0)
-    array = npy.read_array(stream, allow_pickle=False)
+    if stream.tell():
+        stream.seek(0)
+    shape, is_fortran, saved_as = _parsed_header(stream)
+    dtype = checked(shape, saved_as, stored - stream.tell())
+    array = np.empty(shape[::-1] if is_fortran else shape, saved_as)
+    unread = array.reshape(-1).view(np.uint8).data
+    while len(unread):
+        if not (part := stream.read(min(len(unread), 2**20))):
+            raise EOFError
+        unread[: len(part)] = part
+        unread = unread[len(part) :]
+    array = array.T if is_fortran else array
     while isinstance(stream, zipfile.ZipExtFile) and stream.read(2**20):
         pass  # the checksum is held against a member at its end, which a damaged shape may not reach
     return to_array(array.view(dtype) if dtype == dtypes.BFLOAT16 else array)
@@ -160,20 +171,30 @@ def _header(stream: IO[bytes], stored: int) -> tuple[tuple[int, ...], np.dtype]:
 
 def raw_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     """Whatever the dtype. It leaves the stream at the data."""
-    start = stream.read(len(npy.MAGIC_PREFIX))
+    shape, _, dtype = _parsed_header(stream)
+    return shape, dtype
+
+
+def _parsed_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the dtype."""
+    start = stream.read(npy.MAGIC_LEN)
     if start.startswith(b"\x80"):
         raise InputError("is a pickle, which is never loaded; save the array with numpy.save")
-    if not npy.MAGIC_PREFIX.startswith(start):
+    if not npy.MAGIC_PREFIX.startswith(start[: len(npy.MAGIC_PREFIX)]):
         raise InputError("is not a .npy or .npz file")
-    stream.seek(0)
+    is_first_version = start[-2:-1] == b"\x01"
+    length = stream.read(2 if is_first_version else 4)
+    text = stream.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
     try:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(stream)
+        return _parsed(length + text, is_first_version)
     except Exception:  # NumPy's header parser raises several kinds
         raise InputError("the file is cut off or damaged in its header") from None
-    return shape, dtype
+
+
+@lru_cache(maxsize=1024)  # parsing takes longer than reading a small array, and archives repeat their shapes
+def _parsed(header: bytes, is_first_version: bool) -> tuple[tuple[int, ...], bool, np.dtype]:
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    return read(io.BytesIO(header))
 
 
 def checked(shape: tuple[int, ...], dtype: np.dtype, present: int) -> np.dtype:

@@ -4,7 +4,7 @@ import math
 import os
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..core import arrays
-from ..core.errors import InputError, unknown, within
+from ..core.errors import InputError, unknown
 from . import arrayfiles, nested, numpy_pickles, paddlefiles, pickles, safetensors, torchfiles
 from .nested import Numbers
 from .stored import Stored, require_rank
@@ -160,9 +160,12 @@ def _size(leaf: Any) -> int:
 def _collect(leaves: dict[str, Any]) -> Dump:
     dump = Dump()
     for name, leaf in leaves.items():
-        with nullcontext() if leaves.keys() == {"out"} else within(name):
+        try:
             _add(dump, name, leaf)
-            require_rank(np.shape(dump.arrays.get(name, ())))
+            if name in dump.arrays:
+                require_rank(dump.arrays[name].shape)
+        except InputError as error:
+            raise (error if leaves.keys() == {"out"} else InputError(f"{name}: {error}")) from None
     return dump
 
 
