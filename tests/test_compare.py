@@ -10,9 +10,9 @@ from helpers import NEW, TORCH, assert_refused, cli, strict_json
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from opdiff.analysis.difference import CHUNK
 from opdiff.core import arrays
 from opdiff.dumps import assert_close
+from opdiff.worker.measure import CHUNK
 
 IMAGE = np.random.default_rng(0).uniform(1, 2, (4, 3, 12, 12)).astype("float32")
 NOISE = np.random.default_rng(1).uniform(1, 2, IMAGE.shape).astype("float32")

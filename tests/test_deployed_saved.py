@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import opdiff
@@ -113,6 +114,49 @@ def test_an_operator_that_one_runtime_lacks_is_found_in_an_onnx_file(tmp_path, e
     (place,) = opdiff.locate(file, inputs=X, targets=RUNTIMES).places
     assert (place.layer, place.function) == ("/block/c/", "Det")
     assert place.hints[0].startswith("paddle:openvino raises")
+
+
+@pytest.mark.parametrize(("last", "verdict"), [("Neg", "agree"), ("Det", "diverge")])
+def test_both_runtimes_get_the_baselines_draw(tmp_path, last, verdict):
+    nodes = [("RandomNormalLike", "x", "n"), ("Add", "xn", "a"), (last, "a", "y")]
+    located = opdiff.locate(onnx_file(tmp_path / "model.onnx", nodes), inputs=X, targets=RUNTIMES)
+    assert (located.verdict, [place.function for place in located.places]) == (
+        verdict,
+        ["Det"] * (last == "Det"),
+    )
+    assert "given the baseline's draws" in " ".join(located.notes)
+
+
+def test_a_saturating_integer_product_is_found_though_a_nudge_moves_the_output_further(tmp_path):
+    """On AVX2 without VNNI, ONNX Runtime adds two products of 8-bit numbers in 16 bits."""
+    generator, nodes, weights, value = np.random.default_rng(1), [], [], "x"
+    x = generator.normal(size=(32, 128)).astype("float32")
+    x[0, :2] = x.max()
+    for n in range(3):
+        matrix = generator.integers(-50, 51, (128, 128)).astype("int8")
+        matrix[:2, 0] = 70 if n == 0 else 0
+        weights.append(
+            field(5, field(1, 128), field(1, 128), field(2, 3), field(8, f"w{n}"), field(9, matrix.tobytes()))
+        )
+        to_float = field(5, field(1, "to"), field(3, 1), field(20, 2))
+        for kind, reads, writes, *attributes in (
+            ("DynamicQuantizeLinear", [value], [f"q{n}", f"s{n}", f"z{n}"]),
+            ("MatMulInteger", [f"q{n}", f"w{n}", f"z{n}"], [f"i{n}"]),
+            ("Cast", [f"i{n}"], [f"f{n}"], to_float),
+            ("Mul", [f"f{n}", f"s{n}"], [value := f"y{n}"]),
+        ):
+            ends = [*(field(1, name) for name in reads), *(field(2, name) for name in writes)]
+            nodes.append(field(1, *ends, field(3, f"/fc{n}/{kind}"), field(4, kind), *attributes))
+    port = field(2, field(1, field(1, 1), field(2, *(field(1, field(1, size)) for size in x.shape))))
+    graph = [*nodes, *weights, field(11, field(1, "x"), port), field(12, field(1, value), port)]
+    file = tmp_path / "model.onnx"
+    file.write_bytes(field(1, 8) + field(7, field(2, "test"), *graph) + field(8, field(2, 13)))
+    located = opdiff.locate(file, inputs=x, targets=RUNTIMES)
+    flags = Path("/proc/cpuinfo").read_text()
+    if "avx2" not in flags or "vnni" in flags:
+        assert located.verdict == "agree", located
+        pytest.skip("the product saturates only on a CPU with AVX2 and without VNNI")
+    assert [(place.layer, place.function) for place in located.places] == [("/fc0/", "MatMulInteger")]
 
 
 def test_an_onnx_file_that_is_too_new_is_refused(tmp_path):

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from matplotlib.colors import to_rgba
-from opdiff.analysis.difference import Tolerance
 from opdiff.render import planes, style
+from opdiff.worker.measure import Tolerance
 
 
 def panels(a, b, **options):

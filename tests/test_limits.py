@@ -11,6 +11,7 @@ import pytest
 from helpers import OPDIFF, targets
 from opdiff import api, cli
 from opdiff.backends.targets import parse_target
+from opdiff.models import inputs as model_inputs
 from opdiff.models import request
 from opdiff.notebook.parameters import coerce
 from opdiff.sweeps import executors, tasks
@@ -30,24 +31,24 @@ def test_an_archive_is_opened_once_however_many_arrays_it_has(tmp_path, monkeypa
     (tmp_path / "case.toml").write_text(f'call.reference = "k0"\n[inputs]\n{inputs}')
     opened, start = [], zipfile.ZipFile.__init__
     monkeypatch.setattr(zipfile.ZipFile, "__init__", lambda *a: opened.append(start(*a)))
-    for arrays in (opdiff.load(tmp_path / "case.toml").inputs, request.read_inputs([str(path)])):
+    for arrays in (opdiff.load(tmp_path / "case.toml").inputs, model_inputs.read([str(path)])):
         assert [x.item() for x in arrays.values()] == list(range(30))
     assert len(opened) == 2
 
 
 def test_text_in_an_archive_of_inputs_is_left_out_by_name(tmp_path, capsys):
     np.savez(path := tmp_path / "inputs.npz", x=np.ones(2), prompt="a cat")
-    assert list(request.read_inputs([str(path)])) == ["x"]
+    assert list(model_inputs.read([str(path)])) == ["x"]
     assert "prompt" in capsys.readouterr().err
     with pytest.raises(opdiff.InputError, match="prompt: expected numbers"):
-        request.read_inputs([f"prompt={path}"])
+        model_inputs.read([f"prompt={path}"])
 
 
 def test_the_arrays_of_an_archive_count_together_before_any_is_read(tmp_path, monkeypatch):
     np.savez(path := tmp_path / "inputs.npz", x=np.ones(100), y=np.ones(100))
     monkeypatch.delattr(np.lib.format, "read_array")
     with pytest.raises(opdiff.InputError, match="1,600 bytes is past the size limit"):
-        request.read_inputs([str(path)], size_limit=1000)
+        model_inputs.read([str(path)], size_limit=1000)
 
 
 def test_an_array_of_rank_40_is_refused(tmp_path):
@@ -55,7 +56,7 @@ def test_an_array_of_rank_40_is_refused(tmp_path):
     for read in (
         lambda: opdiff.compare(path, path),
         lambda: opdiff.compare(x, 2 * x),
-        lambda: request.read_inputs([str(path)]),
+        lambda: model_inputs.read([str(path)]),
     ):
         with pytest.raises(opdiff.InputError, match="40 dimensions"):
             read()

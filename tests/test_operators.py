@@ -12,13 +12,13 @@ import pytest
 from helpers import ROOT
 from opdiff import operators
 from opdiff.analysis import explain
-from opdiff.analysis.difference import Tolerance, agree
 from opdiff.backends.targets import parse_target
 from opdiff.core import dtypes
 from opdiff.execution import runner
 from opdiff.formats import casefile
 from opdiff.operators.generators import Draw
 from opdiff.sweeps import traits
+from opdiff.worker.measure import Tolerance, agree
 
 TORCH, PADDLE = parse_target("torch==2.13.0"), parse_target("paddle==3.3.1")
 NAMES = sorted(operators.catalogue())

@@ -13,7 +13,6 @@ import numpy as np
 
 from . import operators
 from .analysis.diagnosis import Diagnosis, Run
-from .analysis.difference import Tolerance
 from .analysis.history import Timeline
 from .core import progress, words
 from .core.case import Case
@@ -27,6 +26,7 @@ from .render import tables
 from .render.blocks import Block
 from .render.tabled import Tabled
 from .repro.reproduction import Reproduction
+from .worker.measure import Tolerance
 
 if TYPE_CHECKING:
     from .render.explore import Explorer

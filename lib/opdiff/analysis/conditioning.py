@@ -1,7 +1,7 @@
 """How far the last bits of the inputs move a result. A gap within that reach shows nothing about a kernel."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +11,20 @@ from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.tensors import Name
 from ..execution import runner
-from . import gradcheck, rounding
-from .difference import Tolerance
+from ..worker.measure import Tolerance, excess, gaps_and_scales, limits, nudge
+from . import gradcheck
 from .evidence import Evidence, in_float64, once
 from .probes import Probes
 
 FACTOR = 100  # a gap must be this many times the reach of a nudge to be anybody's fault
 _ULPS, _DRAWS, _JITTERS = 2, 8, 4
-_SHORT_ULPS, _SHORT_REACHES = 3, 2  # what rounding explains in 16 bits
+
+
+def working_dtype(result: np.dtype, inputs: Iterable[np.ndarray]) -> np.dtype:
+    """A float64 result, such as a Python number, has no more digits than the inputs that it came from."""
+    if result != dtypes.wide(result):
+        return result
+    return min((x.dtype for x in inputs if dtypes.is_inexact(x.dtype)), key=dtypes.eps, default=result)
 
 
 def nudged(case: Case, least_eps: float = 0, widen: bool = False) -> Iterator[Case]:
@@ -37,13 +43,13 @@ def nudged(case: Case, least_eps: float = 0, widen: bool = False) -> Iterator[Ca
         yield replace(case, inputs=inputs)
 
 
-def distance(y: np.ndarray, centre: np.ndarray, dtype: np.dtype, share: float | None = None) -> float:
+def distance(y: np.ndarray, centre: np.ndarray, dtype: np.dtype) -> float:
     """The largest difference, in allowances. Whole numbers and shapes are the same, or infinitely far."""
     if y.shape != centre.shape:
         return math.inf
     if not dtypes.is_inexact(dtype):
         return 0 if np.array_equal(y, centre) else math.inf
-    return rounding.worst(y, centre, dtype, share)[0]
+    return excess(y, centre, dtype)[0]
 
 
 def is_within_reach(evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name) -> bool:
@@ -51,7 +57,7 @@ def is_within_reach(evidence: Evidence, witness: Outcome, outcome: Outcome, name
     if name not in witness.tensors or name not in outcome.tensors:
         return False
     centre, case = witness[name], evidence.only(name)
-    dtype = rounding.working_dtype(centre.dtype, case.inputs.values())
+    dtype = working_dtype(centre.dtype, case.inputs.values())
     if not (gap := distance(outcome[name], centre, dtype)):
         return False
 
@@ -73,29 +79,25 @@ def is_within_reach(evidence: Evidence, witness: Outcome, outcome: Outcome, name
     )
 
 
-def _reaches(
-    evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype, share: float | None
-) -> Iterator[float]:
+def _reaches(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> Iterator[float]:
     """How far each nudge moves the float64 result, in allowances."""
     exact = evidence.exact(side, name)
     for case in nudged(evidence.only(name), dtypes.eps(dtype), widen=True):
         y = in_float64(evidence.run(case, side.target, wide=True), name, side)
         if not isinstance(y, str) and not isinstance(exact, str):
-            yield distance(y, exact, dtype, share)
+            yield distance(y, exact, dtype)
 
 
-def is_rounding(evidence: Evidence, side: Outcome, name: Name, exact: np.ndarray, dtype: np.dtype) -> bool:
-    """Half of the digits survive. In 16 bits that would excuse a tenth, so it takes a few ulps, or nudges."""
-    if distance(side[name], exact, dtype) > 1:
-        return False
-    if dtype.itemsize > 2:
-        return True
-    share = _SHORT_ULPS * dtypes.eps(dtype)
-    excess = distance(side[name], exact, dtype, share) - 1
-    donor = side if not isinstance(evidence.exact(side, name), str) else evidence.eager_twin(side)
-    return excess <= 0 or any(
-        excess <= _SHORT_REACHES * each for each in _reaches(evidence, donor, name, dtype, share)
-    )
+def movements(evidence: Evidence, side: Outcome, name: Name, size: float) -> Iterator[np.ndarray]:
+    """How far each element of its tensor moves when the inputs are nudged by that much, draw after draw."""
+    case = evidence.only(name)
+    for draw in range(limits.DRAWS):
+        generator = np.random.RandomState(draw)
+        inputs = {key: nudge(x, size, generator) for key, x in case.inputs.items()}
+        moved = evidence.run(replace(case, inputs=inputs), side.target).tensors.get(name)
+        if moved is None or moved.shape != side[name].shape:
+            return
+        yield gaps_and_scales(moved, side[name])[0]
 
 
 def loses_precision(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> bool:
@@ -108,7 +110,7 @@ def excuse(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> st
     exact = evidence.exact(side, name)
     if isinstance(exact, str) or not dtypes.is_inexact(dtype) or dtype == dtypes.wide(dtype):
         return "there is no more exact result"
-    error, place = rounding.worst(side[name], exact, dtype)
+    error, place = excess(side[name], exact, dtype)
     if error <= 1:
         return "half of the digits survive"
     if not np.any(np.abs(exact) > Tolerance.of(dtype).atol):
@@ -120,7 +122,7 @@ def excuse(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> st
             "its terms add up past the dtype's range unless they cancel first, "
             "which no order of adding promises"
         )
-    reaches = _reaches(evidence, side, name, dtype, None)
+    reaches = _reaches(evidence, side, name, dtype)
     if FACTOR * next(reaches, math.inf) >= error or any(FACTOR * reach >= error for reach in reaches):
         return f"that is within {FACTOR} times what the last bits of the inputs do"
     if name.is_gradient and not _is_the_derivative(evidence, side, name, exact, place):

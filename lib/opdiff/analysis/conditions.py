@@ -18,9 +18,9 @@ from ..core.target import REFERENCE
 from ..core.tensors import Name
 from ..execution import runner
 from ..operators import images
+from ..worker.measure import Tolerance, agree
 from . import telling
 from .diagnosis import Diagnosis
-from .difference import Tolerance, agree
 
 Kind = Literal["backward", "argument", "omitted", "frozen", "dtype", "shape", "values"]
 Change = tuple[Kind, str, str, dict[str, Any]]  # a condition, with the fields of the case that undo it

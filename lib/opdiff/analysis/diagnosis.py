@@ -22,7 +22,7 @@ from ..core.vocabulary import (
     Status,
     Verdict,
 )
-from .difference import Difference
+from ..worker.measure import Difference
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ..core import dtypes
 from ..core.function import Function
 from ..core.outcome import Outcome
 from ..core.tensors import Name
-from .difference import Tolerance, agree
+from ..worker.measure import Tolerance, agree
 from .evidence import Evidence, once
 
 # Where each takes its axis, and which that is by default. None is the flattened tensor.

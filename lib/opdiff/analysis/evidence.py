@@ -15,10 +15,10 @@ from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
 from ..core.tensors import Name
 from ..execution import pool, runner
+from ..worker.measure import Tolerance, agree
 from ..worker.upstream import slots
 from . import explain, gradcheck, probes, recording
 from .diagnosis import baseline_position
-from .difference import Tolerance, agree
 from .gradcheck import Gradcheck
 from .probes import Probes
 from .recording import Recording

@@ -13,8 +13,7 @@ from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.tensors import OUT, Name
 from ..operators.base import Convention
-from . import rounding
-from .difference import Tolerance, agree
+from ..worker.measure import Tolerance, agree, excess
 
 Setting = tuple[tuple[str, str], ...]
 Fits = Mapping[Name, frozenset[Setting]]  # by tensor, for those that the reference gives
@@ -30,9 +29,7 @@ def fit(case: Case, outcomes: Sequence[Outcome]) -> list[Fits]:
         alike = [(expected, each) for expected, each in candidates[name] if expected.shape == actual.shape]
         close = [each for expected, each in alike if agree(actual, expected, Tolerance.of(actual.dtype))]
         if not close and dtypes.is_inexact(actual.dtype):
-            close = [
-                each for expected, each in alike if rounding.worst(actual, expected, actual.dtype)[0] <= 1
-            ]
+            close = [each for expected, each in alike if excess(actual, expected, actual.dtype)[0] <= 1]
         return frozenset().union(*close)
 
     return [

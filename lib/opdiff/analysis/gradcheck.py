@@ -10,9 +10,8 @@ from ..core.case import Case
 from ..core.target import Target
 from ..core.vocabulary import Grade
 from ..execution import runner
+from ..worker.measure import CHUNK, Tolerance, allowance, limits, typical_size
 from ..worker.slopes import STEPS, Slopes, magnitude, real_view
-from . import rounding
-from .difference import CHUNK
 from .probes import Probes
 
 _SHARE_OF_TIMEOUT = 0.6  # after which no further probe is begun
@@ -93,15 +92,16 @@ def _along(probes: Probes, x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndar
     # Finite differences are good to about float32's allowance, so float64 is held to no more.
     dtype = max(gradient.dtype, np.dtype("float32"), key=dtypes.eps)
     flat, point = real_view(gradient), real_view(x)
-    typical, along, squares = rounding.typical_size(flat), np.zeros(len(probes.directions)), 0.0
+    precision, atol = limits.precision_of(dtype), Tolerance.of(dtype).atol
+    typical, along, squares = typical_size(flat), np.zeros(len(probes.directions)), 0.0
     for chunk in (
         slice(start, start + CHUNK) for start in range(0, len(flat) if probes.directions else 0, CHUNK)
     ):
         part, scale = dtypes.widen(flat[chunk]), magnitude(dtypes.widen(point[chunk]))
         along += [(part * scale * signs[chunk]).sum() for signs in probes.directions]
-        squares += np.square(rounding.allowance(part, dtype, typical) * scale).sum()
+        squares += np.square(allowance(part, precision, typical, atol) * scale).sum()
     claimed = dtypes.widen(flat[probes.elements])
-    margins = [*rounding.allowance(claimed, dtype, typical), *[squares**0.5] * len(along)]
+    margins = [*allowance(claimed, precision, typical, atol), *[squares**0.5] * len(along)]
     return np.concatenate([claimed, along]), np.array(margins)
 
 

@@ -15,9 +15,9 @@ from ..core.target import REFERENCE
 from ..core.tensors import Name
 from ..core.vocabulary import ABSENT, Overall
 from ..execution import index, pool, runner
+from ..worker.measure import Tolerance, agree
 from .check import diagnose
 from .diagnosis import Diagnosis, Run, strict_json
-from .difference import Tolerance, agree
 
 OWN_EAGER = "eager"  # as `against`: each release's own eager result
 BISECT_CAVEAT = (

@@ -11,10 +11,10 @@ from ..core import calls, dtypes, words
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.vocabulary import FAILED
+from ..worker.measure import Tolerance, agree
 from . import explain, vacuous
 from .blame.common import Rulings, diverging, involved
 from .diagnosis import Run
-from .difference import Tolerance, agree
 from .evidence import Evidence
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.vocabulary import Verdict
+from ..worker.measure import Tolerance, difference_of
 from . import patterns
 from .diagnosis import Judgement
-from .difference import Tolerance, measure
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +55,13 @@ def _judge(a: np.ndarray | None, b: np.ndarray | None, tolerance: Tolerance) -> 
         return Judgement("shape", note=f"only the {'second' if a is None else 'first'} has this array")
     if a.shape != b.shape:
         return Judgement("shape", note=f"{list(b.shape)} for {list(a.shape)}")
-    difference = measure(a, b, tolerance)
+    difference = difference_of(a, b, tolerance)
     if a.dtype != b.dtype:
         values = "" if difference.mismatched else "; the values agree"
         return Judgement("dtype", difference, f"{b.dtype} for {a.dtype}{values}")
-    verdict: Verdict = "nonfinite" if difference.nonfinite else "value" if difference.mismatched else "agree"
-    return Judgement(verdict, difference)
+    if not difference.mismatched:  # arrays alone cannot be run again, so only the tolerance speaks for them
+        return Judgement("agree", difference)
+    return Judgement("nonfinite" if difference.nonfinite else "value", difference)
 
 
 def _round_up(value: float) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import dtypes
-from .difference import CHUNK, Tolerance, agree, mismatches
+from ..worker.measure import CHUNK, Tolerance, agree, mismatches
 
 _SAMPLE = 64  # elements that rule a guess out before the whole array is read
 

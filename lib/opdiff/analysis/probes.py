@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.case import Case
+from ..worker.measure import CHUNK, Tolerance, gaps_and_scales
 from ..worker.slopes import magnitude, real_view
-from .difference import CHUNK, Tolerance, gaps_and_scales
 
 _ELEMENT_BUDGET = 4_000_000  # elements probed × elements of input
 _MOST_ELEMENTS, _MOST_IN_BRIEF, _FEWEST_ELEMENTS, _DIRECTIONS = 96, 8, 2, 3

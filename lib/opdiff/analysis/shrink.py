@@ -13,10 +13,10 @@ from ..core.outcome import Outcome
 from ..core.tensors import Name
 from ..core.vocabulary import FaultKind, Verdict
 from ..execution import runner
+from ..worker.measure import Tolerance, agree
 from . import simpler
 from .check import diagnose
 from .diagnosis import Diagnosis
-from .difference import Tolerance, agree
 
 BUDGET = 20.0
 

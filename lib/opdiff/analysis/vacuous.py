@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..core import dtypes
-from .difference import CHUNK, Tolerance, agree
+from ..worker.measure import CHUNK, Tolerance, agree
 
 
 def note(compared: Iterable[tuple[np.ndarray, np.ndarray, Tolerance]]) -> str:

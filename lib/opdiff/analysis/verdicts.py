@@ -1,6 +1,7 @@
 """The verdict on one tensor of two outcomes: the first rule that fits."""
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from ..core import dtypes, words
 from ..core.outcome import Outcome
 from ..core.tensors import Name
-from . import conditioning, equivalence, explain, rounding
+from ..worker import measure
+from ..worker.measure import Difference, Tolerance, difference_of, gaps_and_scales, mismatches
+from . import conditioning, equivalence, explain
 from .diagnosis import Judgement
-from .difference import Difference, Tolerance, agree, gaps_and_scales, measure, mismatches
 from .evidence import Evidence, once
 
 
@@ -66,7 +68,7 @@ def judge(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> Ruling:
     x, y = a[name], _laid_out_like(a, b, name, b[name])
     if x.shape != y.shape:
         return ruled(Judgement("shape", note=f"{list(y.shape)} for {list(x.shape)}"))
-    difference = measure(x, y, max(evidence.tolerance(x.dtype), evidence.tolerance(y.dtype)))
+    difference = difference_of(x, y, max(evidence.tolerance(x.dtype), evidence.tolerance(y.dtype)))
     if x.dtype != y.dtype:
         return ruled(Judgement("dtype", difference, f"{y.dtype} for {x.dtype}"))
     lacking = [f"{side.target} gives no gradient" for side in (a, b) if name.input in side.no_gradient]
@@ -166,37 +168,52 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
         evidence.exact(twin, name) if isinstance(exact, str) and name in twin.tensors else exact
         for twin, exact in zip(twins, own, strict=True)
     )
-    if isinstance(x, str) or isinstance(y, str) or (x.shape, y.shape) != (a[name].shape, b[name].shape):
+    y = y if isinstance(y, str) else _laid_out_like(a, b, name, y)
+    has_float64 = not (isinstance(x, str) or isinstance(y, str)) and x.shape == y.shape == a[name].shape
+    working = conditioning.working_dtype(dtype, evidence.case.inputs.values())
+    is_wide = working == dtypes.wide(working) and dtypes.is_inexact(dtype)
+    if is_wide and not has_float64:
         return Ruling(_plain(difference, untried), sides)
-    # Constants inside a kernel may stay float32, so a narrower dtype asks no more than float32's tolerance.
-    is_wide = dtype == dtypes.wide(dtype)
-    tolerance = evidence.tolerance(dtype) if is_wide else Tolerance.of(np.dtype("float32"))
-    if not agree(x, _laid_out_like(a, b, name, y), tolerance):
-        return Ruling(_plain(difference, untried or ("" if is_wide else "they differ in float64 too")), sides)
-    unstable = Judgement("unstable", difference, "they agree in float64: a jump, or ill-conditioned")
-    if not dtypes.is_inexact(dtype):
-        return Ruling(_plain(difference, untried) if untried else unstable, sides)
 
-    working, exact = (
-        rounding.working_dtype(dtype, evidence.case.inputs.values()),
-        dict(zip(sides, (x, y), strict=True)),
-    )
-    off = [side for side in sides if not conditioning.is_rounding(evidence, side, name, exact[side], working)]
-    asked = {side: _narrowest(evidence, side, working) for side in off}
-    off = [
-        side
-        for side in off
-        if asked[side] == working
-        or not conditioning.is_rounding(evidence, side, name, exact[side], asked[side])
-    ]
+    def movements(position: int, size: float) -> Iterator[np.ndarray]:
+        """Nothing is narrower than float64 in a float64 case, so there a nudge excuses nothing."""
+        for moved in () if is_wide else conditioning.movements(evidence, sides[position], name, size):
+            yield _laid_out_like(a, b, name, moved) if position else moved
+
+    def answer_in(asked: Mapping[Outcome, np.dtype]) -> measure.Answer:
+        first, second = (measure.limits.precision_of(asked[side]) for side in sides)
+        exact = (np.asarray(x), np.asarray(y)) if has_float64 else None
+        reruns = measure.Reruns((first, second), lambda: exact, movements, Tolerance.of(working).atol)
+        return measure.judge(a[name], _laid_out_like(a, b, name, b[name]), evidence.tolerance(dtype), reruns)
+
+    asked = dict.fromkeys(sides, working)
+    answer = answer_in(asked)
+    narrowed = {sides[position]: _narrowest(evidence, sides[position], working) for position in answer.off}
+    if any(each != working for each in narrowed.values()):
+        answer = answer_in(asked := asked | narrowed)
+    if answer.kind == "value":
+        is_said = untried or (dtype == dtypes.wide(dtype) and dtypes.is_inexact(dtype)) or not has_float64
+        return Ruling(_plain(difference, untried if is_said else "they differ in float64 too"), sides)
+    if not dtypes.is_inexact(dtype):
+        unstable = Judgement("unstable", difference, "they agree in float64: a jump, or ill-conditioned")
+        return Ruling(_plain(difference, untried) if untried else unstable, sides)
+    if answer.kind == "rounding" and not has_float64:
+        if evidence.case.states_tolerance:
+            return Ruling(_plain(difference, untried), sides)
+        note = f"a nudge of the last digits moves those elements as far; {untried}"
+        note = note if answer.by == "nudge" else f"they differ only in their last digits; {untried}"
+        return Ruling(Judgement("rounding", difference, note.removesuffix("; ")), sides)
+
+    off = [sides[position] for position in answer.off]
+    exact = dict(zip(sides, (np.asarray(x), np.asarray(y)), strict=True))
     if not off and evidence.case.states_tolerance:
         return Ruling(
             _plain(difference, "within rounding of the float64 result, but past the stated tolerance"), sides
         )
     if not off:
-        narrowed = "".join(f"; {side.target} computes in {each}" for side, each in asked.items())
+        how = "".join(f"; {side.target} computes in {each}" for side, each in narrowed.items())
         return Ruling(
-            Judgement("rounding", difference, f"both are within rounding of the float64 result{narrowed}"),
+            Judgement("rounding", difference, f"both are within rounding of the float64 result{how}"),
             sides,
         )
     if untried:
@@ -205,7 +222,8 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
     if len(off) == 2 and _has_extremes(evidence):
         excuses = dict.fromkeys(off, "the inputs are near the end of the dtype's range")
     imprecise = tuple(side for side in off if not excuses[side])
-    how = " and ".join(f"{side.target} {how_far(side[name], exact[side])}" for side in imprecise or off)
+    given = {a: a[name], b: _laid_out_like(a, b, name, b[name])}
+    how = " and ".join(f"{side.target} {how_far(given[side], exact[side])}" for side in imprecise or off)
     if not imprecise:
         note = f"they agree in float64; in {working}, {how}, but {words.listing(excuses.values())}"
         return Ruling(Judgement("unstable", difference, note), sides)
@@ -215,7 +233,7 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
 
 
 def how_far(y: np.ndarray, exact: np.ndarray) -> str:
-    gap = measure(y, exact, Tolerance(0, 0)).max_abs
+    gap = difference_of(y, exact, Tolerance(0, 0)).max_abs
     return f"is off by {gap:.3g}" if math.isfinite(gap) else "is off by NaN or infinity"
 
 

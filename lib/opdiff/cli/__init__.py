@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from ..core.errors import InputError, Unavailable
+from ..core.errors import InputError, OwnFailure, Unavailable
 from ..execution.index import redact
 from . import check, compare, env, history, importing, locate, new, report, shrink, streams, sweep
 
@@ -74,6 +74,8 @@ def _exit_code() -> int:
         return app(standalone_mode=False) or 0
     except InputError as error:
         return _fail(str(error), error.exit_code)
+    except OwnFailure as failure:
+        return _fail(str(failure), 4)
     except Unavailable as reason:
         return _fail(str(reason), 3)
     except (KeyboardInterrupt, typer.Abort):

@@ -17,7 +17,10 @@ Models = Annotated[
     ),
 ]
 Inputs = Annotated[
-    list[str] | None, typer.Option("--input", "-i", help="NAME=FILE.npy, or a .npz file. Repeat it.")
+    list[str] | None,
+    typer.Option(
+        "--input", "-i", help="NAME=FILE.npy, NAME=0.5, 'NAME=[a.npy, None]', or a .npz file. Repeat it."
+    ),
 ]
 
 

@@ -18,6 +18,16 @@ class InputError(ValueError):
         return [f"InputError: {self}"]
 
 
+class OwnFailure(RuntimeError):
+    """opdiff itself could not go on, through no fault of the user's code. The message is one line."""
+
+    def __init__(self, circumstances: str) -> None:
+        super().__init__(" ".join(f"opdiff itself failed {circumstances}".splitlines()))
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
 class Unavailable(Exception):
     """A target cannot run on this machine. The message is the reason."""
 

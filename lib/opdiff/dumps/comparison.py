@@ -19,7 +19,8 @@ from ..formats import dumpfiles
 from ..formats.dumpfiles import Dump
 from ..render.blocks import Block
 from ..render.tabled import Tabled
-from . import drift, tables
+from ..worker.measure import drift
+from . import tables
 from .weights import Partner
 from .weights import advice as weights_advice
 from .weights import pair as pair_weights
@@ -88,9 +89,17 @@ class Comparison(Tabled):
         return strict_json(summary | {"tensors": tensors})
 
     @cached_property
-    def _steps(self) -> list[drift.Step]:
+    def _steps(self) -> list[drift.Drift]:
         """Weights do not flow into each other, so they have no drift."""
-        return drift.steps(self.pairs) if len(self.pairs) > 1 and self.partners is None else []
+        if len(self.pairs) < 2 or self.partners is not None:
+            return []
+        return drift.along(
+            (name, pair.a, pair.b, pair.judgement.difference)
+            for name, pair in self.pairs.items()
+            if pair.a is not None and pair.b is not None
+            # The same values in another layout spoil nothing after them.
+            if not (pair.judgement.verdict == "shape" and pair.patterns)
+        )
 
     @property
     def _worst(self) -> Pair:
@@ -100,12 +109,18 @@ class Comparison(Tabled):
     def _table(self) -> Block:
         if len(self.pairs) <= tables.MOST_ROWS:
             return self.table()
+        if self.verdict == "agree":  # no row matters, and the drift of thousands of arrays takes a while
+            return self._block([], [])
         shown = tables.telling(self.pairs, self._steps)
         return self._block(shown, [self.first] if self.first else shown)
 
     def _block(self, shown: Sequence[str], explained: Sequence[str]) -> Block:
         title = f"{self.names[1]} against {self.names[0]}"
-        if len(self._steps) > 2 and (headline := tables.headline(self._steps, self.pairs)):
+        if (
+            self.verdict == "diverge"
+            and len(self._steps) > 2
+            and (headline := tables.headline(self._steps, self.pairs))
+        ):
             title = f"{title}. {headline}"
         remarks = [
             f"{name}: {remark}" if len(self.pairs) > 1 else remark

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..analysis import wording
 from ..analysis.pair import Pair
 from ..core.words import count, listing, number
-from .drift import JUMP, Step
+from ..worker.measure.drift import Drift
+from ..worker.measure.limits import JUMP
 
 MOST_ROWS = 12
 
@@ -17,7 +18,7 @@ def some(names: Iterable[str], most: int = 4) -> str:
     return listing(names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"])
 
 
-def headline(steps: Sequence[Step], pairs: Mapping[str, Pair]) -> str:
+def headline(steps: Sequence[Drift], pairs: Mapping[str, Pair]) -> str:
     if first := next((step for step in steps if step.parts), None):
         if math.isinf(first.error):
             return f"First to part: {first.name} ({wording.judgement(pairs[first.name].judgement)})."
@@ -32,7 +33,7 @@ def headline(steps: Sequence[Step], pairs: Mapping[str, Pair]) -> str:
     )
 
 
-def telling(pairs: Mapping[str, Pair], steps: Sequence[Step]) -> list[str]:
+def telling(pairs: Mapping[str, Pair], steps: Sequence[Drift]) -> list[str]:
     """The first array to part with its neighbours, later jumps, and then what drift does not explain."""
     chosen = [step.name for step in steps if step.parts][: MOST_ROWS // 3]
     if chosen:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..analysis.difference import Tolerance, agree
 from ..analysis.pair import Pair
 from ..backends import state_dicts
 from ..core.words import count
 from ..formats.dumpfiles import Dump
+from ..worker.measure import Tolerance, agree
 from . import names
 from .tables import some
 

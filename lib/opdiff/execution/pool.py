@@ -14,14 +14,15 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _WARM_LIMIT = 10  # each holds a few hundred megabytes
-_workers: dict[Launch, Worker] = {}  # the most recently used comes last
+_workers: dict[tuple[Launch, int], Worker] = {}  # the most recently used comes last
 _lock = threading.Lock()
 
 
-def worker(launch: Launch) -> Worker:
+def worker(launch: Launch, seat: int = 0) -> Worker:
+    """Another seat is another process of the same build."""
     with _lock:
-        chosen = _workers.pop(launch) if launch in _workers else Worker(launch)
-        _workers[launch] = chosen
+        chosen = _workers.pop((launch, seat), None) or Worker(launch)
+        _workers[launch, seat] = chosen
         others = [each for each in _workers.values() if each.running and each is not chosen]
     for spare in others[: max(0, len(others) + 1 - _WARM_LIMIT)]:
         if spare.lock.acquire(blocking=False):

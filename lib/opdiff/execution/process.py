@@ -21,6 +21,7 @@ from . import frames, index, scratch, setbacks
 from .launch import Launch
 
 _START_UP_SECONDS = 300
+_RELEASE_SECONDS = 0.5
 _EXPORTS_PER_CHILD = 50  # the frameworks keep something of each
 
 
@@ -47,6 +48,7 @@ class Reply(NamedTuple):
     raised: bool = False  # the framework did, as against a refusal of opdiff's own
     frames: tuple[str, ...] = ()
     spent: bool = False  # its process can no longer use the GPU, and has ended
+    has_exited: bool = False  # the call ended its process, without a signal
 
 
 class Worker:
@@ -106,6 +108,17 @@ class Worker:
         with self.lock:
             if self._channel:
                 self._end_child()
+
+    def release(self, key: object) -> None:
+        """End the process that has run the calls with this key, also if it is still at work on one."""
+        if self.lock.acquire(timeout=_RELEASE_SECONDS):
+            try:
+                if self._key is key:
+                    self.refresh()
+            finally:
+                self.lock.release()
+        elif self._key is key:
+            self.kill()
 
     def kill(self) -> None:
         """Safe from any thread: whoever is waiting for a reply sees a crash."""
@@ -222,7 +235,7 @@ class Worker:
         words = self._last_words()
         code, symbols = self._end_child()
         if code >= 0:
-            return Reply("error", f"the process exited with code {code}. {words}".strip())
+            return Reply("error", f"the process exited with code {code}. {words}".strip(), has_exited=True)
         name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
         hint = {"SIGKILL": ", perhaps for lack of memory", "SIGABRT": words and f": {words}"}.get(name, "")
         return Reply("crash", f"killed by {name}{hint}", name, frames=frames.readable(symbols))

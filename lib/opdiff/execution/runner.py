@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -97,16 +97,44 @@ def apply(
 
 
 def _ask(target: Target, task: str, steps: str, timeout: float, arguments: dict[str, Any]) -> Reply:
-    try:
-        worker = pool.worker(Launch.of(target))
-        opening = jobs.opening(Context(Case({}, {}), target, worker.about().version))
-        job = Job(opening, steps, surroundings=jobs.surroundings())
-        with worker.lock:
-            (reply,) = worker.ask([Request(task, job, arguments)], timeout, key=object())
-            worker.refresh()
-        return reply
-    except Unavailable as reason:
-        return Reply("skipped", str(reason))
+    with closing(Session(target, steps=steps)) as session:
+        return session.ask(task, timeout, **arguments)
+
+
+class Session:
+    """Functions of worker/, run one after another in a process that has run nothing else.
+
+    It gets a worker of its own if one of the targets `beside` it would use the same one.
+    """
+
+    def __init__(self, target: Target, beside: Sequence[Target] = (), steps: str = "") -> None:
+        self.target, self._beside, self._steps = target, beside, steps
+        self._worker: Worker | None = None
+
+    def start(self) -> None:
+        with suppress(Unavailable):
+            self._started()
+
+    def ask(self, task: str, timeout: float, /, **arguments: Any) -> Reply:
+        try:
+            worker = self._started()
+            opening = jobs.opening(Context(Case({}, {}), self.target, worker.about().version))
+            job = Job(opening, self._steps, surroundings=jobs.surroundings())
+            return worker.ask([Request(task, job, arguments)], timeout, key=self)[0]
+        except Unavailable as reason:
+            return Reply("skipped", str(reason))
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.release(self)
+
+    def _started(self) -> Worker:
+        launch, seat = Launch.of(self.target), 0
+        with suppress(Unavailable):
+            seat = sum(Launch.of(other) == launch for other in self._beside)
+        self._worker = pool.worker(launch, seat)
+        self._worker.about()
+        return self._worker
 
 
 def warm_up(target: Target) -> None:
@@ -191,6 +219,8 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
         else:
             allowed = timeout + COMPILING_SECONDS if route.compiles else timeout
             reply, runtime_version = worker.ask([Request("adapter.run", job, {})], allowed, key)[0], None
+        if reply.status != "ok":
+            scratch.require_room(folder)
     builds_a_layer = _BUILDS_A_LAYER.search(case.calls[target.framework])
     is_in_doubt = reply.raised and (builds_a_layer or reply.status == "unsupported") and not context.wide
     if is_in_doubt and run(replace(case, grad=context.grad), target.via("eager"), timeout).ok:

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..analysis.diagnosis import Diagnosis, Fault, Judgement, Run
-from ..analysis.difference import Difference
 from ..core import tensors
 from ..core.case import Case
 from ..core.errors import InputError
 from ..core.outcome import Outcome
 from ..core.target import Target
 from ..core.vocabulary import VERDICTS
+from ..worker.measure import Difference
 
 Entry = Mapping[str, Any]
 # The keys whose values are stored as they are.

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.difference import Tolerance, agree
 from ..backends import idioms
 from ..core import dtypes, syntax
 from ..core.case import Case
@@ -15,6 +14,7 @@ from ..core.outcome import Outcome
 from ..core.target import Target
 from ..execution import runner, scratch
 from ..execution.copies import Copies
+from ..worker.measure import Tolerance, agree
 from . import trees
 from .drafts import Draft
 from .trace import Event, Part, Trace

@@ -12,11 +12,12 @@ from .. import backends
 from ..core import dtypes
 from ..core.calls import literal
 from ..core.case import Case
+from ..worker.measure import relative_error
 from ..worker.models.layouts import align
 from ..worker.models.loading import Builder
-from ..worker.models.record import Call, Record, Spelling, Store, Value, is_within
+from ..worker.models.record import Call, Record, Spelling, Store, Value
 from ..worker.models.settings import weight_name
-from ..worker.models.values import distance
+from ..worker.models.values import is_within
 from . import spelling
 from .spelling import Unspellable
 
@@ -49,7 +50,7 @@ class Draft:
                 if is_weight and array.ndim == 2 and np.array_equal(held.T, array):
                     return f"{known}.t()"
                 layout = align(held, array) if spelt else None
-                if spelt and layout and distance(layout.apply(held), array) < 1e-7:
+                if spelt and layout and relative_error(layout.apply(held), array) < 1e-7:
                     return spelling.applied(known, layout, list(held.shape), spelt)
         taken = {*self.inputs, *backends.provided_names(), "net", "path", "out", "call"}
         name = next(x for x in (name, *(f"{name}{n}" for n in range(2, len(taken) + 2))) if x not in taken)

@@ -21,7 +21,7 @@ def run(request: Request) -> Located:
         raise InputError(f"target '{routed[0]}': two models are compared eagerly; give one to test a route")
     if any(target.framework not in backends.installable() for target in request.targets):
         raise InputError("the target 'reference' cannot run a model")
-    if request.pairs:
+    if any(request.pairs.values()) or (saved and request.pairs):
         raise InputError("pairs: one model on two routes has nothing to pair")
     from .deployed import live
     from .deployed import saved as from_files

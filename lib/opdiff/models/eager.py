@@ -1,114 +1,95 @@
-"""Two eager models: record the baseline, replay the other against the record, and explain what stands out."""
+"""Two eager models. Their untouched runs give the verdict, and a search through their layers explains it."""
 
-import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
-from ..core.errors import unknown
-from ..execution import pool, runner
-from ..execution.process import Reply
-from ..worker.models.record import Store
-from ..worker.models.tasks import record_name
-from . import hosting, places, summary
+from ..execution import scratch
+from ..worker import measure
+from ..worker.measure import limits
+from . import hosting, pairs, places, summary, unexplained
+from .hosting import Side
 from .located import Located, Place
-from .replayed import Replayed
-from .request import Request
-
-_MOST_CRASHES = 4
+from .request import InputsRejected, Request
+from .runs import Runs, Unfinished
+from .search import Search
+from .verdict import Circumstances, Verdict
 
 
 def compare(request: Request) -> Located:
-    models, targets = (request.baseline, request.other), request.targets
-    for model, target in zip(models, targets, strict=True):
-        hosting.require_host(model, target)
-    located = Located([model.label for model in models], [str(target) for target in targets])
-    with tempfile.TemporaryDirectory(prefix="opdiff-") as folder:
-        recorded = _record(request, folder)
-        if recorded.status != "ok":
-            return _unfinished(located, 0, recorded, folder)
-        compared = _replay(request, folder)
-        if compared.status != "ok":
-            return _unfinished(located, 1, compared, folder)
-        store = Store(folder)
-        forward, backward = (Replayed.read(store, direction) for direction in ("forward", "backward"))
-        assert forward
-        found, faults = places.find(request, forward, backward)
-        failed = recorded.value["failed"]
-        located = replace(
-            located,
-            versions=[recorded.value["version"], compared.value["version"]],
-            places=found,
-            at_fault=faults,
-            not_run=_not_run(request, forward, backward, failed.get(record_name(False, True))),
-        )
-        return summary.completed(
-            located, forward, backward, compared.value, failed.get(record_name(True, False))
-        )
+    with ExitStack() as stack:
+        folder = stack.enter_context(scratch.folder())
+        sides = [stack.enter_context(closing(Side(request, index, folder))) for index in (0, 1)]
+        located = Located([side.model.label for side in sides], [str(side.target) for side in sides])
+        try:
+            located = _compare(request, sides, located)
+        except Unfinished as stop:
+            located = replace(located, not_run=[f"{stop.side}: {stop.reply.status}: {stop.reply.detail}"])
+        return replace(located, versions=[side.version for side in sides])
 
 
-def _record(request: Request, folder: str) -> Reply:
-    def record(wide: bool) -> Reply:
-        return hosting.ask(
-            request.baseline, request.targets[0], request, folder, "record", grad=request.grad, wide=wide
-        )
+def _compare(request: Request, sides: Sequence[Side], located: Located) -> Located:
+    runs = Runs(sides)
+    ours, theirs = runs.of()
+    first, second = runs.inventories
+    if ours.failure and (0, False) not in runs.crashes:
+        raise InputsRejected(f"{sides[0]}: it raises on these inputs: {ours.failure}")
+    if ours.failure or not first or not second:
+        return _crashed(located, runs, sides[0] if ours.failure else sides[1], backward=False)
+    names = (pairs.Names(x.layers, run.outputs, x.held) for x, run in ((first, ours), (second, theirs)))
+    verdict = Verdict(request, runs, (first, second), pairs.sorted_out(request.pairs, *names))
+    if request.grad and verdict.flows[0]:
+        runs.flows = verdict.flows
+        if runs.of(backward=True) and (0, True) in runs.crashes:
+            return _crashed(located, runs, sides[0], backward=True)
+    verdict = _knowing_the_functions(verdict)
 
-    if request.baseline.live is not None or request.other.live is not None:
-        reply = record(True)
-    else:  # the other's worker starts meanwhile
-        jobs: list[Any] = [lambda: record(True), lambda: runner.warm_up(request.targets[1])]
-        reply = pool.side_by_side(lambda job: job(), jobs)[0]
-    if reply.status == "crash" and hosting.whereabouts(folder).startswith("wide"):
-        crash, reply = reply.detail, record(False)
-        if reply.status == "ok":
-            reply.value["failed"][record_name(True, False)] = crash
-    return reply
-
-
-def _replay(request: Request, folder: str) -> Reply:
-    """After a crash it starts again, and steps over the layer that died."""
-    crashes: dict[str, str] = {}
-    while True:
-        arguments = {"grad": request.grad, "given": dict(request.pairs), "crashes": crashes}
-        reply = hosting.ask(request.other, request.targets[1], request, folder, "compare", **arguments)
-        where = hosting.whereabouts(folder)
-        if reply.status == "ok" and "stray" in reply.value:
-            raise unknown(
-                f"layer of the {reply.value['side']}, in pairs,", reply.value["stray"], reply.value["layers"]
-            )
-        if not _died(reply) or not where or where in crashes or len(crashes) >= 2 * _MOST_CRASHES:
-            return reply
-        crashes[where] = reply.detail
-        if where.startswith("plain"):
-            crashes[where.replace("plain", "wide", 1)] = reply.detail
+    search = Search(verdict)
+    found, faults = places.find(request, search.forward, search.backward) if search.forward else ([], [])
+    if not found and _has_only_a_remainder(verdict, search):
+        excused = verdict.under(replace(verdict.circumstances, is_inexact_in_float64=True))
+        verdict = verdict if excused.diverging else excused
+    found += unexplained.places(verdict, search, found)
+    return summary.completed(replace(located, places=found, at_fault=faults), verdict, search)
 
 
-def _died(reply: Reply) -> bool:
-    return reply.status == "crash" or reply.detail.startswith("the process exited")
+def _knowing_the_functions(verdict: Verdict) -> Verdict:
+    """Where a difference may yet be rounding, the functions that the models call can show that it is."""
+    if not any(
+        each.kind == "unstable" or each.answer.by in ("nudge", "remainder") for each in verdict.diverging
+    ):
+        return verdict
+
+    def seen(wide: bool) -> list[dict[str, list[str]]]:
+        replies = hosting.on_each(lambda side: side.ask("functions", wide=wide), verdict.runs.sides)
+        return [reply.value if reply.status == "ok" else {"names": [], "dtypes": []} for reply in replies]
+
+    own = seen(wide=False)
+    first, second = (limits.narrowest(each["dtypes"], "float64") for each in own)
+    saturates = any(measure.saturates(name) for each in own for name in each["names"])
+    remains = any(each.answer.by == "remainder" for each in verdict.diverging)
+    dtypes = [dtype for each in seen(wide=True) for dtype in each["dtypes"]] if remains else []
+    return verdict.under(
+        Circumstances((first, second), saturates, limits.narrowest(dtypes, "float64") != "float64")
+    )
 
 
-def _unfinished(located: Located, side: int, reply: Reply, folder: str) -> Located:
-    who = f"{located.models[side]} on {located.targets[side]}"
-    if not _died(reply) or reply.signal == "SIGKILL":
-        return replace(located, not_run=[f"{who}: {reply.status}: {reply.detail}"])
-    phase, _, path = hosting.whereabouts(folder).partition(" ")
-    hint = f"{who} crashes{'' if phase else ' while it is built'}: {reply.detail}"
-    place = Place(path, path, "backward" if phase.endswith("backward") else "forward", hints=(hint,))
+def _has_only_a_remainder(verdict: Verdict, search: Search) -> bool:
+    """All that differs is within the allowance, and the search has run in float64 and seen every layer.
+
+    A table of sines or a kernel's coordinates leave such a gap. Then float64 did not really run.
+    """
+    replayed = search.forward if search.searches[0] else search.backward
+    is_slight = [each.answer.by == "remainder" for each in verdict.diverging]
+    return bool(replayed and replayed.wide and is_slight and all(is_slight))
+
+
+def _crashed(located: Located, runs: Runs, side: Side, backward: bool) -> Located:
+    """The baseline has died, or either side while it was built. A watched run tells in which layer."""
+    crash, is_built = runs.crashes[side.index, backward], runs.inventories[side.index] is not None
+    if is_built:
+        side.ask("record", wide=False, backward=backward, traced=False, flows=runs.flows[side.index])
+    path = side.store.whereabouts().partition(" ")[2]
+    hint = f"{side} crashes{'' if is_built else ' while it is built'}: {crash.detail}"
+    place = Place(path, path, "backward" if backward else "forward", hints=(hint,))
     return replace(located, places=[place], not_run=["the comparison of the layers, because of that crash"])
-
-
-def _not_run(
-    request: Request, forward: Replayed, backward: Replayed | None, failure: str | None
-) -> list[str]:
-    reasons = []
-    if not any(gap.role == "output" and not gap.call for gap in forward.gaps):
-        reasons.append("the comparison of the models' outputs: they have no tensor in common")
-    if request.grad and not backward:
-        why = (
-            f"the baseline's raises: {failure}"
-            if failure
-            else "the forward pass must be mended first"
-            if any(gap.has_failed for gap in forward.suspects)
-            else "nothing in the baseline needs a gradient"
-        )
-        reasons.append(f"the backward pass: {why}")
-    return reasons

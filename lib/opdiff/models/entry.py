@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..backends.targets import parse_compared
-from ..core import arrays
+from ..core import arrays, words
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
 from . import dispatch
+from . import inputs as model_inputs
+from . import pairs as users_pairs
 from .located import Located, require_free
-from .request import Request, read_inputs, read_model, read_pairs
+from .request import InputsRejected, Request, read_model
 
 TIMEOUT = 600.0
 
@@ -40,8 +44,20 @@ def locate(
         raise InputError("give exactly two targets: the baseline's, and the other's")
     if out is not None:
         require_free(Path(out))
-    request = Request(
-        first, second, read_inputs(inputs, size_limit), parsed, grad, read_pairs(pairs), timeout
-    )
-    located = dispatch.run(request)
+    given = model_inputs.read(inputs, size_limit)
+    located = _run(Request(first, second, given, parsed, grad, users_pairs.read(pairs), timeout))
     return located if out is None else located.write(out)
+
+
+def _run(request: Request) -> Located:
+    """A list of numbers may be meant as a list or as a tensor. Only the model can tell."""
+    try:
+        return dispatch.run(request)
+    except InputsRejected as rejection:
+        for tensors in model_inputs.as_tensors(request.inputs):
+            with suppress(InputsRejected):
+                located = dispatch.run(replace(request, inputs={**request.inputs, **tensors}))
+                note = f"The baseline takes {words.listing(tensors)} only as a tensor, so both sides got one."
+                return replace(located, notes=[*located.notes, note])
+        texts = [f"{name} is the text {x!r:.60}" for name, x in request.inputs.items() if isinstance(x, str)]
+        raise InputError(f"{rejection} ({words.listing(texts)})" if texts else str(rejection)) from None

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.difference import Tolerance
 from ..core.errors import InputError
 from ..render import heatmap, style
 from ..render.style import Picture
+from ..worker.measure import Tolerance
 from .records import Place, Step, Survey, title
 
 _LABELLED = 8

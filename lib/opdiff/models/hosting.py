@@ -1,42 +1,98 @@
-"""Run a step of `worker.models.tasks` where its model lives: in a target's worker, or in this process."""
+"""One side of a comparison: a model where it lives, in a target's worker or in this process."""
 
 import importlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..core.errors import InputError, Unavailable
 from ..core.target import Target
-from ..execution import gpus, runner
+from ..execution import gpus, pool, runner, scratch
 from ..execution.process import Reply
 from ..worker import failures, gpu
-from ..worker.models import tasks
-from ..worker.models.kit import kit_for
+from ..worker.models import tasks, values
+from ..worker.models.kit import Kit, kit_for
+from ..worker.models.record import Store
 from ..worker.models.snapshot import Snapshot
-from ..worker.models.subject import WHEREABOUTS
+from ..worker.models.subject import Manner
 from .request import Model, Request
 
+Answer = TypeVar("Answer")
 
-def ask(model: Model, target: Target, request: Request, folder: str, step: str, **arguments: Any) -> Reply:
-    """A model that cannot be built, or does not take the inputs, is an InputError."""
-    Path(folder, WHEREABOUTS).unlink(missing_ok=True)
-    arguments |= {"step": step, "inputs": dict(request.inputs), "folder": folder}
-    if model.builder:
-        where = {"builder": model.builder, "device": target.device[:3]}  # a worker sees one GPU
-        reply = runner.ask(target, "models.tasks.in_worker", request.timeout, **where, **arguments)
-    else:
+
+class Side:
+    """It takes the steps of `worker.models.tasks`. A worker builds the model once, unless it crashes."""
+
+    def __init__(self, request: Request, index: int, folder: Path) -> None:
+        self.model, self.target = (request.baseline, request.other)[index], request.targets[index]
+        require_host(self.model, self.target)
+        self.index, self.store, self.manner = index, Store(str(folder), index), Manner()
+        self.version: str | None = None
+        self._inputs, self._timeout, self._spent = values.packed(dict(request.inputs)), request.timeout, 0.0
+        self._session = runner.Session(self.target, beside=request.targets[:index])
+
+    def __str__(self) -> str:
+        return f"{self.model.label} on {self.target}"
+
+    def ask(self, step: str, **arguments: Any) -> Reply:
+        """A model that cannot be built, or does not take the inputs, is an InputError.
+
+        A failure of the step itself is an `error`, whose value says so.
+        """
+        arguments |= {"step": step, "inputs": self._inputs, "manner": self.manner}
+        reply = self._in_worker(arguments) if self.model.builder else self._here(arguments)
+        if reply.status != "ok":
+            return reply
+        if "bad" in reply.value:
+            raise InputError(f"{self}: {reply.value['bad']}")
+        if "full" in reply.value:
+            raise scratch.full(reply.value["full"])
+        if "failed" in reply.value:
+            return Reply("error", reply.value["failed"], value=reply.value)
+        self.version = reply.value["version"]
+        return reply
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _in_worker(self, arguments: dict[str, Any]) -> Reply:
+        late = Reply("timeout", f"no answer within {self._timeout:g} s")
+        if self._spent >= self._timeout:
+            return late
+        self._session.start()  # which does not count towards the time
+        started = time.monotonic()
+        reply = self._session.ask(
+            "models.tasks.in_worker",
+            self._timeout - self._spent,
+            builder=self.model.builder,
+            device=self.target.device[:3],  # a worker sees one GPU
+            folder=self.store.folder,
+            side=self.index,
+            **arguments,
+        )
+        self._spent += time.monotonic() - started
+        return late if reply.status == "timeout" else reply
+
+    def _here(self, arguments: dict[str, Any]) -> Reply:
         try:
-            reply = Reply("ok", value=_here(model, target, arguments))
+            with borrowed(self.model, self.target) as kit:
+                return Reply("ok", value=tasks.on_model(kit, self.model.live, store=self.store, **arguments))
         except Unavailable as reason:
-            reply = Reply("skipped", str(reason))
-    if reply.status == "ok" and "bad" in reply.value:
-        raise InputError(f"{model.label} on {target}: {reply.value['bad']}")
-    return reply
+            return Reply("skipped", str(reason))
 
 
-def whereabouts(folder: str) -> str:
-    """The phase and the layer that the latest process had reached. Empty if it was still building."""
-    file = Path(folder, WHEREABOUTS)
-    return file.read_text(encoding="utf-8").partition("\n")[0] if file.exists() else ""
+def on_each(task: Callable[[Side], Answer], sides: Sequence[Side]) -> list[Answer]:
+    """At the same time, unless a model is live: a framework's settings are global to this process."""
+    if all(side.model.builder for side in sides):
+        return pool.side_by_side(task, sides)
+    return [task(side) for side in sides]
+
+
+def has_died(reply: Reply) -> bool:
+    """By its own doing. The kernel's kill for lack of memory is not."""
+    return (reply.status == "crash" and reply.signal != "SIGKILL") or reply.has_exited
 
 
 def require_host(model: Model, target: Target) -> None:
@@ -49,7 +105,9 @@ def require_host(model: Model, target: Target) -> None:
         raise InputError("the target 'reference' cannot run a model")
 
 
-def _here(model: Model, target: Target, arguments: dict[str, Any]) -> dict[str, Any]:
+@contextmanager
+def borrowed(model: Model, target: Target) -> Iterator[Kit]:
+    """A live model may be moved to the target's device within this. Afterwards it is where it was."""
     if target.gpu_index is not None:
         gpus.require(target.gpu_index)
     adapter = importlib.import_module(f"..worker.{model.framework}_adapter", __package__).ADAPTER
@@ -60,5 +118,5 @@ def _here(model: Model, target: Target, arguments: dict[str, Any]) -> dict[str, 
                 gpu.require_sum(adapter, kit.tensor)
         except (RuntimeError, OSError, AssertionError) as error:
             raise Unavailable(f"{target} cannot run: {failures.describe(error)}") from None
-        with Snapshot(kit, model.live, with_values=False).restored_afterwards():  # it may change devices
-            return tasks.on_model(kit, model.live, **arguments)
+        with Snapshot(kit, model.live, with_values=False).restored_afterwards():
+            yield kit

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ..analysis.difference import Tolerance, measure
 from ..core.case import Case
 from ..core.errors import InputError
 from ..core.outcome import Outcome
 from ..execution import pool, runner
+from ..worker.measure import Tolerance, difference_of
 from ..worker.models.loading import Builder
 from ..worker.models.record import Gap, Node, Record, Value
 from . import cases, spelling
@@ -183,7 +183,7 @@ def _sharpened(case: Case, outcomes: list[Outcome]) -> Case:
     pairs = [
         (x, theirs[name]) for name, x in ours.items() if name in theirs and x.shape == theirs[name].shape
     ]
-    differences = [measure(a, b, Tolerance.of(a.dtype)) for a, b in pairs]
+    differences = [difference_of(a, b, Tolerance.of(a.dtype)) for a, b in pairs]
     largest = max((each.max_abs for each in differences), default=0)
     if len(pairs) < len(ours) or any(each.mismatched for each in differences) or not largest:
         return case

@@ -8,13 +8,18 @@ import numpy as np
 
 from ..analysis.check import diagnose
 from ..analysis.diagnosis import Fault
-from ..worker.models.record import Gap, is_within
+from ..worker.models.record import TEXT, Gap
+from ..worker.models.replay import step_of
+from ..worker.models.settings import momentum
+from ..worker.models.values import is_within
 from . import culprits, paired_cases, reasons
 from .culprits import Culprit
 from .paired_cases import Made
+from .pairs import output_name
 from .records import Place
 from .replayed import Replayed
 from .request import Request
+from .unexplained import other_text, rearranged
 
 
 @dataclass
@@ -29,14 +34,15 @@ class _Cause:
 
 def find(request: Request, forward: Replayed, backward: Replayed | None) -> tuple[list[Place], list[Fault]]:
     causes: dict[tuple, _Cause] = {}
-    mistaken = set()
+    mistaken, spoilt = set(), set()
     for replayed in filter(None, (forward, backward)):
         for gap in _independent(replayed):
             ours, theirs = replayed.layers(replayed.holder(gap))
             if not gap.is_backward:
                 mistaken.add(theirs.path)
-            elif theirs.path in mistaken:  # what is wrong forwards is wrong backwards too
-                continue
+                spoilt |= _spoilt_backwards(replayed, replayed.holder(gap))
+            elif theirs.path in mistaken or any(is_within(theirs.path, outer) for outer in spoilt):
+                continue  # what is wrong forwards is wrong backwards too
             cause = _explained(replayed, gap)
             node = cause.culprit and cause.culprit.node
             key = (replayed.direction, theirs.kind, node and (node.name, node.source), *cause.hints)
@@ -44,17 +50,27 @@ def find(request: Request, forward: Replayed, backward: Replayed | None) -> tupl
     places: list[Place] = []
     faults: list[Fault] = []
     for cause in causes.values():
-        made = paired_cases.make(request, cause.replayed, cause.gap, cause.culprit)
+        has_a_case = cause.gap.role != "buffer" and not _is_text(cause.gap)  # a case returns numbers
+        made = paired_cases.make(request, cause.replayed, cause.gap, cause.culprit) if has_a_case else None
         places.append(_place(request, cause, made))
         if made and made.is_plain and not cause.is_explained and _holds_both_sides(request):
             faults += diagnose(made.case, request.targets, request.timeout).at_fault
     return places, list(dict.fromkeys(faults))
 
 
+def _spoilt_backwards(replayed: Replayed, index: int) -> set[str]:
+    """The block through which a mistaken call's gradient spreads, if it cannot be replaced at its inputs."""
+    outer = index
+    while outer and any(x.let_through or x.is_rewritten or not x.layout for x in replayed.inputs(outer)[:1]):
+        outer = replayed.enclosing(replayed.other.calls[outer].parent)
+    return {replayed.other.calls[outer].path} if outer != index else set()
+
+
 def _independent(replayed: Replayed) -> Iterator[Gap]:
     """Of a layer that calls no other, only the first tensor. After a failure, not its enclosing layers'."""
     order = {replayed.key(gap): n for n, gap in enumerate(replayed.gaps)}
     told: set[int] = set()
+    holders: set[int] = set()
     failed: list[str] = []
     for gap in sorted(
         [*replayed.suspects, *replayed.imprecise], key=lambda gap: order.get(replayed.key(gap), 0)
@@ -64,12 +80,27 @@ def _independent(replayed: Replayed) -> Iterator[Gap]:
         is_echo = gap.has_failed and any(
             path != layer.path and is_within(path, layer.path) for path in failed
         )
+        # A buffer, or a second output of the model, most likely differs for the reason that was just given.
+        is_echo = is_echo or (
+            gap.is_final and not gap.is_backward and holder in holders and _follows(replayed, gap)
+        )
         if holder not in told and not is_echo:
             yield gap
+        holders.add(holder)
         if layer.is_leaf or gap.is_backward:
             told.add(holder)
         if gap.has_failed or not gap.layout:
             failed.append(layer.path)
+
+
+def _follows(replayed: Replayed, gap: Gap) -> bool:
+    """It is not the model's first output that differs, which may well have a cause of its own."""
+    finals = (x for x in replayed.suspects if x.is_final and not x.is_backward)
+    return gap.role == "buffer" or gap is not next(finals, gap) or not (gap.got and gap.got.node >= 0)
+
+
+def _is_text(gap: Gap) -> bool:
+    return TEXT in (gap.due and gap.due.dtype, gap.got and gap.got.dtype)
 
 
 def _explained(replayed: Replayed, gap: Gap) -> _Cause:
@@ -77,7 +108,7 @@ def _explained(replayed: Replayed, gap: Gap) -> _Cause:
     theirs, found = replayed.layers(holder)[1], reasons.of_layer(replayed, holder)
     culprit = None
     is_opaque = theirs.is_leaf and theirs.constructor
-    if not (is_opaque or found.certain or gap.has_failed or gap.role == "grad_weight"):
+    if not (is_opaque or found.certain or gap.has_failed or gap.role == "grad_weight" or replayed.untraced):
         culprit = (culprits.backward if gap.is_backward else culprits.forward)(replayed, gap)
     hints = [*found.certain, *(culprit.hints if culprit else ())]
     is_explained = bool(
@@ -87,12 +118,30 @@ def _explained(replayed: Replayed, gap: Gap) -> _Cause:
         callee = replayed.other.calls[gap.call]
         lead = f"at the call on {callee.source}, " if gap.call != holder and callee.source else ""
         hints.insert(0, lead + gap.problem)
+    if gap.is_final and not gap.is_backward and not gap.has_failed:
+        about = list(_about_a_result(replayed, gap))
+        hints = [*hints, *about] if gap.problem else [*about, *hints]
     if gap in replayed.imprecise:
         hints.append("the two agree in float64, so one of them loses its precision in the narrower dtype")
     possible = [] if gap.is_backward or gap.has_failed or found.certain else found.possible
     return _Cause(
         replayed, gap, culprit, [*(hints or _without_a_reason(replayed, gap)), *possible], is_explained
     )
+
+
+def _about_a_result(replayed: Replayed, gap: Gap) -> Iterator[str]:
+    """Which buffer or output of the model it is, unless the model has only one."""
+    ours, theirs = replayed.layers(gap.call)
+    if gap.role == "buffer":
+        yield f"its buffer {gap.slot.removeprefix(f'{theirs.path}.')} differs after the call"
+        if len({momentum(ours), momentum(theirs)} - {None}) == 2:
+            yield reasons.momenta(ours, theirs)
+    elif gap.due and gap.got and _is_text(gap):
+        yield other_text(output_name(gap.mate_slot), replayed.store, gap.due, gap.got)
+    elif gap.due and gap.got and gap.problem:
+        yield from rearranged(replayed.store[gap.due], replayed.store[gap.got], step_of(gap))
+    elif gap.mate_slot:
+        yield f"{output_name(gap.mate_slot)} differs"
 
 
 def _traced_back(replayed: Replayed, gap: Gap) -> Gap:

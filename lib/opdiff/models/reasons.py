@@ -79,6 +79,13 @@ def arguments(ours: Any, theirs: Any, rank: int, moves: bool = False) -> Iterato
             yield f"the baseline has {each.baseline}, which is not its default, and which this does not have"
 
 
+def momenta(ours: Layer, theirs: Layer) -> str:
+    """Of two batch norms whose running statistics move at different rates."""
+    stated = f"momentum={theirs.settings['momentum']:g}"
+    counts = settings.momentum(ours), settings.momentum(theirs)
+    return f"a new batch counts {counts[1]:g} ({stated}), and in the baseline {counts[0]:g}"
+
+
 def _mode(ours: Layer, theirs: Layer) -> Iterator[str]:
     rate = max(_dropout(ours), _dropout(theirs))
     is_random = rate > 0
@@ -86,6 +93,8 @@ def _mode(ours: Layer, theirs: Layer) -> Iterator[str]:
         return
     effect = ", so dropout is on" if is_random else ""
     if ours.training and theirs.training and is_random:
+        if ours.kind == theirs.kind == "Dropout":  # its draws are shared
+            return
         yield "dropout is on: both sides are in training mode, and draw their own random numbers; call eval()"
     elif theirs.training and not ours.training:
         yield f"it is in training mode{effect}, and the baseline is in eval mode; call eval()"

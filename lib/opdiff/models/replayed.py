@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ..worker.models.record import Gap, Layer, Record, Store, is_within
+from ..worker.models.record import Gap, Layer, Record, Store
 from ..worker.models.tasks import record_name
+from ..worker.models.values import is_within
 from .records import Direction
 
 
@@ -25,9 +26,11 @@ class Replayed:
     imprecise: list[Gap]  # right in float64, and far off without it
     plain: dict[tuple, Gap]  # in the models' own dtypes, by `key`
     free: dict[tuple, Gap]  # the same, with nothing replaced
+    untraced: str  # why the functions that either side calls could not be seen
 
     @classmethod
-    def read(cls, store: Store, direction: Direction) -> "Replayed | None":
+    def read(cls, store: Store, direction: Direction, untraced: str) -> "Replayed | None":
+        """`untraced` is the baseline's."""
         if not (left := store.read(direction)):
             return None
         narrow = store.read(record_name(False, direction == "backward"))
@@ -39,6 +42,7 @@ class Replayed:
         imprecise = [gap._replace(error=plain[key].error, got=None) for key, gap in keyed if key in lost]
         as_left = {name: left[name] for name in ("wide", "why_not_wide", "gaps", "suspects")}
         parts: dict[str, Any] = {"pairs": pairs, "imprecise": imprecise, "plain": plain, "free": free}
+        parts["untraced"] = untraced or left["untraced"]
         return cls(store, direction, baseline, left["record"], narrow, **as_left, **parts)
 
     def key(self, gap: Gap) -> tuple:

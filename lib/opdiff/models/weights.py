@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import words
+from ..worker.measure import relative_error
 from ..worker.models import settings
 from ..worker.models.record import Layer, Record, Store, Value
-from ..worker.models.values import distance, fingerprint
+from ..worker.models.values import fingerprint
 from .replayed import Replayed
 
 _EQUAL = 1e-6
@@ -74,7 +75,7 @@ def _how_it_differs(baseline: Record, value: Value, due: np.ndarray, got: np.nda
         for name, each in layer.weights.items():
             if got.size > 1 and _alike(each, value):
                 return f"has the values of the baseline's {f'{layer.path}.{name}'.lstrip('.')}"
-    error = distance(due, got)
+    error = relative_error(due, got)
     return f"differs from the baseline's by {words.number(error, 2)}" + (
         ": was it loaded?" if error > 0.9 else ""
     )
@@ -131,4 +132,4 @@ def _alike(a: Value, b: Value) -> bool:
 
 
 def _equal(due: np.ndarray, got: np.ndarray) -> bool:
-    return due.shape == got.shape and distance(due, got) <= _EQUAL
+    return due.shape == got.shape and relative_error(due, got) <= _EQUAL

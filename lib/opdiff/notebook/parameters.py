@@ -1,6 +1,7 @@
 """A notebook's parameters: declared by its parameters cell, and passed as text by shells and papermill."""
 
 import ast
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -59,6 +60,12 @@ def locate(path: str) -> Path:
     return next(
         (each for each in (given, *(up / given for up in Path.cwd().parents)) if each.exists()), given
     )
+
+
+def locate_input(entry: str) -> str:
+    """`NAME=VALUE`, with the value as `locate` finds it if it names a file."""
+    name, equals, value = entry.rpartition("=")
+    return f"{name}{equals}{locate(value)}" if "." in value and os.path.isfile(locate(value)) else entry
 
 
 def _validate(name: str, value: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..analysis.difference import Tolerance
+from ..worker.measure import Tolerance
 from . import cells, planes, style
 from .cells import Scale
 from .style import Picture

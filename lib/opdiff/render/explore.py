@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import operators
 from ..analysis.diagnosis import Diagnosis
-from ..analysis.difference import Tolerance, measure
+from ..worker.measure import Tolerance, difference_of
 from . import heatmap
 from .blocks import table
 from .tables import upstream_note
@@ -75,7 +75,7 @@ class Explorer(widgets.VBox):
         sides, tolerance = list(self._sides().values()), Tolerance(self.rtol.value, self.atol.value)
         if sides[0].shape != sides[-1].shape:
             return ()
-        return measure(sides[0], sides[-1], tolerance).worst_index or ()
+        return difference_of(sides[0], sides[-1], tolerance).worst_index or ()
 
     def _go_to_worst(self, button: object) -> None:
         self._go_to(self._worst_element() or self._element())
@@ -110,7 +110,7 @@ class Explorer(widgets.VBox):
             rows.append(
                 [
                     "past the tolerance",
-                    f"{measure(first, others[0], tolerance).mismatched:,} of {first.size:,} elements",
+                    f"{difference_of(first, others[0], tolerance).mismatched:,} of {first.size:,} elements",
                 ]
             )
         self.reading.value = table(["", f"{name}{list(index)}"], rows)._repr_html_()

@@ -12,9 +12,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from ..analysis.difference import Difference, Tolerance, agree, measure
 from ..core import words
 from ..core.errors import InputError
+from ..worker.measure import Difference, Tolerance, agree, difference_of
 from . import cells, planes, style
 from .cells import Scale
 from .planes import Plane
@@ -99,7 +99,7 @@ class _Heatmap:
         )
         self.names = [""] * (rank - self.true_rank) + named
         self.overlaps = [planes.overlap(self.arrays[0], other) for other in self.arrays[1:]]
-        self.differences = [measure(a, b, tolerance) for a, b in self.overlaps]
+        self.differences = [difference_of(a, b, tolerance) for a, b in self.overlaps]
         self.plane = Plane(planes.drawn_axes(self.shape, self.names), self._index(index))
         self.undrawn = [
             axis for axis, size in enumerate(self.shape) if size > 1 and axis not in self.plane.axes

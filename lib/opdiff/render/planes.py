@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..analysis.difference import Tolerance, gaps_and_scales
 from ..core import dtypes
+from ..worker.measure import Tolerance, gaps_and_scales
 
 CELLS = 128  # at most, along a side
 _BAND = 1 << 20  # elements handled at once

@@ -5,7 +5,6 @@ from dataclasses import replace
 from .. import operators
 from ..analysis import patterns, wording
 from ..analysis.diagnosis import Judgement, Run
-from ..analysis.difference import Tolerance
 from ..core import words
 from ..core.case import Case
 from ..core.errors import InputError
@@ -16,6 +15,7 @@ from ..notebook import Study, remark, table
 from ..render.blocks import Block
 from ..render.style import Picture
 from ..result import Result
+from ..worker.measure import Tolerance
 
 _HEATMAPS = 6  # at most, to keep the report small
 

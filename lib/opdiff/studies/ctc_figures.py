@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import operators
-from ..analysis.difference import Tolerance
 from ..core import tensors
 from ..render import heatmap, style, tables
 from ..render.style import Picture
 from ..result import Result
+from ..worker.measure import Tolerance
 from ..worker.upstream import upstream
 from .flaky_test import LOGGED, Replay
 

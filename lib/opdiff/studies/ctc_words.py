@@ -7,7 +7,6 @@ import numpy as np
 
 from .. import api
 from ..analysis.diagnosis import Run
-from ..analysis.difference import Tolerance, agree
 from ..analysis.simpler import seed_of_unit_upstream
 from ..core import tensors, words
 from ..core.case import Case
@@ -17,6 +16,7 @@ from ..notebook import Study, listing, table
 from ..operators.alignment import log_softmax
 from ..render.blocks import Block
 from ..result import Result
+from ..worker.measure import Tolerance, agree
 from ..worker.upstream import upstream
 from .common import gap_to_eager, largest_gap
 from .ctc import exact, loss, random_transducer

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from ..core.case import Case
 from ..core.errors import InputError, require_known, within
 from ..core.target import Target
 from ..models import Located
+from ..models import inputs as model_inputs
 from ..models.located import abridged, title
-from ..models.request import read_inputs, read_model
+from ..models.request import read_model
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..notebook.parameters import SHIPPED
@@ -24,7 +26,7 @@ from ..render.blocks import Block, remark, table
 EXAMPLE = SHIPPED / "models/upscaler.py"
 
 
-def subject(study: Study) -> tuple[str, dict[str, np.ndarray]]:
+def subject(study: Study) -> tuple[str, dict[str, Any]]:
     """The model and its inputs, as `locate` takes them."""
     model, given = study.parameters["model"], study.parameters["inputs"]
     if not model and not given:
@@ -34,7 +36,7 @@ def subject(study: Study) -> tuple[str, dict[str, np.ndarray]]:
         model = re.sub(r"^.+?\.py(?=:)|^[^:]+$", _found, model or f"{EXAMPLE}:build")
         read_model(model)
     with within("parameter inputs"):
-        return model, read_inputs([re.sub(r"[^=]+$", _found, each) for each in given])
+        return model, model_inputs.read([*map(parameters.locate_input, given)])
 
 
 def _found(path: re.Match[str]) -> str:
@@ -61,8 +63,11 @@ def comparisons(study: Study, model: str) -> tuple[Target, list[Target]]:
     return targets[0], targets[1:]
 
 
-def describe(model: str, inputs: Mapping[str, np.ndarray]) -> Block:
-    taken = words.listing(f"{name}: {x.dtype}{list(x.shape)}" for name, x in inputs.items())
+def describe(model: str, inputs: Mapping[str, Any]) -> Block:
+    def shown(value: Any) -> str:
+        return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else f"{value!r:.60}"
+
+    taken = words.listing(f"{name}: {shown(x)}" for name, x in inputs.items())
     if model.startswith(f"{EXAMPLE}:"):
         return Block(
             "The example", remarks=[f"It runs on {taken}."], code=EXAMPLE.read_text(encoding="utf-8")

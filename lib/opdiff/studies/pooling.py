@@ -8,7 +8,6 @@ import numpy as np
 from .. import api, dumps, operators
 from ..analysis import attributes, wording
 from ..analysis.diagnosis import Run
-from ..analysis.difference import Tolerance
 from ..core import words
 from ..core.case import Case
 from ..core.outcome import Outcome
@@ -20,6 +19,7 @@ from ..render import charts, heatmap
 from ..render.blocks import Block
 from ..render.style import Picture
 from ..result import Result
+from ..worker.measure import Tolerance
 from .common import eager_twin, require_image_shape
 
 _DIVISORS = {"kernel": "the whole kernel", "clipped": "the clipped window"}

@@ -10,7 +10,6 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from .. import api
-from ..analysis.difference import Tolerance, agree
 from ..core.case import Case
 from ..core.target import Target
 from ..core.tensors import OUT
@@ -20,6 +19,7 @@ from ..notebook import Study, remark
 from ..render import heatmap, style
 from ..render.blocks import Block
 from ..render.style import Picture
+from ..worker.measure import Tolerance, agree
 
 _SIZES, _WINDOWS = (4, 5, 6, 7), ((2, 1), (2, 2), (2, 3), (3, 1), (3, 2), (3, 3))  # kernel and stride
 _OPTIONS = list(itertools.product((False, True), (True, False), (0, 1)))  # ceil_mode, exclusive, padding

@@ -18,10 +18,7 @@ _MOST_SHOWN = 8
 
 def subjects(baseline: str, other: str, inputs: Sequence[str]) -> tuple[str, str | None, Any]:
     """The two models and their inputs, from the notebook's parameters. With no model, the example's."""
-    files = [
-        name + equals + str(parameters.locate(file))
-        for name, equals, file in (x.rpartition("=") for x in inputs)
-    ]
+    files = [*map(parameters.locate_input, inputs)]
     if baseline:
         return _found(baseline), _found(other) if other else None, files
     if other:

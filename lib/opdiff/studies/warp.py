@@ -7,7 +7,6 @@ import numpy as np
 
 from .. import api, dumps, operators
 from ..analysis.diagnosis import Run
-from ..analysis.difference import Tolerance, mismatches
 from ..analysis.simpler import seed_of_unit_upstream
 from ..core import dtypes
 from ..core.case import Case
@@ -17,6 +16,7 @@ from ..core.tensors import OUT
 from ..notebook import Study
 from ..operators.grid_sample import padded_coordinates, pixel_coordinates
 from ..result import Result
+from ..worker.measure import Tolerance, mismatches
 from .common import eager_twin, require_image_shape
 
 ROW = (1, 3, 7)

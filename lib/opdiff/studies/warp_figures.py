@@ -9,7 +9,6 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from ..analysis.diagnosis import Run
-from ..analysis.difference import Tolerance
 from ..core.case import Case
 from ..core.target import Target
 from ..notebook import Study, remark
@@ -18,6 +17,7 @@ from ..render.blocks import Block
 from ..render.cells import Scale
 from ..render.style import Picture
 from ..result import Result
+from ..worker.measure import Tolerance
 from ..worker.upstream import upstream
 from . import warp
 

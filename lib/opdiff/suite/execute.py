@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,7 @@ from traitlets.config import Config
 
 from ..core import progress
 from ..core.errors import InputError
-from ..execution import pool
+from ..execution import pool, scratch
 from ..execution.index import redact
 from .plan import PlannedRun
 
@@ -34,15 +33,13 @@ class Executed(NamedTuple):
 def run_all(runs: Sequence[PlannedRun], workers: int) -> list[Executed]:
     """Raises InputError, and stops the others, if a notebook rejects its inputs."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # the report tells what went wrong
-    with tempfile.TemporaryDirectory(prefix="opdiff-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        with _kernel_for(folder), _relaying(folder / "progress"):
-            try:
-                return pool.side_by_side(
-                    lambda entry: _run(entry[1], folder / str(entry[0])), enumerate(runs), workers
-                )
-            finally:
-                _kill_kernels()
+    with scratch.folder() as folder, _kernel_for(folder), _relaying(folder / "progress"):
+        try:
+            return pool.side_by_side(
+                lambda entry: _run(entry[1], folder / str(entry[0])), enumerate(runs), workers
+            )
+        finally:
+            _kill_kernels()
 
 
 def _run(run: PlannedRun, stem: Path) -> Executed:

@@ -9,7 +9,6 @@ import numpy as np
 from ..analysis import explain
 from ..analysis.check import weigh
 from ..analysis.diagnosis import Diagnosis
-from ..analysis.difference import Tolerance, agree
 from ..analysis.evidence import Evidence
 from ..backends.converter import WRITES
 from ..core import dtypes
@@ -20,6 +19,7 @@ from ..core.tensors import OUT, Name
 from ..core.vocabulary import ABSENT, DIVERGING, FaultKind, Status, Verdict
 from ..execution import runner
 from ..execution.launch import Launch
+from ..worker.measure import Tolerance, agree
 
 Kind = Literal[FaultKind, "undecided", "convention"]  # from the gravest to the mildest
 Tally = Literal["agree", "diverge", "unsupported", "rejected", "inconclusive", "lost"]  # what came of a case

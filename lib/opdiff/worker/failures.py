@@ -4,8 +4,9 @@ import ctypes
 import os
 import re
 import tempfile
+import traceback
 from contextlib import contextmanager
-from typing import Iterator
+from typing import Any, Callable, Iterator
 
 _LACKS = re.compile(
     r"AttributeError: (module '(paddle|torch)[\w.]*'|'(Tensor|Variable|[\w.]*Value)' object) has no attribute"
@@ -19,6 +20,20 @@ _LACKS = re.compile(
 
 class Unsupported(Exception):
     """This release has no such function, kernel or route."""
+
+
+def hand_over(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's code, or the framework on its behalf. What that raises is not opdiff's failure."""
+    return function(*args, **kwargs)
+
+
+def is_own(error: BaseException) -> bool:
+    """Whether it arose in opdiff's code, or in something that opdiff called for its own ends."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [code for code in codes if code.co_filename.startswith(os.path.dirname(__file__) + os.sep)]
+    # An adapter only passes a backward pass on to its framework.
+    own = [code for code in own if code.co_name != "backward"]
+    return bool(own) and own[-1] is not hand_over.__code__
 
 
 def is_lacking(error: BaseException) -> bool:

@@ -14,6 +14,7 @@ from functools import wraps
 from typing import Any, Callable, Iterator, NamedTuple
 
 from .adapter import Adapter
+from .failures import hand_over
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
 _OPERATORS = {
@@ -31,7 +32,7 @@ class FunctionCall(NamedTuple):
     line: int
 
     def run(self) -> Any:
-        return self.function(*self.args, **self.kwargs)
+        return hand_over(self.function, *self.args, **self.kwargs)
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def intercepting(adapter: Adapter, handler: Callable[[FunctionCall], Any]) -> It
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             nonlocal busy
             if busy:
-                return function(*args, **kwargs)
+                return hand_over(function, *args, **kwargs)
             frame = sys._getframe(1)
             while frame.f_back and frame.f_code.co_filename.startswith(ours):
                 frame = frame.f_back

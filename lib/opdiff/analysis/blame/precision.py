@@ -8,9 +8,9 @@ from ...core.function import Function
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import Name
-from .. import conditioning, recording, rounding
+from ...worker.measure import Tolerance, difference_of
+from .. import conditioning, recording
 from ..diagnosis import Fault
-from ..difference import Tolerance, measure
 from ..evidence import Evidence, once
 from ..verdicts import how_far, judge
 from .common import Rulings, diverging, function_of, quoted
@@ -42,7 +42,7 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
                 "against its own float64 result, "
                 f"which is over {conditioning.FACTOR} times what the last bits of the inputs account for"
             )
-            worst = measure(side[name], exact, Tolerance(0, 0)).worst_index
+            worst = difference_of(side[name], exact, Tolerance(0, 0)).worst_index
             with np.errstate(over="ignore"):
                 due = exact.astype(side[name].dtype)
             expected = f"{quoted(name, due, worst)}, as the same call gives in float64"
@@ -60,5 +60,5 @@ def _culprit(evidence: Evidence, side: Outcome, with_gradients: bool) -> Functio
 
 
 def _loses(alone: Evidence, name: Name) -> bool:
-    dtype = rounding.working_dtype(alone.baseline[name].dtype, alone.case.inputs.values())
+    dtype = conditioning.working_dtype(alone.baseline[name].dtype, alone.case.inputs.values())
     return conditioning.loses_precision(alone, alone.baseline, name, dtype)

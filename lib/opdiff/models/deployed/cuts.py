@@ -1,6 +1,5 @@
 """A saved model as a program, whose parts are cut out of its file."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,13 +7,10 @@ from ...backends.saved.graph import Cut, Operator, SavedModel
 from ...core.outcome import Outcome
 from ...core.target import Target
 from ...core.words import count
-from . import files, gaps
-from .gaps import Arrays
+from ...worker.measure import limits
+from . import draws, files
+from .probes import Arrays
 from .program import Bench, Program, Span
-
-DRAWS_RANDOM_NUMBERS = re.compile(
-    r"(?<![a-z])rand|gaussian(_random)?$|uniform|bernoulli|multinomial|normal_?$", re.IGNORECASE
-)
 
 
 class Stage(NamedTuple):
@@ -40,7 +36,7 @@ class SavedProgram(Program[Stage]):
         self.model, self._values = model, dict(inputs)
         self._makers: dict[str, Operator] = {}  # of the constants
         types = [each.dtype for each in (*model.inputs.values(), *model.weights.values())]
-        super().__init__(bench, list(self._stages()), model.outputs, gaps.narrowest(types))
+        super().__init__(bench, list(self._stages()), model.outputs, limits.narrowest(filter(None, types)))
 
     def _stages(self) -> Iterator[Stage]:
         model, pending = self.model, list[Operator]()
@@ -49,7 +45,7 @@ class SavedProgram(Program[Stage]):
         for operator in model.operators:
             inputs = [x for x in operator.inputs if x not in model.weights and x not in self._makers]
             made = model.opaque.intersection(operator.outputs)
-            if not inputs and not made and not DRAWS_RANDOM_NUMBERS.search(operator.kind):
+            if not inputs and not made and not draws.is_drawn(operator.kind):
                 self._makers |= dict.fromkeys(operator.outputs, operator)
                 continue
             pending.append(operator)
@@ -61,25 +57,28 @@ class SavedProgram(Program[Stage]):
                 yield Stage(tuple(pending), tuple(fed), tuple(x for x in written if x not in model.opaque))
                 pending = []
 
+    def draws(self, position: int) -> bool:
+        return any(draws.is_drawn(operator.kind) for operator in self.steps[position].operators)
+
     def outputs(self, span: Span) -> list[str]:
-        return self.model.outputs if span == self.whole else super().outputs(span)
+        return self.model.outputs if span == self.all else super().outputs(span)
 
     def inputs(self, span: Span) -> list[str]:
-        return list(self.model.inputs) if span == self.whole else super().inputs(span)
+        return list(self.model.inputs) if span == self.all else super().inputs(span)
 
     def feed(self, span: Span) -> Arrays | None:
         inputs = self.inputs(span)
         return {value: self._values[value] for value in inputs} if self._compute(inputs) else None
 
     def run(self, span: Span, target: Target, inputs: Arrays, without_passes: Sequence[str] = ()) -> Outcome:
-        cut = None if span == self.whole else self.cut(span, inputs)
+        cut = None if span == self.all else self.cut(span, inputs)
         outcome = files.run(self.model, cut, inputs, target, self.bench.timeout, without_passes)
         if target == self.bench.targets[0] and all(x is self._values[value] for value, x in inputs.items()):
             self._remember(self.outputs(span), outcome)
         return outcome
 
     def describe(self, span: Span) -> str:
-        if span == self.whole:
+        if span in (self.all, self.whole):
             return f"all {count(len(span), 'operator')}"
         kinds = dict.fromkeys(self.steps[position].kind for position in (span[0], span[-1]))
         return f"{self.numbers(span)} ({' … '.join(kinds)})"
@@ -102,7 +101,7 @@ class SavedProgram(Program[Stage]):
         """From the nearest values that are known, on the baseline if it can."""
         missing = [value for value in values if value not in self._values]
         wanted, needed = set(missing), []
-        for position in reversed(self.whole):
+        for position in reversed(self.all):
             if wanted.intersection(self.steps[position].outputs):
                 needed.append(position)
                 wanted.update(value for value in self.steps[position].inputs if value not in self._values)

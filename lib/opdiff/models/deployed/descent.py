@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..located import title
-from . import gaps, search
-from .gaps import Gap
+from . import probes, search
+from .probes import Gap
 from .program import Bench
 from .recording import Recording
 from .replays import Alone, Replay
@@ -44,7 +44,7 @@ class Descent:
         for cause in search.causes(replay):
             lines = [replay.steps[position] for position in cause.span]
             holders = set.intersection(*(set(self._ancestry(line.statement.call)) for line in lines))
-            if not cause.gap.diverges:
+            if not cause.gap.diverges or not replay.matters(cause.span, cause.gap):
                 self.notes.append(search.excuse(replay, cause))
             elif self._is_real(cause, max(holders)):
                 yield Culprit(replay, cause, max(holders), lines[-1].position)
@@ -87,10 +87,11 @@ class Descent:
         if not inner and self._is_excused(number, gap):
             return below
         program = self._program(number)
-        cause = Cause(program.whole, program.settle(program.whole, call.stop - call.start))
-        if cause.gap.diverges and cause.gap.kind != "unstable":
+        cause = Cause(program.whole, program.settle(program.whole))
+        if cause.gap.diverges:
             return [*below, Culprit(program, cause, number, call.stop - 0.5)]
-        self.notes.append(search.excuse(program, cause))
+        if number:  # the model's own verdict may rest on float64, or on its integers
+            self.notes.append(search.excuse(program, cause))
         return below
 
     def _is_excused(self, number: int, gap: Gap) -> bool:
@@ -120,7 +121,7 @@ class Descent:
                 if not (again := replay.run_case(replayed, outcome.target)).ok:
                     return None
                 own, without = ([*each.tensors.values()] for each in (outcome, again))
-                if not gaps.are_close(own, without, replay.precision, 10):
+                if not probes.are_close(own, without, replay.precision):
                     return False
         return True
 

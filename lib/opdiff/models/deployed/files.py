@@ -1,7 +1,6 @@
 """Run a saved model, or a cut of it, on a target."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +14,11 @@ from ...core.case import Case
 from ...core.errors import Unavailable
 from ...core.outcome import Outcome
 from ...core.target import Target
-from ...execution import jobs, pool, runner
+from ...execution import jobs, pool, runner, scratch
 from ...execution.launch import Launch
 from ...execution.process import Request
 from ...worker.job import Job
-from .gaps import Arrays
+from .probes import Arrays
 
 
 def run(
@@ -32,7 +31,7 @@ def run(
 ) -> Outcome:
     """Without a cut, the user's own files run. `inputs` are by value."""
     feed = {model.name(value): x for value, x in inputs.items()}
-    with tempfile.TemporaryDirectory(prefix="opdiff-") as folder:
+    with scratch.folder() as folder:
         job = Job("", "", feed, route=target.route, takes_arrays=True, path=os.path.join(folder, "model"))
         file = Path(folder, f"model{model.suffix}")
         try:
@@ -77,6 +76,7 @@ def _in_framework(
     if reply.status == "ok" and not (converted.exists() and converted.stat().st_size):
         reply = reply._replace(status="error", detail="the converter wrote no model, and gave no reason")
     if reply.status != "ok":
+        scratch.require_room(file.parent)
         return jobs.outcome(context, about, reply)
     return replace(_in_runtime(job, converted, target, how.export, timeout), version=about.version)
 

@@ -1,7 +1,6 @@
 """`locate` with one live model on two routes."""
 
 import re
-import tempfile
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,13 +9,15 @@ from ... import backends
 from ...analysis.check import diagnose
 from ...analysis.diagnosis import Fault
 from ...core import words
-from ...core.errors import InputError, Unavailable
+from ...core.errors import InputError, OwnFailure, Unavailable
+from ...execution import scratch
+from ...worker import measure
 from ..located import Located, Place, abridged
+from ..pairs import how_to_leave_out, outermost, output_name
 from ..request import Request
-from . import passes, places
-from .cuts import DRAWS_RANDOM_NUMBERS
+from . import draws, passes, places
 from .descent import Culprit, Descent
-from .gaps import Gap
+from .probes import Gap
 from .program import Bench
 from .recording import Recording, record
 from .replays import Alone, Replay
@@ -30,9 +31,9 @@ _ONLY_REPLAYED = (
 def compare(request: Request) -> Located:
     _require_fitting(request)
     bench = Bench.of(request)
-    with tempfile.TemporaryDirectory(prefix="opdiff-") as folder, bench.working():
+    with scratch.folder() as folder, bench.working():
         try:
-            return _locate(request, bench, Path(folder))
+            return _locate(request, bench, folder)
         except Unavailable as reason:
             return places.located(request, bench, Gap("unknown"), {}, not_run=[str(reason)])
 
@@ -54,34 +55,68 @@ def _locate(request: Request, bench: Bench, folder: Path) -> Located:
     whole, kinds = _whole(bench, recording), {x.path: x.kind for x in recording.transcript.layers}
     if len([outcome for outcome in whole.outcomes if outcome.status == "error"]) == 2:
         raise InputError(f"{request.baseline.label}: it runs on neither target; {places.symptom(whole)}")
-    if not (whole.diverges or whole.is_noisy or is_object):
-        return places.located(request, bench, whole, kinds)
-    try:
-        recording = recording if is_object else record(request, folder, in_full=True)
-    except InputError as error:  # it ran before, so it minds being watched
-        found = [Place("", "", error=whole.error, hints=(places.symptom(whole),))] if whole.diverges else []
-        return places.located(request, bench, whole, kinds, found, not_run=[f"its layers alone: {error}"])
+    not_run = list(_not_compared(recording))
+    if not (_needs_a_search(bench, recording, whole) or is_object):
+        return places.located(request, bench, whole, kinds, not_run=not_run)
+    if not is_object:
+        try:
+            recording = record(request, folder, in_full=True)
+        except (InputError, OwnFailure) as error:  # it ran before, so it minds being watched
+            scratch.require_room(folder)
+            lost = f"The layers could not be run alone ({error}). The verdict does not depend on them."
+            return places.located(request, bench, whole, kinds, notes=[lost], not_run=not_run)
+        whole = _knowing_the_functions(bench, recording, whole)
 
     found, rest = [], whole
     if whole.diverges and (training := _left_in_training(bench, recording)):
         found, recording = [training], record(request, folder, in_full=True, evaluate=True)
-        rest = _whole(bench, recording)
+        rest, not_run = _whole(bench, recording), list(_not_compared(recording))
     descent = Descent(bench, recording, None if is_object else rest)
-    culprits = descent.culprits() if rest.diverges or rest.is_noisy else []
+    culprits = descent.culprits() if _needs_a_search(bench, recording, rest) or descent.replay.drawing else []
     firsts = {_key(culprit): culprit for culprit in reversed(culprits)}
     found += places.merged((_key(x), _place(recording, x, firsts[_key(x)] is x)) for x in culprits)
     faults = [fault for culprit in firsts.values() for fault in _faults(bench, culprit)]
-    notes = [_ONLY_REPLAYED, *descent.notes] if is_object else descent.notes
-    not_run = (
-        ["some calls, which cannot be played again"] if is_object and not descent.replay.is_complete else []
+    notes = [*([_ONLY_REPLAYED] if is_object else []), *([draws.NOTE] if descent.replay.drawing else [])]
+    if is_object and not descent.replay.is_complete:
+        not_run.append("some calls, which cannot be played again")
+    return places.located(request, bench, whole, kinds, found, faults, [*notes, *descent.notes], not_run)
+
+
+def _not_compared(recording: Recording) -> Iterator[str]:
+    """An exported model returns tensors, and nothing else can be read from it."""
+    outputs = recording.transcript.outputs
+    tensors = [key for key, access in outputs.items() if access is not None]
+    if others := [output_name(key) for key in outermost([x for x in outputs if x not in tensors], tensors)]:
+        why = "an export returns only tensors"
+        yield f"the comparison of {abridged(others)}: {why}. {how_to_leave_out(others[0])}"
+    if changed := recording.transcript.changed:
+        why = "the call changes it, and an export's buffers cannot be read"
+        yield f"the comparison of {abridged(changed)}: {why}. {how_to_leave_out(changed[0])}"
+
+
+def _knowing_the_functions(bench: Bench, recording: Recording, whole: Gap) -> Gap:
+    """The verdict again, if the model turns out to draw random numbers, or to call tanh or its kin."""
+    kinds = [statement.kind for statement in recording.transcript.statements]
+    may_be_rounding = (whole.error or 0) <= measure.limits.PLAIN_ERROR or measure.saturates(
+        kinds[-1] if kinds else ""
     )
-    return places.located(request, bench, whole, kinds, found, faults, notes, not_run)
+    is_news = any(map(draws.is_drawn, kinds)) or (may_be_rounding and any(map(measure.saturates, kinds)))
+    return _whole(bench, recording) if is_news and whole.kind in ("value", "unstable") else whole
+
+
+def _model(bench: Bench, recording: Recording) -> Alone | Replay:
+    return (Alone if recording.transcript.building else Replay)(
+        bench, recording, recording.transcript.calls[0]
+    )
 
 
 def _whole(bench: Bench, recording: Recording) -> Gap:
-    kind = Alone if recording.transcript.building else Replay
-    program = kind(bench, recording, recording.transcript.calls[0])
-    return places.unless_refused(program.probe(program.whole, thorough=True), bench)
+    return places.unless_refused(_model(bench, recording).verdict(), bench)
+
+
+def _needs_a_search(bench: Bench, recording: Recording, whole: Gap) -> bool:
+    program = _model(bench, recording)
+    return whole.diverges or program.may_hide_a_cause(program.whole, whole)
 
 
 def _left_in_training(bench: Bench, recording: Recording) -> Place | None:
@@ -161,10 +196,6 @@ def _hints(culprit: Culprit) -> Iterator[str]:
         yield cause.refusal or f"each agrees alone; the shortest run that shows it is {run}"
     if len(cause.span) > 1 or _has_weights(culprit):  # one layer may be several operators
         yield from passes.curing(program, cause)
-    if isinstance(program, Replay) and any(
-        DRAWS_RANDOM_NUMBERS.search(x.kind) for x in program.statements(cause.span)
-    ):
-        yield places.RANDOM
     yield from _texts(culprit)[:6]
 
 
@@ -182,7 +213,7 @@ def _faults(bench: Bench, culprit: Culprit) -> Iterator[Fault]:
     """By the rules of `check`. A tracer that is misled by the user's own code is not at fault."""
     program, (span, gap, _) = culprit.program, culprit.cause
     yield from places.crashes(gap)
-    if isinstance(program, Replay) and not gap.failed:
+    if isinstance(program, Replay) and not gap.failed and not set(span) & set(program.drawing):
         for fault in diagnose(program.case(span, program.feed(span)), bench.targets, bench.timeout).at_fault:
             if fault.kind != "precision":  # a route's float64 kernel is another kernel, and may well be right
                 yield replace(fault, reason=f"{program.describe(span)}: {fault.reason}")

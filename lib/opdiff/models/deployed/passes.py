@@ -1,13 +1,12 @@
 """The optimisation pass whose removal cures a cause."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 
 from ...backends import route_of
 from ...backends.context import Context
 from ...core.target import Target
-from ...execution import jobs, pool
+from ...execution import jobs, pool, scratch
 from ...execution.launch import Launch
 from ...execution.process import Request
 from .program import Program, simplest_case
@@ -41,7 +40,7 @@ def _passes(target: Target, timeout: float) -> list[str]:
         return []
     worker = pool.worker(Launch.of(target))
     context = Context(simplest_case(target), target, worker.about().version)
-    with tempfile.TemporaryDirectory(prefix="opdiff-") as folder:
+    with scratch.folder() as folder:
         request = Request(
             "models.deployed_passes.listed", jobs.of(context, os.path.join(folder, "model")), {}
         )

@@ -8,12 +8,14 @@ import numpy as np
 from ...analysis.diagnosis import Fault
 from ...core import words
 from ...execution import runner
+from ...worker.measure import relative_error
 from ..located import Located, Place, Step
+from ..records import Direction
 from ..request import Request
-from .gaps import Gap, relative_error
+from ..summary import is_all_nan, shows_nothing
+from .probes import Gap
 from .program import Bench, simplest_case
 
-RANDOM = "it draws random numbers, and each route has its own generator"
 _VERBS = {"error": "raises", "crash": "crashes", "timeout": "hangs", "unsupported": "raises"}
 
 
@@ -22,7 +24,9 @@ def symptom(gap: Gap) -> str:
     if failed := gap.failed:
         return f"{failed.target} {_VERBS.get(failed.status, failed.status)}: {failed.detail}"
     if gap.kind == "unstable":
-        return "the input sits on a tie or a jump, which the two sides settle differently"
+        return (
+            "the result sits on a tie or a jump, or is ill-conditioned, and the two sides round differently"
+        )
     if gap.error == np.inf:
         return "NaN or infinity on one side only"
     return gap.detail or f"{gap.outcomes[1].target} gives other values"
@@ -72,13 +76,23 @@ def located(
     not_run: Sequence[str] = (),
 ) -> Located:
     """`kinds` has the layers in order. Only those that are places were measured alone."""
+    if whole.diverges and not found:
+        hints = symptom(whole), "the search does not explain it: no part of the model shows it by itself"
+        direction: Direction = "backward" if whole.is_backward else "forward"
+        found = [Place("", "", direction, error=whole.error, hints=hints, tensors=worst_tensors(whole))]
+        faults = [*faults, *crashes(whole)]
     errors = {place.layer: place.error for place in found}
     steps = [Step(layer, layer, kind, local=errors.get(layer)) for layer, kind in kinds.items() if layer]
     steps.append(Step("", "", kinds.get("", ""), local=errors.get(""), accumulated=whole.error))
     notes = [*dict.fromkeys(notes), f"It took {words.count(len(bench.probes), 'probe')}."]
     if whole.error and not whole.diverges:
-        why = "a nudge of the inputs does as much" if whole.kind == "rounding" else "that is rounding"
+        why = "a nudge of the inputs moves those elements as far" if whole.by_nudge else "that is rounding"
         notes.insert(0, f"The results differ by {words.number(whole.error, 2)} of their size; {why}.")
+    if whole.lacks_float64:
+        notes.insert(-1, "float64 was not run on both targets, so this rests on their own dtypes.")
+    for outcome in whole.outcomes[:1] if not whole.diverges else ():
+        if blank := [name for name, y in outcome.outputs.items() if is_all_nan(y)]:
+            notes.insert(0, shows_nothing(blank, "NaN"))
     if whole.failed and not found:
         not_run = [*not_run, *(f"{each.target}: {each.detail}" for each in whole.outcomes if not each.ok)]
     harmless = (probe.error or 0 for probe in bench.probes if probe.kind in ("agree", "rounding"))

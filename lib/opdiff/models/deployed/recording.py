@@ -2,10 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,16 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.case import Case
-from ...core.errors import InputError, Unavailable
-from ...execution import runner
-from ...worker.models import deployed_recording
+from ...core.errors import InputError, OwnFailure, Unavailable
+from ...execution import runner, scratch
+from ...worker.measure import can_nudge, limits
+from ...worker.models import deployed_recording, values
 from ...worker.models.deployed_records import Held, LayerCall, Statement, Transcript
-from ...worker.models.kit import kit_for
-from ...worker.models.loading import BadModel
-from ...worker.models.snapshot import Snapshot
-from .. import hosting
-from ..request import Request
-from . import gaps
-from .gaps import Arrays
+from ...worker.models.results import is_left_out
+from .. import hosting, pairs
+from ..request import InputsRejected, Request
+from . import draws
+from .probes import Arrays
 
 _WORKS_IN_PLACE = re.compile(r"_\(|\] = | \S+= |inplace=True")
 
@@ -50,7 +48,7 @@ class Recording:
     @cached_property
     def precision(self) -> str:
         values = [*self.weights, *self.transcript.calls[0].inputs]
-        return gaps.narrowest([self.transcript.dtypes[value] for value in values])
+        return limits.narrowest([self.transcript.dtypes[value] for value in values])
 
     def arrays(self, variables: Iterable[str]) -> dict[str, np.ndarray]:
         """A bfloat16 is stored as float32."""
@@ -67,7 +65,8 @@ class Recording:
             for access, variable in layer.weights.items()
         }
         mode = ["net.eval()"] if self.evaluated else []
-        setup = [*imports, f"net = {model}{root.access}", *mode, *self._loading(weights)]
+        drawn = self.draws(call)
+        setup = [*imports, f"net = {model}{root.access}", *mode, *self._loading(weights), *_giving(drawn)]
         picked = ", ".join(f"returned{access}" for access in call.results)
         text = (
             f"net({call.arguments})"
@@ -79,7 +78,14 @@ class Recording:
             for layer in layers
             for name in layer.trainable
         )
-        return self._case(setup, text, inputs, weights.values(), trainable)
+        held = [*weights.values(), *(statement.outputs[0] for statement in drawn)]
+        return self._case(setup, text, inputs, held, trainable)
+
+    def draws(self, call: LayerCall) -> list[Statement]:
+        """The statements of that call which draw random numbers."""
+        return [
+            each for each in self.transcript.statements[call.start : call.stop] if draws.is_drawn(each.kind)
+        ]
 
     def replay_case(self, statements: Sequence[Statement], inputs: Arrays, outputs: Sequence[str]) -> Case:
         """It needs only the framework: it builds the layers anew, and holds the other weights itself."""
@@ -113,7 +119,7 @@ class Recording:
     def _case(
         self, setup: list[str], call: str, inputs: Arrays, weights: Iterable[str], trainable: Iterable[str]
     ) -> Case:
-        moving = [name for name, x in inputs.items() if gaps.can_nudge(x)]
+        moving = [name for name, x in inputs.items() if can_nudge(x)]
         if self.grad and _WORKS_IN_PLACE.search("\n".join([*setup, call])):  # which a leaf doesn't allow
             call = "".join(f"{name} = {name}.clone()\n" for name in moving) + call
         return Case(
@@ -124,12 +130,25 @@ class Recording:
         )
 
 
+def _giving(drawn: Sequence[Statement]) -> Iterator[str]:
+    """Statements that make each of these functions return what it drew in the recorded run, in turn."""
+    for number, function in enumerate(dict.fromkeys(statement.kind for statement in drawn)):
+        variables = [statement.outputs[0] for statement in drawn if statement.kind == function]
+        yield from (f"net.register_buffer('drawn_{each}', {each})" for each in variables)
+        yield f"turns_{number} = {[f'drawn_{each}' for each in variables]!r}"
+        yield f"def draw_{number}(*args, **kwargs):"
+        yield f"    turns_{number}.append(turns_{number}.pop(0))"
+        yield f"    drawn = getattr(net, turns_{number}[-1])"
+        yield "    return args[0].copy_(drawn)" if function.endswith("_") else "    return drawn.clone()"
+        yield f"{function} = draw_{number}"
+
+
 def record(request: Request, folder: Path, in_full: bool, evaluate: bool = False) -> Recording:
     """On the baseline's build. With `evaluate`, the model is put into eval mode first."""
     folder = Path(tempfile.mkdtemp(dir=folder))
     model, target = request.baseline, request.targets[0].via("eager")
     arguments: dict[str, Any] = {
-        "inputs": dict(request.inputs),
+        "inputs": values.packed(dict(request.inputs)),
         "folder": str(folder),
         "in_full": in_full,
         "evaluate": evaluate,
@@ -141,19 +160,32 @@ def record(request: Request, folder: Path, in_full: bool, evaluate: bool = False
         )
         if reply.status == "skipped":
             raise Unavailable(reply.detail)
-        plain = reply.value or f"it does not run on {target}: {reply.detail}"
+        answer = reply.value or {"bad": f"it does not run on {target}: {reply.detail}"}
     else:
         hosting.require_host(model, target)
-        kit = kit_for(
-            import_module(f"...worker.{target.framework}_adapter", __package__).ADAPTER, target.device
-        )
-        try:
-            with kit.on_device(), Snapshot(kit, model.live, with_values=False).restored_afterwards():
-                plain = deployed_recording.transcribe(kit, model.live, **arguments)
-        except BadModel as error:
-            plain = str(error)
-    if isinstance(plain, str):
-        raise InputError(f"{model.label}: {plain}")
-    layers, calls, statements, *rest = plain  # records leave a worker as lists
+        with hosting.borrowed(model, target) as kit:
+            answer = deployed_recording.on_model(kit, model.live, **arguments)
+    if "bad" in answer:
+        raise InputsRejected(f"{model.label}: {answer['bad']}")
+    if "full" in answer:
+        raise scratch.full(answer["full"])
+    if "failed" in answer:
+        raise OwnFailure(f"while it ran {model.label}, in {folder}: {answer['failed']}")
+    layers, calls, statements, *rest = answer["transcript"]  # records leave a worker as lists
     records = [Held(*x) for x in layers], [LayerCall(*x) for x in calls], [Statement(*x) for x in statements]
-    return Recording(Transcript(*records, *rest), folder, target.framework, request.grad, evaluate)
+    transcript = _without_left_out(Transcript(*records, *rest), request.pairs)
+    return Recording(transcript, folder, target.framework, request.grad, evaluate)
+
+
+def _without_left_out(transcript: Transcript, given: Mapping[str, str]) -> Transcript:
+    names = pairs.Names((), transcript.outputs, transcript.changed)
+    chosen = pairs.sorted_out(given, names, names)
+    outputs = {key: x for key, x in transcript.outputs.items() if not is_left_out(key, chosen.outputs)}
+    root, *others = transcript.calls
+    root = root._replace(
+        results={access: x for access, x in root.results.items() if access in outputs.values()}
+    )
+    if not root.results:
+        raise InputError("the model returns no tensor that could be compared")
+    changed = [path for path in transcript.changed if path not in chosen.left_out]
+    return transcript._replace(calls=[root, *others], outputs=outputs, changed=changed)

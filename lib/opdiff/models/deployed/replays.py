@@ -12,17 +12,20 @@ from ...core.words import count
 from ...execution import runner
 from ...worker.models.deployed_records import LayerCall, Statement
 from ..located import title
-from .gaps import Arrays
-from .program import AnyStep, Bench, Program, Span
+from . import draws
+from .probes import Arrays, Results
+from .program import AnyStep, Bench, Program, Span, nudged
 from .recording import Recording
 
 
 class _OfCases(Program[AnyStep]):
     """Each part is an ordinary case."""
 
+    can_widen = True
+
     def __init__(self, bench: Bench, recording: Recording, steps: Sequence[AnyStep], results: Sequence[str]):
-        super().__init__(bench, steps, results, recording.precision)
         self.recording = recording
+        super().__init__(bench, steps, results, recording.precision)
 
     @abstractmethod
     def case(self, span: Span, inputs: Arrays) -> Case: ...
@@ -32,6 +35,20 @@ class _OfCases(Program[AnyStep]):
 
     def run(self, span: Span, target: Target, inputs: Arrays, without_passes: Sequence[str] = ()) -> Outcome:
         return self.run_case(replace(self.case(span, inputs), without_passes=tuple(without_passes)), target)
+
+    def in_float64(self, span: Span, inputs: Arrays) -> Sequence[Results] | None:
+        case, results = self.case(span, inputs), []
+        for target in reversed(self.bench.targets):  # the route first, since that is the one to fail
+            if not (outcome := runner.run(case, target, self.bench.timeout, wide=True)).ok:
+                return None
+            results.append([*outcome.tensors.values()])
+        return results[::-1]
+
+    def nudged(self, span: Span, inputs: Arrays, side: int, size: float, seed: int) -> Results:
+        """A case holds the weights as inputs too, so they are nudged with the rest."""
+        case = self.case(span, inputs)
+        moved = self.run_case(replace(case, inputs=nudged(case.inputs, size, seed)), self.bench.targets[side])
+        return [*moved.tensors.values()]
 
     def run_case(self, case: Case, target: Target) -> Outcome:
         return runner.run(case, target, self.bench.timeout)
@@ -58,7 +75,8 @@ class Replay(_OfCases[Line]):
         self._makers: dict[str, int] = {}  # of the constants
         statements, lines, weights = recording.transcript.statements, [], recording.weights
         for position, statement in list(enumerate(statements))[call.start : call.stop]:
-            if inputs := [x for x in statement.inputs if x not in weights and x not in self._makers]:
+            inputs = [x for x in statement.inputs if x not in weights and x not in self._makers]
+            if inputs or draws.is_drawn(statement.kind):
                 lines.append(Line(statement, position, inputs))
             else:
                 self._makers |= dict.fromkeys(statement.outputs, position)
@@ -110,6 +128,19 @@ class Alone(_OfCases[Whole]):
 
     def case(self, span: Span, inputs: Arrays) -> Case:
         return self.recording.layer_case(self.call, inputs)
+
+    def draws(self, position: int) -> bool:
+        """Its case gives the layer the recorded draws."""
+        return False
+
+    def kinds(self, span: Span) -> Sequence[str]:
+        """Its layers' stand for them until its calls have been written down."""
+        statements = self.recording.transcript.statements[self.call.start : self.call.stop]
+        return [each.kind for each in statements] or [
+            "",
+            *(x.kind for x in self.recording.within(self.call.path)),
+            "",
+        ]
 
     def describe(self, span: Span) -> str:
         return title(self.call.path)

@@ -2,11 +2,11 @@
 
 import io
 import os
-import tempfile
 import zipfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from ...backends.saved import files as saved_files
 from ...backends.saved import loading
 from ...backends.saved.graph import Cut, Operator, SavedModel
 from ...backends.saved.onnx import Onnx
-from ...core import words
+from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
+from ...execution import scratch
 from ..located import Located, Place, abridged
 from ..request import Request
-from . import files, passes, places, search
-from .cuts import DRAWS_RANDOM_NUMBERS, SavedProgram
-from .gaps import Arrays, Gap
+from . import draws, files, passes, places, search
+from .cuts import SavedProgram
+from .probes import Gap
 from .program import Bench
 from .search import Cause
 
@@ -46,15 +47,15 @@ def compare(request: Request) -> Located:
         loading.require_fitting(model, target)
     with within(model.path), bench.working():
         program = SavedProgram(bench, model, _bound(model, request.inputs))
-        whole = program.probe(program.whole, thorough=True)
+        whole = program.verdict()
         _require_readable(program, whole)
         if not loading.direct_export(model, bench.targets[1]):
             whole = places.unless_refused(whole, bench)
-        causes = sorted(
-            search.causes(program) if whole.kind != "unknown" else (), key=lambda cause: cause.span
-        )
-    real = [cause for cause in causes if cause.gap.diverges]
-    notes = [search.excuse(program, cause) for cause in causes if not cause.gap.diverges]
+        is_searched = whole.diverges or program.may_hide_a_cause(program.whole, whole)
+        causes = sorted(search.causes(program) if is_searched else (), key=lambda cause: cause.span)
+        real = [cause for cause in causes if cause.gap.diverges and program.matters(cause.span, cause.gap)]
+    notes = [draws.NOTE] if program.drawing else []
+    notes += [search.excuse(program, cause) for cause in causes if cause not in real]
     firsts = {_key(program, cause): cause for cause in reversed(real)}
     found = places.merged(
         (key, _place(program, cause, in_full=firsts[key] is cause))
@@ -67,7 +68,7 @@ def compare(request: Request) -> Located:
     return _WithModels(**vars(located), originals=[os.path.realpath(file) for file in model.files])
 
 
-def _bound(model: SavedModel, given: Arrays) -> dict[str, np.ndarray]:
+def _bound(model: SavedModel, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """By name where the model has those names, and else in order."""
     names = {model.name(value): value for value in model.inputs}
     taken = words.listing(f"{name}: {model.inputs[value]}" for name, value in names.items())
@@ -76,6 +77,9 @@ def _bound(model: SavedModel, given: Arrays) -> dict[str, np.ndarray]:
     rest = (x for name, x in given.items() if name not in names)
     inputs = {value: given[name] if name in given else next(rest) for name, value in names.items()}
     for value, x in inputs.items():
+        if not isinstance(x, np.ndarray):  # a file has only tensors, so a number or a list is one
+            with within(f"its input {model.name(value)}"):
+                x = inputs[value] = arrays.from_data(x, dtypes.BY_NAME.get(model.inputs[value].dtype or ""))
         if not model.inputs[value].admits(x.dtype.name, x.shape):
             found = f"{x.dtype}{list(x.shape)}"
             raise InputError(f"its input {model.name(value)} is {model.inputs[value]}, and got {found}")
@@ -86,7 +90,7 @@ def _require_readable(program: SavedProgram, whole: Gap) -> None:
     """A target cannot read the format if it fails without any operator, or alike on different ones."""
     model, failed = program.model, [each for each in whole.outcomes if each.status not in ("ok", "skipped")]
     loading.require_readable(model, whole.outcomes)
-    first = dict(list((program.feed(program.whole) or {}).items())[:1])
+    first = dict(list((program.feed(program.all) or {}).items())[:1])
     for target in (each.target for each in failed if first and isinstance(model, Onnx)):
         tried = files.run(model, Cut([], first, [*first], first), first, target, program.bench.timeout)
         if not tried.ok:
@@ -135,8 +139,6 @@ def _hints(program: SavedProgram, cause: Cause, operators: list[Operator]) -> It
         layers = abridged([*dict.fromkeys(operator.layer for operator in operators if operator.layer)])
         yield cause.refusal or f"only these {len(operators)} operators together show it, in {layers}"
         yield from passes.curing(program, cause)
-    if any(DRAWS_RANDOM_NUMBERS.search(each.kind) for each in operators):
-        yield places.RANDOM
     yield from (_spelt(program.model, operator) for operator in operators[:6])
 
 
@@ -144,7 +146,7 @@ def _smallest_model(program: SavedProgram, cause: Cause) -> dict[str, bytes]:
     """With its inputs, so that `locate` takes the folder as it is."""
     model, inputs = program.model, program.feed(cause.span) or {}
     ballast = any(loading.needs_ballast(outcome.version) for outcome in cause.gap.outcomes)
-    with tempfile.TemporaryDirectory(prefix="opdiff-") as folder:
+    with scratch.folder() as folder:
         model.write(
             program.cut(cause.span, inputs)._replace(ballast=ballast), Path(folder, f"model{model.suffix}")
         )
@@ -152,8 +154,8 @@ def _smallest_model(program: SavedProgram, cause: Cause) -> dict[str, bytes]:
             file.name: file.read_bytes()
             for file in sorted(Path(folder).iterdir(), key=lambda x: x.suffix != model.suffix)
         }
-    with zipfile.ZipFile(archive := io.BytesIO(), "w") as arrays:  # np.savez takes no input named `file`
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:  # np.savez takes no input named `file`
         for value, x in inputs.items():
-            with arrays.open(f"{model.name(value)}.npy", "w", force_zip64=True) as member:
+            with members.open(f"{model.name(value)}.npy", "w", force_zip64=True) as member:
                 np.save(member, x)
     return written | {"inputs.npz": archive.getvalue()}

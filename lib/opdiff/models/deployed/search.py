@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...core.words import number
-from .gaps import Gap
+from .probes import Gap
 from .program import Program, Span
 
 
@@ -20,12 +20,17 @@ class Cause(NamedTuple):
 
 def causes(program: Program) -> Iterator[Cause]:
     """In no particular order. One that turns out to be rounding has a gap that doesn't diverge."""
+    for position in program.drawing:
+        if (gap := program.settle((position,))).diverges:
+            yield Cause((position,), gap)
     pending, guilty = [program.whole], set[str]()
     while pending:
         span = pending.pop()
         if not span or not (gap := program.probe(span, thorough=True)).diverges:
-            if len(span) > 1 and gap.is_noisy:
+            if len(span) > 1 and program.may_hide_a_cause(span, gap):
                 pending += [span[len(span) // 2 :], span[: len(span) // 2]]
+            elif len(span) == 1 and gap.by_nudge and (tie := program.settle(span)).diverges:
+                yield Cause(span, tie)
             continue
         if (lone := _lone_step(program, span, guilty)) is not None:
             cause = Cause((lone,), program.settle((lone,)))
@@ -43,6 +48,8 @@ def excuse(program: Program, cause: Cause) -> str:
     if cause.gap.error is None:
         return f"The failure of {program.describe(cause.span)} did not come again."
     size = number(cause.gap.error, 2)
+    if cause.gap.diverges:
+        return f"The difference of {size} in {program.describe(cause.span)} has no effect on these inputs."
     return f"The difference of {size} in {program.describe(cause.span)} comes from rounding."
 
 
@@ -82,8 +89,6 @@ def _first_cause(program: Program, span: Span) -> Cause:
     if (connected := program.leading_to_last(short)) != short and shows(connected, found):
         short = connected
     gap = program.settle(short)
-    if gap.kind == "unstable" and len(short) > 1:  # one step's rounding tips another over a jump
-        gap = Gap("rounding", gap.outcomes, gap.error)
     return Cause(short, gap, refusals[-1] if refusals and len(short) > 1 else "")
 
 

@@ -2,96 +2,114 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from typing import Callable, NamedTuple
+from typing import Callable, NamedTuple, Sequence
 
-from . import settings
+from ..measure import limits
+from ..measure.limits import PRECISIONS
+from . import loading, settings
 from .gradients import BackwardReplay
 from .record import Gap, Record
-from .replay import Plan, Replay
+from .replay import Plan, Replay, step_of
 from .subject import Subject
 from .trials import Trials
+from .values import fingerprint
 
-# Local errors above these are not rounding. In float64, constants inside a kernel may stay float32.
-LIMITS = {"float64": 1e-6, "float32": 2e-5, "float16": 1e-2, "bfloat16": 8e-2}
-_WITH_A_REASON = 1e-10  # in float64, where an argument is known to differ
-_TABLES = 3e-5  # for own code, where each side works out a table of sines in float32
-_LOST_DIGITS = 50  # times the limit: a layer that is right in float64, and this far off without it
+_EXACT, _NARROW = PRECISIONS["float64"].step, PRECISIONS["float32"].step
+_FLOAT64_NOISE = 1e-11
+_SURE = 100 * _EXACT  # an error in float64 that needs no confirmation from the model's own dtypes
 
 
 class Examined(NamedTuple):
-    """Of one direction."""
+    """What the replays of one direction, forward or backward, have shown."""
 
     plain: Replay  # in the model's own dtypes
     final: Replay  # in float64, where that runs
-    suspects: list  # of `final`
-    imprecise: list  # of `plain`
-    why_not_wide: str
+    suspects: Sequence[Gap] = ()  # of `final`
+    imprecise: Sequence[Gap] = ()  # of `plain`
+    why_not_wide: str = ""
+    untraced: str = ""  # why the functions that the model calls could not be seen
 
 
-def limit(gap: Gap) -> float:
-    return LIMITS.get(gap.due.dtype, LIMITS["float64"]) if gap.due else 0.0
+def survey(subject: Subject, baseline: Record, plan: Plan, backward: bool) -> Examined:
+    """Each layer's error, for models that agree. It replaces only rounding, so it can break nothing."""
+    subject.wide = False
+    replay = _run(
+        subject, baseline, plan._replace(ceilings={}, limit=_NARROW, patches=not backward), backward
+    )
+    return Examined(replay, replay)
 
 
-def examine(subject: Subject, records: dict[bool, Record | None], plan: Plan, backward: bool) -> Examined:
-    """`records` are the baseline's, by whether they are in float64."""
+def search(subject: Subject, records: dict, plan: Plan, backward: bool, has_failed: bool) -> Examined:
+    """The differences that matter. `records` are the baseline's, by whether they are in float64.
+
+    Unless the model `has_failed` by itself, a layer that raises does so because of a replaced value.
+    """
 
     def run(plan: Plan) -> Replay:
-        record = records[subject.wide]
-        assert record
-        replay = BackwardReplay(subject, record, plan) if backward else Replay(subject, record, plan)
-        replay.run()
-        return replay
+        return _run(subject, records[subject.wide], plan, backward)
 
-    subject.widen(False)
-    first = plain = run(plan._replace(limit=LIMITS["float32"], patches=not backward))
-    failures, why_not_wide = {plain.key(gap) for gap in plain.gaps if gap.has_failed}, ""
-    if records[True]:
-        subject.widen(True)
-        first = run(plan._replace(limit=LIMITS["float64"]))
-        new = (gap for gap in first.gaps if gap.has_failed and first.key(gap) not in failures)
-        if why_not_wide := next((gap.problem for gap in new), ""):
-            subject.widen(False)
-            first = plain
+    subject.wide = False
+    first = plain = run(plan._replace(limit=_NARROW, patches=not backward))
     narrow = {plain.key(gap): gap.error for gap in plain.gaps}
-
+    why_not_wide = ""
+    if records[True]:
+        subject.wide, usual = True, subject.manner
+        first = run(plan._replace(limit=_EXACT))
+        if _new_failure(plain, first) and not usual.casts:  # a model that raises could not show that before
+            subject.manner = usual._replace(casts=True)
+            first = run(first.plan)
+        if why_not_wide := _new_failure(plain, first):
+            subject.wide, first = False, plain
     has_tables = _has_tables(subject, first.baseline)
 
     def stands_out(replay: Replay, gap: Gap) -> bool:
-        if has_tables and gap.error < _TABLES and not gap.problem and not _is_exact(replay, gap):
+        if gap.problem:
+            return True
+        if has_tables and gap.error < limits.SINE_TABLES and not _is_exact(replay, gap):
             return False
-        if gap.problem or gap.error > max(limit(gap), replay.plan.limit):
-            # A mistake keeps its size. Coordinates that a kernel keeps in float32 show in float64 alone.
-            return bool(gap.problem) or gap.error > 1e-4 or narrow.get(replay.key(gap), 1) > gap.error / 3
-        least = _WITH_A_REASON if subject.wide else limit(gap) / 10
+        if gap.error > max(step_of(gap), replay.plan.limit):
+            # Coordinates that a kernel keeps in float32 show in float64 alone.
+            return gap.error > _SURE or narrow.get(replay.key(gap), 1) > limits.KEEPS_ITS_SIZE * gap.error
+        least = limits.KNOWN_CAUSE if subject.wide else step_of(gap) / 10
         return gap.role == "output" and gap.error > least and _has_a_reason(replay, gap)
 
-    trials = Trials(run, stands_out, 1e-11 if subject.wide else LIMITS["float32"] / 10, backward)
-    final = trials.settle(first)
+    trials = Trials(run, stands_out, _FLOAT64_NOISE if subject.wide else _NARROW / 10, backward)
+    final, untraced = trials.settle(first), ""
     if trials.suspects(final):
-        final = _detailed(run, final)
-    suspects, is_wide = trials.suspects(final), subject.wide
-    subject.widen(False)
-    if (final.plan.let_through, final.plan.masks) != (plan.let_through, plan.masks):
-        plain = run(plain.plan._replace(let_through=final.plan.let_through, masks=final.plan.masks))
-    exact = {final.key(gap) for gap in final.gaps if is_wide and gap.error <= LIMITS["float64"]}
+        final, untraced = _detailed(run, final)
+    suspects = [gap for gap in trials.suspects(final).values() if has_failed or not gap.has_failed]
+    is_wide, subject.wide = subject.wide, False
+    if (final.let_through, final.plan.masks) != (plain.let_through, plan.masks):
+        plain = run(final.settled._replace(limit=_NARROW, patches=not backward, detailed=False, keeps=()))
+    exact = {final.key(gap) for gap in final.gaps if is_wide and gap.error <= _EXACT}
     imprecise = [
         gap for gap in plain.gaps if plain.key(gap) in exact and _has_lost_digits(plain, gap, backward)
     ]
-    return Examined(plain, final, list(suspects.values()), imprecise, why_not_wide)
+    return Examined(plain, final, suspects, imprecise, why_not_wide, untraced)
 
 
-def _detailed(run: Callable[[Plan], Replay], replay: Replay) -> Replay:
-    """Once more, to see the functions. If the model does not take kindly to that, without."""
-    detailed = run(
-        replay.plan._replace(
-            detailed=True,
-            limit=min(replay.plan.limit, _WITH_A_REASON) if replay.subject.wide else replay.plan.limit / 10,
-            keeps=_holders(replay),
-        )
-    )
-    problems = [{x.key(gap) for gap in x.gaps if gap.problem} for x in (replay, detailed)]
-    return detailed if problems[0] == problems[1] else replay
+def _run(subject: Subject, baseline: Record, plan: Plan, backward: bool) -> Replay:
+    replay = BackwardReplay(subject, baseline, plan) if backward else Replay(subject, baseline, plan)
+    replay.run()
+    return replay
+
+
+def _new_failure(before: Replay, after: Replay) -> str:
+    known = {before.key(gap) for gap in before.gaps if gap.has_failed}
+    return next((gap.problem for gap in after.gaps if gap.has_failed and after.key(gap) not in known), "")
+
+
+def _detailed(run: Callable[[Plan], Replay], replay: Replay) -> tuple[Replay, str]:
+    """Once more, to see the functions. If the model does not run so, the replay as it is, and why."""
+    limit = min(replay.plan.limit, limits.KNOWN_CAUSE) if replay.subject.wide else replay.plan.limit / 10
+    try:
+        detailed = run(replay.settled._replace(detailed=True, limit=limit, keeps=_holders(replay)))
+    except Exception as error:
+        return replay, loading.describe(replay.kit, error)
+    failure = _new_failure(replay, detailed)
+    return (replay, failure) if failure else (detailed, "")
 
 
 def _holders(replay: Replay) -> frozenset:
@@ -119,7 +137,8 @@ def _has_tables(subject: Subject, baseline: Record) -> bool:
     by_size = defaultdict(list)
     for mark in constants:
         by_size[mark.size].append(mark)
-    for mark in (x.fingerprint for x in subject.constants if not x.tracked and x.fingerprint.size > 64):
+    untrained = (x for x in subject.snapshot.tensors if not subject.kit.adapter.needs_gradient(x))
+    for mark in (fingerprint(subject.kit.array(x)) for x in untrained if math.prod(x.shape) > 64):
         near = [x for x in by_size[mark.size] if x.matches(mark, 1e-6)]
         if near and not any(x.matches(mark, 1e-13) for x in near):
             return True
@@ -127,7 +146,7 @@ def _has_tables(subject: Subject, baseline: Record) -> bool:
 
 
 def _is_exact(replay: Replay, gap: Gap) -> bool:
-    """No such table can be the cause."""
+    """Whether it is the work of a layer that uses no table of sines, or whose epsilon is known to differ."""
     layer = replay.subject.described[replay.calls[gap.call].path]
     is_own = gap.role in ("output", "grad_input", "grad_weight") and layer.is_leaf
     is_table = settings.family(layer.kind) == "embedding"
@@ -135,7 +154,7 @@ def _is_exact(replay: Replay, gap: Gap) -> bool:
 
 
 def _has_lost_digits(replay: Replay, gap: Gap, backward: bool) -> bool:
-    layer = replay.subject.described[replay.calls[gap.call].path]
-    is_own = gap.role in (("grad_input", "grad_weight") if backward else ("output",))
-    is_float = gap.due is not None and "float" in gap.due.dtype and not settings.is_passive(layer.kind)
-    return is_own and is_float and layer.is_leaf and gap.error > min(0.5, _LOST_DIGITS * limit(gap))
+    precision = limits.precision_of(gap.due.dtype) if gap.due else ""
+    is_passive = settings.is_passive(replay.subject.described[replay.calls[gap.call].path].kind)
+    counts = gap.is_backward == backward and not (gap.let_through or gap.is_mask or is_passive)
+    return counts and bool(precision) and gap.error > limits.lost_digits(precision)

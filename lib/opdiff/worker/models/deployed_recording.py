@@ -6,51 +6,67 @@ import inspect
 import os
 import re
 import weakref
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 
+from .. import failures
 from ..adapter import Adapter
 from ..job import Job
-from . import loading
+from . import loading, results, untouched
 from .deployed_records import Held, LayerCall, Statement, Transcript
 from .deployed_spelling import Speller, Unspellable, is_assignment, member, tensors_in
 from .kit import Kit, kit_for
 from .record import Store
 from .subject import Subject
+from .tasks import answered
 from .tracing import Tracer
 
 _HAS_TWO_MODES = re.compile(r"Dropout|BatchNorm|RReLU")
 
 
-def in_worker(adapter: Adapter, job: Job, builder: list, device: str, **arguments: Any) -> Transcript | str:
-    """Text is the user's mistake, in one line."""
+def in_worker(adapter: Adapter, job: Job, builder: list, device: str, **arguments: Any) -> dict:
     adapter.begin(job)
     kit, spec = kit_for(adapter, device), loading.Builder(*builder)
     try:
-        return transcribe(kit, loading.build(kit, spec), **arguments)._replace(building=_building(kit, spec))
+        answer = on_model(kit, loading.build(kit, spec), **arguments)
     except loading.BadModel as error:
-        return str(error)
+        return {"bad": str(error)}
+    if "transcript" in answer:
+        answer["transcript"] = answer["transcript"]._replace(building=_building(kit, spec))
+    return answer
 
 
-def transcribe(kit: Kit, model: Any, inputs: dict, folder: str, in_full: bool, evaluate: bool) -> Transcript:
+def on_model(kit: Kit, model: Any, inputs: dict, folder: str, in_full: bool, evaluate: bool) -> dict:
     """Unless `in_full`, only the model's own call is written down. Afterwards the model is as it was."""
-    scribe = _Scribe(Subject(kit, model, inputs, Store(folder)), in_full)
+    store = Store(folder)
+    make = partial(Subject, kit, model, inputs, store)
+    return answered(make, store, lambda subject: {"transcript": _transcribe(subject, in_full, evaluate)})
+
+
+def _transcribe(subject: Subject, in_full: bool, evaluate: bool) -> Transcript:
+    kit, scribe = subject.kit, _Scribe(subject, in_full)
+    declared = set(untouched.inventory(subject).declared)
     try:
-        with scribe.subject.observed(scribe.observe) as run:
+        with subject.running(observer=scribe.observe, handler=scribe.handle if in_full else None) as call:
             if evaluate:
-                model.eval()
+                subject.model.eval()
             layers = scribe.list_layers()
-            with scribe.installed() if in_full else nullcontext():
-                run()
+            returned = call()
+            accesses = {id(tensor): access for access, tensor in tensors_in(kit, returned)}
+            outputs = {key: accesses.get(id(x)) for key, x in results.flattened(kit, returned).items()}
+            held = subject.held().items()
+            changed = [name for name, x in held if name in declared and subject.snapshot.has_other_values(x)]
     except (Exception, SystemExit) as error:
+        if failures.is_own(error):
+            raise
         raise loading.BadModel(f"it raises on these inputs: {loading.describe(kit, error)}") from None
     if not scribe.calls[0].results:
         raise loading.BadModel("it returns no tensor")
-    return Transcript(
-        layers, scribe.calls, scribe.statements, scribe.stored, (), kit.base_class, kit.spelling.load
-    )
+    about = (), kit.base_class, kit.spelling.load
+    return Transcript(layers, scribe.calls, scribe.statements, scribe.stored, *about, outputs, changed)
 
 
 class _Scribe(Tracer):
@@ -103,14 +119,14 @@ class _Scribe(Tracer):
                 self.statements.append(Statement(kind, text, inputs, outputs, number, "", twin[0]))
             elif twin:
                 self._forget(result)
-            results = {access: self._known(y) for access, y in tensors_in(self.kit, result)}
-        obstacle = obstacle or ("" if results and inputs else "it takes or returns no tensor")
+            made = {access: self._known(y) for access, y in tensors_in(self.kit, result)}
+        obstacle = obstacle or ("" if made and inputs else "it takes or returns no tensor")
         self.calls[number] = self.calls[number]._replace(
-            results=results, stop=len(self.statements), obstacle=obstacle
+            results=made, stop=len(self.statements), obstacle=obstacle
         )
         return result
 
-    def _handle(self, call: Any) -> Any:
+    def handle(self, call: Any) -> Any:
         if not self.listening:
             return call.run()
         with self.listen(False):
@@ -178,7 +194,8 @@ class _Scribe(Tracer):
     def _new(self, tensor: Any, prefix: str = "x") -> str:
         """A tensor that was changed in place gets a new variable too."""
         name = f"{prefix}{len(self.stored) + 1}"
-        np.save(os.path.join(self.subject.store.folder, name), self.kit.array(tensor))
+        with self.subject.store.creating(f"{name}.npy") as file:
+            np.save(file, self.kit.array(tensor))
         self.stored[name] = self.kit.dtype(tensor)
         self._names[id(tensor)] = weakref.ref(tensor), name
         return name

@@ -49,3 +49,7 @@ class Transcript(NamedTuple):
     building: Sequence[str]  # source text: statements, then the model. Empty for a notebook's own object
     base_class: str  # of the framework's layers
     load: str  # source text that gives the weight {0} the values of {1}
+    outputs: (
+        dict  # the text that picks out each of the model's results, by its key. None where it is no tensor
+    )
+    changed: Sequence[str]  # the buffers that the call has changed

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import keyword
 import math
+from collections.abc import Mapping
 from typing import Any, Callable, Iterator
 
 import numpy as np
 
+from . import results
 from .kit import Kit
+from .values import SEQUENCES
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _SIGNS.update(matmul="@", lt="<", le="<=", gt=">", ge=">=")
@@ -82,16 +84,14 @@ def is_assignment(name: str) -> bool:
     return method == "__setitem__" or (method.startswith("__i") and method[3:-2] in _SIGNS)
 
 
-def tensors_in(kit: Kit, value: Any, access: str = "") -> Iterator[tuple[str, Any]]:
+def tensors_in(kit: Kit, value: Any, access: str = "", around: tuple = ()) -> Iterator[tuple[str, Any]]:
     """Each with the text that picks it out, such as `[0]['logits']`."""
-    if kit.is_tensor(value) and kit.has_values(value):
-        yield access, value
-    elif isinstance(value, (dict, list, tuple)):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from tensors_in(kit, item, f"{access}[{key!r}]")
-    elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from tensors_in(kit, getattr(value, field.name), f"{access}.{field.name}")
+    if kit.is_tensor(value):
+        yield from [(access, value)] if kit.has_values(value) else []
+    elif id(value) not in around:
+        for key, item in results.parts(kit, value) or ():
+            step = f"[{key!r}]" if isinstance(value, (Mapping, *SEQUENCES)) else f".{key}"
+            yield from tensors_in(kit, item, access + step, (*around, id(value)))
 
 
 def member(holder: Any, name: str) -> str:

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import loading, values
+from .. import failures
+from ..measure import relative_error
+from . import loading
 from .layouts import Layout, align
 from .record import Gap, Record, Value, gradient_key
 from .replay import Plan, Replay
@@ -24,7 +26,7 @@ class BackwardReplay(Replay):
         super().__init__(subject, baseline, plan, grad=True)
         self._awaited: dict[tuple, Gap] = {}  # the hooks that have not fired yet, in forward order
         self._latest = 0  # the call that the backward pass has reached
-        self._scales: dict[int, float] = {}  # the size of the gradient that arrives at each call
+        self._scales: dict[int, float] = {0: 1.0}  # the size of the gradient that arrives at each call
 
     def hold(self, index: int, role: str, nested: Any, arrays: dict[str, np.ndarray]) -> Any:
         if self.works_in_place(index):
@@ -47,23 +49,21 @@ class BackwardReplay(Replay):
                 tensor.register_hook(partial(self._arrives, twin))
         return nested
 
-    def backward(self, outputs: dict) -> None:
-        kit, live, flows = self.kit, [], []
-        for gap in self._awaited.values():
-            if not gap.call and gap.role == "grad_output" and gap.layout and (due := self._due(gap)):
-                live.append(outputs[gap.slot])
-                flows.append(kit.tensor(gap.layout.apply(self.store[due]), kit.dtype(live[-1])))
+    def backward(self, returned: Any) -> None:
         crashes = [x for key, x in self.plan.crashes.items() if key.startswith(f"{self.phase}-backward ")]
         if crashes:
             path = next(key for key in self.plan.crashes if key.startswith(f"{self.phase}-backward "))
             self._latest = next((n for n in self.pairs if self.calls[n].path == path.partition(" ")[2]), 0)
             return self._fail(self._latest, f"its backward pass crashes: {crashes[0]}")
-        if not live:
-            return self._fail(0, "its output needs no gradient, where the baseline's does")
+        if any(gap.has_failed and not gap.call for gap in self.gaps):
+            return None
         try:
-            kit.adapter.backward(live, flows)
+            if not self.subject.backward(returned, self.flows):
+                return self._fail(0, "its output needs no gradient, where the baseline's does")
         except Exception as error:
-            return self._fail(self._latest, f"its backward pass raises: {loading.describe(kit, error)}")
+            if failures.is_own(error):
+                raise
+            return self._fail(self._latest, f"its backward pass raises: {loading.describe(self.kit, error)}")
         starved = [gap for gap in self._awaited.values() if (due := self._due(gap)) and due.fingerprint.norm]
         for gap in starved[-1:]:  # the others lie before it, and are its echoes
             problem = "no gradient comes back here, where the baseline gets one: look for a detach"
@@ -85,13 +85,13 @@ class BackwardReplay(Replay):
             return None
         self._awaited.pop(self.key(gap), None)
         self._latest = gap.call if gap.role == "grad_output" else self._paired(self.calls[gap.call].parent)
-        self.subject.note_whereabouts(f"{self.phase}-backward {self.calls[self._latest].path}")
+        self.store.note_whereabouts(f"{self.phase}-backward {self.calls[self._latest].path}")
         got, due = self.kit.array(gradient), self._due(gap)
         array = gap.layout.apply(self.store[due]) if due else np.zeros_like(got)
         if gap.role == "grad_output" and due:
             self._scales[gap.call] = _typical(due)
         floor = _FLOOR**2 * self._scales.get(gap.call, 0.0)
-        gap = self._measured(gap._replace(due=due, error=values.distance(array, got, floor)), got)
+        gap = self._measured(gap._replace(due=due, error=relative_error(array, got, floor)), got)
         return None if gap.let_through else self.kit.tensor(array, self.kit.dtype(gradient))
 
     def _weights(self, index: int) -> None:
@@ -124,7 +124,7 @@ class BackwardReplay(Replay):
                     self.store[ours.weights[twin]], self.store[value], (1, 0) if is_flipped else ()
                 )
                 assert isinstance(layout, Layout)
-                error = values.distance(layout.apply(self.store[due]), got, floor)
+                error = relative_error(layout.apply(self.store[due]), got, floor)
                 self._measured(gap._replace(error=error, layout=layout), got)
 
     def _measured(self, gap: Gap, got: np.ndarray) -> Gap:

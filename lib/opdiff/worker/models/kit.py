@@ -23,6 +23,7 @@ class Kit:
     nn: Any = None
     spelling: Spelling
     linear_inputs_first = False
+    uniform_bounds: dict  # the names and defaults of the two ends of `uniform_`
     tensor_class: Any = None
     layer_class: Any = None
     generator_classes: tuple = ()  # of random numbers, each with get_state and set_state
@@ -97,6 +98,10 @@ class Kit:
         """Change the dtype of this very tensor."""
         raise NotImplementedError
 
+    def rebind(self, tensor: Any, array: np.ndarray) -> None:
+        """Give this very tensor other values, in new memory."""
+        raise NotImplementedError
+
     def overwrite(self, tensor: Any, array: np.ndarray) -> None:
         """Change the values of this very tensor, for everyone who holds it."""
         raise NotImplementedError
@@ -116,9 +121,19 @@ class Kit:
         """For a live model, in the user's own process: new tensors go to the target's device."""
         return nullcontext()
 
-    def running(self, model: Any, dtype: str, grad: bool) -> ContextManager:
-        """Seeds, default dtype and grad mode for one run. Afterwards all are as they were."""
+    def running(self, model: Any, wide: bool, grad: bool, is_fused: bool) -> ContextManager:
+        """The default dtype and the grad mode for one run. They and the generator are put back afterwards.
+
+        Unless `is_fused`, whatever would skip the layers and functions inside a layer is switched off.
+        """
         raise NotImplementedError
+
+    def seed(self) -> None:
+        raise NotImplementedError
+
+    def random_state(self) -> Any:
+        """Of the framework's own generator. It changes when a number is drawn."""
+        return self.adapter.random_state()[-1]
 
     def track(self, tensor: Any) -> None:
         """Make an input need a gradient."""

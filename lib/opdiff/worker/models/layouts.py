@@ -10,7 +10,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from .values import distance
+from ..measure import relative_error
 
 _SAMPLE = 256
 _MOST_AXES = 6
@@ -48,10 +48,12 @@ def align(baseline: np.ndarray, other: np.ndarray, habit: Sequence[int] = ()) ->
     usual = likeliest(baseline.shape, other.shape, habit)
     spots = np.arange(min(_SAMPLE, other.size), dtype=np.int64) * 1_000_003 % other.size
     sample = other.reshape(-1)[spots]
-    errors = {x: distance(baseline.reshape(x.split).transpose(x.axes).flat[spots], sample) for x in layouts}
+    errors = {
+        x: relative_error(baseline.reshape(x.split).transpose(x.axes).flat[spots], sample) for x in layouts
+    }
     close = [x for x in layouts if errors[x] <= 2 * min(errors.values()) + 1e-4]
     if len(close) > 1 and min(errors.values()) < 1e-4:  # a sparse tensor: the sample cannot tell
-        errors = {x: distance(x.apply(baseline), other) for x in close[:24]}
+        errors = {x: relative_error(x.apply(baseline), other) for x in close[:24]}
     best = min(errors, key=errors.__getitem__)
     is_clear = errors[best] < _CLEARLY_CLOSER * min(1.0, errors.get(usual, 1.0))
     return best if is_clear else usual

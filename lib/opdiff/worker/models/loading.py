@@ -11,6 +11,8 @@ import traceback
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import failures
 from .kit import Kit
 
@@ -48,6 +50,13 @@ def build(kit: Kit, builder: Builder) -> Any:
     if not kit.is_layer(found):
         raise BadModel(f"expected a {kit.base_class}, and got a {type(found).__name__}")
     return found
+
+
+def as_tensor(kit: Kit, array: np.ndarray) -> Any:
+    try:
+        return kit.tensor(array)
+    except Exception as error:
+        raise BadModel(f"{kit.name} takes no input of {array.dtype}: {failures.describe(error)}") from None
 
 
 def bind(kit: Kit, model: Any, inputs: dict) -> tuple[list, dict]:

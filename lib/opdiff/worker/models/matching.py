@@ -7,10 +7,11 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
+from ..measure import relative_error
 from .layouts import Layout, align, likeliest
-from .values import distance, is_mask
+from .values import is_mask
 
-_SAME = 1e-5
+SAME = 1e-5  # the error up to which two tensors are taken for the same one
 _RELATED = 0.5  # the error below which two tensors are surely versions of one another
 
 
@@ -18,7 +19,7 @@ class Match(NamedTuple):
     slot: str
     mate_slot: str
     error: float
-    layout: Layout | None  # None if their sizes differ
+    layout: Layout | None  # None if their sizes differ. The error is then infinite, unless they broadcast
 
 
 def match(
@@ -29,9 +30,11 @@ def match(
     def measured(slot: str, mate_slot: str) -> Match:
         a, b = due[mate_slot], got[slot]
         layout = likeliest(a.shape, b.shape, habit) if a.size == b.size else None
-        error = distance(layout.apply(a), b) if layout else math.inf
-        if layout and error > _SAME and (best := align(a, b, habit)) and best != layout:
-            layout, error = best, distance(best.apply(a), b)
+        error = relative_error(layout.apply(a), b) if layout else math.inf
+        if not layout and (repeated := _repeated(a, b)) is not None and repeated <= SAME:
+            error = repeated
+        if layout and error > SAME and (best := align(a, b, habit)) and best != layout:
+            layout, error = best, relative_error(best.apply(a), b)
         return Match(slot, mate_slot, error, layout)
 
     if len(due) == len(got) == 1:
@@ -46,7 +49,7 @@ def match(
             candidate = measured(slot, key)
             if candidate.error < (found[slot].error / 2 if slot in found else _RELATED):
                 found[slot] = candidate
-            if candidate.error < _SAME:
+            if candidate.error < SAME:
                 break
     for position, slot in enumerate(got):
         used = {each.mate_slot for each in found.values()}
@@ -58,3 +61,12 @@ def match(
         if slot not in found and (keys := sorted(alike, key=lambda key: key != slot) or first):
             found[slot] = measured(slot, keys[0])
     return [found[slot] for slot in got if slot in found]
+
+
+def _repeated(a: np.ndarray, b: np.ndarray) -> float | None:
+    """The error once the smaller is broadcast to the shape of the larger, if it can be."""
+    try:
+        shape = (a if a.size > b.size else b).shape
+        return relative_error(np.broadcast_to(a, shape), np.broadcast_to(b, shape))
+    except ValueError:
+        return None

@@ -33,6 +33,7 @@ class PaddleKit(Kit):
         "paddle", "{0}.set_value({1}.astype({0}.dtype))", "{0}.stop_gradient = True", "{0}.transpose({1})"
     )
     linear_inputs_first = True
+    uniform_bounds = {"min": -1.0, "max": 1.0}  # noqa: RUF012
 
     def has_values(self, tensor: Any) -> bool:
         return tensor._is_initialized()
@@ -79,6 +80,9 @@ class PaddleKit(Kit):
 
     def overwrite(self, tensor: Any, array: np.ndarray) -> None:
         self._share(tensor, self.tensor(array, self.dtype(tensor)))
+
+    def rebind(self, tensor: Any, array: np.ndarray) -> None:
+        self.overwrite(tensor, array)
 
     def _share(self, tensor: Any, values: Any) -> None:
         tensor.value().get_tensor()._share_data_with(values.value().get_tensor())
@@ -129,7 +133,7 @@ class PaddleKit(Kit):
             paddle.set_device(before)
 
     @contextmanager
-    def running(self, model: Any, dtype: str, grad: bool) -> Iterator[None]:
+    def running(self, model: Any, wide: bool, grad: bool, is_fused: bool) -> Iterator[None]:
         with ExitStack() as undo:
             undo.callback(paddle.set_default_dtype, paddle.get_default_dtype())
             if hasattr(paddle, "get_rng_state"):
@@ -138,15 +142,19 @@ class PaddleKit(Kit):
             undo.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             translator = paddle.jit.dy2static.program_translator.ProgramTranslator()
-            undo.callback(translator.enable, translator.enable_to_static)
-            translator.enable(False)  # a traced forward would skip its layers
+            if not is_fused:
+                undo.callback(translator.enable, translator.enable_to_static)
+                translator.enable(False)
             for layer in model.sublayers(include_self=True) if grad else ():
                 if isinstance(layer, _RECURRENT) and not layer.training:  # it has no backward pass then
                     undo.callback(vars(layer).update, training=False, dropout=layer.dropout)
                     vars(layer).update(training=True, dropout=0.0)
-            paddle.set_default_dtype("float64" if dtype == "float64" else "float32")
-            paddle.seed(0)
+            if wide:
+                paddle.set_default_dtype("float64")
             yield
+
+    def seed(self) -> None:
+        paddle.seed(0)
 
     def track(self, tensor: Any) -> None:
         tensor.stop_gradient = False

@@ -5,14 +5,16 @@ Names and weights propose; the values that arrive choose. A wrong pair is not a 
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from typing import Callable, NamedTuple, Sequence
+from collections import Counter, defaultdict, deque
+from itertools import islice
+from typing import Callable, Iterator, NamedTuple, Sequence
 
-from .record import Call, Layer, Record, is_within
+from .record import Call, Layer, Record
 from .settings import family, is_passive
-from .values import Fingerprint
+from .values import Fingerprint, is_within
 
 _SAME_INPUT = 1e-4  # loose enough for float32; only to tell one tensor from another
+_LOOK_AHEAD, _LOOK_BACK = 40, 200  # calls
 
 
 class Mate(NamedTuple):
@@ -24,7 +26,7 @@ def propose(ours: dict[str, Layer], theirs: dict[str, Layer], given: dict[str, s
     """For each layer of the other model that has any, the baseline's likely layers, the likeliest first."""
     chosen = {other: [Mate(path, "file")] for path, other in given.items() if other}
     free = {path: layer for path, layer in ours.items() if path and path not in given}
-    by_weights, renamed = _by_weights(free, theirs), _renamer(given)
+    by_weights, renamed = _by_weights(free, theirs), renamer(given)
     mates: dict[str, list[Mate]] = {}
     for path, layer in theirs.items():
         namesake, alike = free.get(renamed(path)), [Mate(x, "weights") for x in by_weights.get(path, ())]
@@ -64,33 +66,45 @@ class Pairing:
         self._claimed = {_firmest(found).path for found in mates.values()} | set(refused)
         self._taken: set[int] = set()
         self._latest = -1
-        self._calls_of = defaultdict(list)
+        self._waiting: dict[str, deque] = defaultdict(deque)  # each layer's calls, from the first free one on
         for index, call in enumerate(baseline.calls):
-            self._calls_of[call.path].append(index)
+            self._waiting[call.path].append(index)
 
     def take(self, call: Call, arriving: Sequence[Fingerprint]) -> tuple[int, str] | None:
         """The position of the baseline's call, and how it was found."""
         is_proposed = call.path in self.mates
         found = self._proposed(call, arriving) if is_proposed else self._by_order(call, arriving)
-        if found:
-            self._taken.add(found[0])
-            self._latest = max(self._latest, found[0])
-        return found
+        return found and self.claim(*found)
+
+    def claim(self, position: int, how: str) -> tuple[int, str] | None:
+        """None if another call has it."""
+        if position in self._taken:
+            return None
+        self._taken.add(position)
+        self._latest = max(self._latest, position)
+        return position, how
 
     def _proposed(self, call: Call, arriving: Sequence[Fingerprint]) -> tuple[int, str] | None:
         mates = self.mates[call.path]
-        free = [(n, mate) for mate in mates for n in self._calls_of[mate.path] if n not in self._taken]
-        fitting = [(n, mate) for n, mate in free if self._receives(n, arriving)]
-        firmest = _firmest(mates).path
-        choices = fitting or [(n, mate) for n, mate in free if mate.path == firmest] or free
-        return (choices[0][0], choices[0][1].how) if choices else None
+        free = ((n, mate) for mate in mates for n in self._free_calls(mate.path))
+        chosen = next((each for each in free if self._receives(each[0], arriving)), None)
+        in_turn = ((n, mate) for mate in (_firmest(mates), *mates) for n in self._free_calls(mate.path))
+        chosen = chosen or next(in_turn, None)
+        return (chosen[0], chosen[1].how) if chosen else None
+
+    def _free_calls(self, path: str) -> Iterator[int]:
+        """Only the next few, so that time stays in step with the number of calls."""
+        waiting = self._waiting[path]
+        while waiting and waiting[0] in self._taken:
+            waiting.popleft()
+        return (n for n in islice(waiting, _LOOK_AHEAD) if n not in self._taken)
 
     def _by_order(self, call: Call, arriving: Sequence[Fingerprint]) -> tuple[int, str] | None:
         layer, calls = self.theirs[call.path], self.baseline.calls
         # Near the latest pair first: time stays in step with depth, and the nearest is the likeliest.
         near = [
-            *range(self._latest + 1, min(len(calls), self._latest + 40)),
-            *range(self._latest, max(0, self._latest - 200), -1),
+            *range(self._latest + 1, min(len(calls), self._latest + _LOOK_AHEAD)),
+            *range(self._latest, max(0, self._latest - _LOOK_BACK), -1),
         ]
         free = [n for n in near if n not in self._taken and calls[n].path not in self._claimed]
         peers = {n: self.baseline.layers[calls[n].path] for n in free}
@@ -101,7 +115,8 @@ class Pairing:
         }
         kin = [n for n, peer in peers.items() if _are_alike(peer, layer)]
         kin.sort(key=lambda n: calls[n].path != call.path)
-        following = next((n for n in range(self._latest + 1, len(calls)) if self._acts(n, layer)), -1)
+        ahead = range(self._latest + 1, min(len(calls), self._latest + _LOOK_AHEAD))
+        following = next((n for n in ahead if self._acts(n, layer)), -1)
         chosen = next((n for n in kin if self._receives(n, arriving)), None)
         if chosen is None and following in peers and arriving:
             peer, sizes = peers[following], [x.fingerprint.size for x in calls[following].inputs.values()]
@@ -155,8 +170,10 @@ def _by_weights(ours: dict[str, Layer], theirs: dict[str, Layer]) -> dict[str, l
         held = (value.fingerprint for value in layer.weights.values())
         return {(x.size, f"{x.norm:.8g}", f"{x.magnitude:.8g}") for x in held if not x.is_constant}
 
-    owners = defaultdict(list)
+    owners, by_size = defaultdict(list), defaultdict(list)
     for path, layer in ours.items():
+        if "weight" in layer.weights:
+            by_size[layer.weights["weight"].fingerprint.size].append(path)
         for mark in marks(layer):
             owners[mark].append(path)
     found = {}
@@ -164,6 +181,11 @@ def _by_weights(ours: dict[str, Layer], theirs: dict[str, Layer]) -> dict[str, l
         votes: Counter = Counter()
         for mark in marks(layer):
             votes.update(dict.fromkeys(owners.get(mark, ()), mark[0]))
+        if not votes and (weight := layer.weights.get("weight")) and not weight.fingerprint.is_constant:
+            alike = by_size[weight.fingerprint.size]  # one of them may be this weight, with a scale folded in
+            votes.update(
+                x for x in alike if ours[x].weights["weight"].fingerprint.factor_to(weight.fingerprint)
+            )
         # A table that is tied to a Linear has its weight, but not its job.
         kin = {x: count for x, count in votes.items() if family(ours[x].kind) == family(layer.kind)} or votes
         found[path] = [x for x, count in kin.items() if count == max(kin.values())]
@@ -179,7 +201,7 @@ def _contents(mates: dict[str, str]) -> dict[str, set[str]]:
     return dict(inside)
 
 
-def _renamer(given: dict[str, str]) -> Callable[[str], str]:
+def renamer(given: dict[str, str]) -> Callable[[str], str]:
     """A pair of containers in the file also renames what is inside them."""
 
     def renamed(path: str) -> str:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import nullcontext
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
-from ..upstream import upstream_like
-from . import values
+from . import results, values
 from .record import Call, Record, Value, gradient_key
 from .subject import Subject
 from .tracing import Tracer
@@ -17,14 +15,11 @@ from .tracing import Tracer
 class Watch:
     """The bookkeeping of one run. A subclass says what happens around each layer."""
 
-    def __init__(self, subject: Subject, grad: bool = False, traced: bool = False) -> None:
-        self.subject, self.kit, self.store, self.grad, self.traced = (
-            subject,
-            subject.kit,
-            subject.store,
-            grad,
-            traced,
-        )
+    def __init__(self, subject: Subject, grad: bool, traced: bool, flows: Sequence[str]) -> None:
+        """`flows` are the keys of the outputs that a backward pass starts from."""
+        self.subject, self.kit, self.store = subject, subject.kit, subject.store
+        self.grad, self.traced, self.flows = grad, traced, list(flows)
+        self.state: dict[str, Value] = {}
         self.calls: list[Call] = []
         self.gradients: dict[str, Value] = {}
         self.open = [-1]  # the calls that are under way, outermost first
@@ -33,24 +28,25 @@ class Watch:
         self._counts: Counter = Counter()
 
     def run(self) -> Record:
-        with self.subject.observed(self._observe, self.grad) as model:
-            with self.tracer.installed() if self.traced else nullcontext():
-                result = model()
+        with self.subject.running(
+            self.grad, self._observe, self.tracer.handle if self.traced else None
+        ) as call:
+            returned = call()
             if self.grad:
-                self.subject.note_whereabouts(f"{self.phase}-backward ")
-                self.backward(self.tensors(result))
+                self.store.note_whereabouts(f"{self.phase}-backward ")
+                self.backward(returned)
+        self.tracer.release()
         return self.record
 
     @property
     def record(self) -> Record:
-        return Record(
-            self.kit.spelling, self.subject.described, self.calls, self.tracer.nodes, self.gradients
-        )
+        layers, nodes = self.subject.described, self.tracer.nodes
+        return Record(self.kit.spelling, layers, self.calls, nodes, self.gradients, self.state)
 
     def around(self, index: int, proceed: Callable[[dict], Any], arguments: dict) -> Any:
         raise NotImplementedError
 
-    def backward(self, outputs: dict) -> None:
+    def backward(self, returned: Any) -> None:
         raise NotImplementedError
 
     def tensors(self, nested: Any) -> dict[str, Any]:
@@ -63,6 +59,13 @@ class Watch:
         return self.store.keep(
             self.kit.array(tensor), self.kit.dtype(tensor), tracked, self.tracer.maker(tensor)
         )
+
+    def results(self, returned: Any) -> dict[str, Value]:
+        """All that the whole model returns. The buffers that it has changed are noted too."""
+        held = self.subject.held().items()
+        self.state = {name: self.keep(x) for name, x in held if self.subject.snapshot.has_other_values(x)}
+        found = results.flattened(self.kit, returned)
+        return {key: results.kept(self.store, result, self.keep) for key, result in found.items()}
 
     def works_in_place(self, index: int) -> bool:
         """A copy would undo its effect, so backwards it is left to the enclosing layer."""
@@ -82,7 +85,7 @@ class Watch:
 
     def _observe(self, path: str, proceed: Callable[[dict], Any], arguments: dict) -> Any:
         def listened(arguments: dict) -> Any:
-            self.subject.note_whereabouts(f"{self.phase} {path}")
+            self.store.note_whereabouts(f"{self.phase} {path}")
             with self.tracer.listen(self.traced):
                 result = proceed(arguments)
             if self.traced and (layer := self.subject.described[path]).constructor and layer.is_leaf:
@@ -98,7 +101,7 @@ class Watch:
                 return self.around(self.open[-1], listened, arguments)
             finally:
                 self.open.pop()
-                self.subject.note_whereabouts(f"{self.phase} {self.calls[max(parent, 0)].path}")
+                self.store.note_whereabouts(f"{self.phase} {self.calls[max(parent, 0)].path}")
 
 
 class Recording(Watch):
@@ -108,16 +111,17 @@ class Recording(Watch):
         if watched:
             arguments = self._watched(self.copied(arguments), "grad_input", index)
         result = proceed(arguments)
+        if not index:
+            self.calls[0] = self.calls[0]._replace(inputs=inputs, outputs=self.results(result))
+            return result
         outputs = {key: self.keep(x, watched) for key, x in self.tensors(result).items()}
         sketch = values.outline(result, self.kit.is_tensor)
         self.calls[index] = self.calls[index]._replace(inputs=inputs, result=sketch, outputs=outputs)
         return self._watched(self.copied(result), "grad_output", index) if watched else result
 
-    def backward(self, outputs: dict) -> None:
+    def backward(self, returned: Any) -> None:
         kit = self.kit
-        if live := [y for y in outputs.values() if kit.adapter.needs_gradient(y)]:
-            flows = [kit.tensor(upstream_like(0, n, kit.array(y)), kit.dtype(y)) for n, y in enumerate(live)]
-            kit.adapter.backward(live, flows)
+        self.subject.backward(returned, self.flows)
         for path, layer in self.subject.layers.items():
             for name, weight in kit.weights(layer).items():
                 if kit.adapter.needs_gradient(weight):

@@ -10,11 +10,13 @@ from typing import Any, Callable, Collection, NamedTuple, Sequence
 
 import numpy as np
 
-from . import loading, values
-from .layouts import Layout
-from .matching import Match, match
+from .. import failures
+from ..measure import limits, relative_error, sizes
+from . import loading, results, rewrites, values
+from .layouts import Layout, align
+from .matching import SAME, Match, match
 from .pairing import Pairing
-from .record import Gap, Record, Value
+from .record import TEXT, Gap, Record, Value
 from .recording import Watch
 from .subject import Subject
 
@@ -33,8 +35,18 @@ class Plan(NamedTuple):
     mates: dict  # from `pairing.propose`
     refused: Sequence[str] = ()  # the baseline's layers that the user wants unpaired
     crashes: dict = {}  # noqa: RUF012 - how each earlier process died, by its whereabouts
+    given: dict = {}  # noqa: RUF012 - the user's own pairs of outputs, as `results.pair` takes them
+    outputs: Sequence | None = None  # pairs of keys, the baseline's first, if the untouched runs gave them
+    buffers: Sequence = ()  # pairs of paths, likewise
+    flows: Sequence[str] = ()  # the keys of the outputs that a backward pass starts from
     let_through: Collection[tuple] = ()  # the gaps, by `Replay.key`, that are measured but not replaced
+    ceilings: dict | None = (
+        None  # with these, a gap is also let through if its error is over the one of its key
+    )
+    ceiling: float | None = None  # for the keys that they lack. By default, what rounding may do in one step
+    keeps_shapes: bool = False  # let through every tensor that has another size than the baseline's
     masks: bool = False  # replace masks too
+    known_pairs: dict = {}  # noqa: RUF012 - by a call's key: the key of its mate, and how that was found
     pairs: dict | None = None  # of calls' keys. With these the model is left to itself, and only measured
     detailed: bool = False  # trace its functions, and keep what differs by more than `limit`
     limit: float = 0.0
@@ -44,7 +56,7 @@ class Plan(NamedTuple):
 
 class Replay(Watch):
     def __init__(self, subject: Subject, baseline: Record, plan: Plan, grad: bool = False) -> None:
-        super().__init__(subject, grad, plan.detailed)
+        super().__init__(subject, grad, plan.detailed, plan.flows)
         self.baseline, self.plan = baseline, plan
         self.tracer.keeps = set(plan.keeps)
         self.gaps: list[Gap] = []
@@ -53,7 +65,20 @@ class Replay(Watch):
         self._pairing = Pairing(baseline, subject.described, plan.mates, plan.refused)
         self._positions = {call.key: index for index, call in enumerate(baseline.calls)}
         self._habits: dict[int, Sequence[int]] = {}  # the latest order of axes, by rank
-        self._passed: set[tuple[str, float]] = set()
+        self._input_shapes: dict[int, tuple] = {}  # of each call's first input
+
+    @property
+    def let_through(self) -> set[tuple]:
+        """The keys of all the gaps that were, whether by name or for being over a ceiling."""
+        return {*self.plan.let_through, *(self.key(gap) for gap in self.gaps if gap.let_through)}
+
+    @property
+    def settled(self) -> Plan:
+        """The plan that remembers this run's pairs, and lets through just what it did."""
+        pairs = {
+            self.calls[n].key: (self.baseline.calls[mate].key, how) for n, (mate, how) in self.pairs.items()
+        }
+        return self.plan._replace(let_through=self.let_through, ceilings=None, known_pairs=pairs)
 
     def key(self, gap: Gap) -> tuple:
         """The same in every run."""
@@ -63,6 +88,9 @@ class Replay(Watch):
         call, arrays = self.calls[index], self._arrays(arguments)
         if self.plan.pairs is None:
             paired = self._pairing.take(call, [values.fingerprint(x) for x in list(arrays.values())[:1]])
+            known, how = self.plan.known_pairs.get(call.key, ((), ""))
+            if not paired and known in self._positions:  # what is left in has changed its input
+                paired = self._pairing.claim(self._positions[known], how)
         else:
             position = self._positions.get(self.plan.pairs.get(call.key, ()))
             paired = None if position is None else (position, "")
@@ -74,9 +102,13 @@ class Replay(Watch):
                 raise Crashed(crash)
             result = proceed(arguments)
         except (Exception, SystemExit) as error:
-            if not paired or (index and self.plan.pairs is not None):
+            is_own = failures.is_own(error) and not isinstance(error, Crashed)
+            if is_own or not paired or (index and self.plan.pairs is not None):
                 raise
             return self._stand_in(index, error)
+        if not index:
+            self._hold_results(self.results(result))
+            return result
         self.calls[index] = self.calls[index]._replace(result=values.outline(result, self.kit.is_tensor))
         return self.hold(index, "output", result, self._arrays(result)) if paired else result
 
@@ -85,6 +117,18 @@ class Replay(Watch):
         mate = self.baseline.calls[self.pairs[index][0]]
         recorded = mate.inputs if role == "input" else mate.outputs
         due, tensors = {key: self.store[value] for key, value in recorded.items()}, self.tensors(nested)
+        first = next(iter(due), None) if arrays else None
+        rewritten = (
+            None
+            if first is None
+            else self._in_the_ports_form(index, role, due[first], next(iter(arrays.values())))
+        )
+        if first is not None and rewritten is not None:
+            due[first] = rewritten
+            recorded = {
+                **recorded,
+                first: self.store.keep(rewritten, recorded[first].dtype, node=recorded[first].node),
+            }
         rank = next((x.ndim for x in due.values()), 0)
         if role == "input" and self.plan.detailed:
             kept = {key: self.keep(x) for key, x in tensors.items() if index in self.plan.keeps}
@@ -93,6 +137,7 @@ class Replay(Watch):
         for found in match(due, arrays, self._habits.get(rank, ()), by_key=not index):
             tensor, array = tensors[found.slot], due[found.mate_slot]
             gap = self._gap(index, role, found, recorded[found.mate_slot], tensor, arrays)
+            gap = gap._replace(is_rewritten=rewritten is not None and found.mate_slot == first)
             self.gaps.append(gap)
             if found.layout and found.error < _MISTAKE and len(found.layout.axes) == array.ndim > 1:
                 self._habits[array.ndim] = found.layout.axes
@@ -106,21 +151,61 @@ class Replay(Watch):
         return values.mapped(nested, self.kit.is_tensor, replaced.get)
 
     def passes(self, gap: Gap) -> Gap:
-        """What was let through once is also let through where the very same tensor turns up again."""
-        is_final = not gap.call and gap.role in ("output", "grad_input")
-        mark = (gap.due.file if gap.due else "", float(f"{gap.error:.9g}"))
-        if is_final or (self.key(gap) not in self.plan.let_through and mark not in self._passed):
-            return gap
-        self._passed.add(mark)
-        return gap._replace(let_through=True)
+        """The gap, marked if it is to be left in."""
+        plan, key = self.plan, self.key(gap)
+        is_over = plan.keeps_shapes and not gap.layout and not gap.is_backward
+        if plan.ceilings is not None and gap.is_backward == self.grad:
+            is_over = is_over or gap.error > plan.ceilings.get(
+                key, step_of(gap) if plan.ceiling is None else plan.ceiling
+            )
+        return (
+            gap._replace(let_through=True)
+            if gap.can_be_left_in and (is_over or key in plan.let_through)
+            else gap
+        )
+
+    def _hold_results(self, got: dict[str, Value]) -> None:
+        """What the user gets is measured as it is: its axes may not move, and nothing replaces it."""
+        due = self.baseline.calls[0].outputs
+        pairs = (
+            results.pair(due, got, self.plan.given).items()
+            if self.plan.outputs is None
+            else self.plan.outputs
+        )
+        for ours, theirs in pairs:
+            if ours in due and theirs in got:
+                self._hold_final(0, "output", (theirs, ours), due[ours], got[theirs])
+        latest = {self.calls[index].path: index for index in self.pairs}
+        held = self.subject.held() if self.plan.buffers else {}
+        for ours, theirs in self.plan.buffers:
+            path, _, name = ours.rpartition(".")
+            expected = self.baseline.state.get(ours) or self.baseline.layers[path].weights.get(name)
+            owner = theirs.rpartition(".")[0]
+            while owner not in latest:
+                owner = owner.rpartition(".")[0]
+            if expected and theirs in held:
+                self._hold_final(latest[owner], "buffer", (theirs, ours), expected, self.keep(held[theirs]))
+
+    def _hold_final(self, index: int, role: str, slots: tuple[str, str], due: Value, got: Value) -> None:
+        expected, actual = self.store[due], self.store[got]
+        layout, error, problem = align(expected, actual) if role == "buffer" else None, math.inf, ""
+        if not layout and (due.shape == got.shape or expected.size == actual.size == 1):
+            layout = Layout(due.shape, tuple(range(expected.ndim)), got.shape)
+        if layout:
+            error = relative_error(layout.apply(expected), actual)
+            if self.subject.wide and due.dtype == got.dtype == "float64":
+                error = max(error, sizes.error_among_small_values(layout.apply(expected), actual))
+        elif TEXT not in (due.dtype, got.dtype):
+            problem = f"its {role} has the shape {got.shape}, where the baseline's has {due.shape}"
+        if self.plan.patches and layout and role == "output" and due.dtype != TEXT:
+            self.patches.setdefault(index, _patches(expected, actual.reshape(expected.shape)))
+        gap = Gap(index, self.pairs[index][0], role, *slots, error, due, got, layout, problem)
+        self.gaps.append(gap._replace(position=len(self.tracer.nodes)))
 
     def _gap(self, index: int, role: str, found: Match, due: Value, tensor: Any, arrays: dict) -> Gap:
         array, layout, error, problem = arrays[found.slot], found.layout, found.error, ""
-        if not layout:
+        if not layout and error > SAME:
             problem = f"its {role} has the shape {list(array.shape)}, where the baseline's has {due.shape}"
-        elif not index and role == "output" and layout.moves and list(array.shape) == due.shape:
-            layout = Layout(due.shape, tuple(range(array.ndim)), due.shape)
-            error = values.distance(self.store[due], array)  # its user cannot know that the axes have moved
         is_first = found.slot == next(iter(arrays))
         is_mask = role == "input" and error > _NEGLIGIBLE and not is_first and values.is_mask(array)
         got = Value("", list(array.shape), self.kit.dtype(tensor), due.fingerprint)
@@ -129,10 +214,36 @@ class Replay(Watch):
         slots = (found.slot, found.mate_slot)
         gap = Gap(index, self.pairs[index][0], role, *slots, error, due, got, layout, problem, is_mask)
         gap = gap._replace(position=len(self.tracer.nodes))
+        if not layout and not problem:  # one side broadcasts what the other repeats
+            return gap._replace(let_through=True)
         layer = self.subject.described[self.calls[index].path]
-        if role == "output" and layer.weights and error > _MISTAKE and self.plan.pairs is None:
-            gap = gap._replace(is_variant=self._is_variant(gap, array))
+        if error > _MISTAKE and self.plan.pairs is None:
+            is_folded = role == "output" and bool(layer.weights) and self._is_variant(gap, array)
+            gap = gap._replace(is_variant=is_folded or self._differs_only_in_large_values(gap, array))
         return self.passes(gap)
+
+    def _in_the_ports_form(self, index: int, role: str, expected: np.ndarray, actual: np.ndarray) -> Any:
+        """The baseline's first input or output, if the port has rewritten it. Otherwise None."""
+        mate = self.baseline.calls[self.pairs[index][0]]
+        if role == "input":
+            layers = self.baseline.layers[mate.path], self.subject.described[self.calls[index].path]
+            self._input_shapes[index] = actual.shape
+            return rewrites.with_folded_scale(expected, actual, *layers)
+        if expected.size == actual.size:
+            following = self._following(self.pairs[index][0])
+            return following and rewrites.with_next_layer_fused(expected, actual, self.store[following])
+        if not mate.inputs:
+            return None
+        shapes = next(iter(mate.inputs.values())).shape, self._input_shapes.get(index, ())
+        return rewrites.with_moved_concatenation(expected, actual, *shapes)
+
+    def _following(self, position: int) -> Value | None:
+        """The output of the baseline's next layer, if that takes this call's output as it is."""
+        calls = self.baseline.calls[position : position + 2]
+        if len(calls) < 2 or not all(self.baseline.layers[call.path].is_leaf for call in calls):
+            return None
+        made, taken = ([x.file for x in each.values()] for each in (calls[0].outputs, calls[1].inputs))
+        return next(iter(calls[1].outputs.values()), None) if made == taken else None
 
     def _is_variant(self, gap: Gap, array: np.ndarray) -> bool:
         """As when a scale, or the next layer, has been folded into the weights."""
@@ -143,7 +254,15 @@ class Replay(Watch):
             x for call in self.baseline.calls[gap.mate + 1 : gap.mate + 4] for x in call.outputs.values()
         )
         scaled = gap.layout.apply(self.store[gap.due]) * (mark.norm / gap.due.fingerprint.norm)
-        return values.distance(scaled, array) < 1e-5 or any(mark.matches(x.fingerprint, 1e-6) for x in later)
+        return relative_error(scaled, array) < 1e-5 or any(mark.matches(x.fingerprint, 1e-6) for x in later)
+
+    def _differs_only_in_large_values(self, gap: Gap, array: np.ndarray) -> bool:
+        """As scores do that are masked with another constant."""
+        if not gap.due or not gap.layout or array.dtype.kind != "f":
+            return False
+        sides = gap.layout.apply(self.store[gap.due]), array
+        expected, actual = (np.clip(x, -values.CAP, values.CAP) for x in sides)
+        return relative_error(expected, actual) <= SAME
 
     def _replace(self, tensor: Any, array: np.ndarray, gap: Gap) -> Any:
         kit = self.kit
@@ -176,6 +295,8 @@ class Replay(Watch):
             )
         )
         call = self.baseline.calls[mate]
+        if not index:
+            return None
 
         def tensor(key: str) -> Any:
             value = call.outputs.get(key)
@@ -190,6 +311,11 @@ class Replay(Watch):
 
     def _arrays(self, nested: Any) -> dict[str, np.ndarray]:
         return {key: self.kit.array(x) for key, x in self.tensors(nested).items()}
+
+
+def step_of(gap: Gap) -> float:
+    """The error that rounding may cause in one layer, in the dtype of this tensor."""
+    return limits.PRECISIONS[limits.narrowest([gap.due.dtype if gap.due else ""], "float64")].step
 
 
 def _patches(due: np.ndarray, got: np.ndarray) -> list:

@@ -1,122 +1,137 @@
-"""What opdiff asks of a worker. Each leaves its records in the store, and returns a little plain data."""
+"""What opdiff asks of one side. Each step leaves its records in the store, and returns plain data."""
 
 from __future__ import annotations
 
 import gc
-from typing import Any
+from functools import partial
+from typing import Any, Callable
 
+from .. import failures
 from ..adapter import Adapter
 from ..job import Job
-from . import comparison, loading, pairing
+from . import comparison, loading, pairing, untouched
 from .kit import Kit, kit_for
-from .record import Gap, Store
+from .record import Store
 from .recording import Recording
 from .replay import Plan, Replay
-from .subject import Subject
+from .subject import Manner, Subject
 
-_UNEXPLAINED = 1e-3
+_built: dict[tuple, Subject] = {}  # a process serves one side of one comparison, and builds its model once
 
 
 def record_name(wide: bool, backward: bool) -> str:
     return f"baseline-{'wide' if wide else 'plain'}-{'backward' if backward else 'forward'}"
 
 
-def in_worker(adapter: Adapter, job: Job, step: str, builder: list, device: str, **arguments: Any) -> dict:
-    adapter.begin(job)
-    gc.freeze()  # a collection would touch, and so copy, every page that the fork shares
-    kit = kit_for(adapter, device)
+def in_worker(
+    adapter: Adapter, job: Job, builder: list, device: str, inputs: dict, folder: str, side: int, **asked: Any
+) -> dict:
+    store = _built[folder, side].store if (folder, side) in _built else Store(folder, side)
+
+    def subject() -> Subject:
+        if (folder, side) not in _built:
+            adapter.begin(job)
+            gc.freeze()  # a collection would touch, and so copy, every page that the fork shares
+            kit = kit_for(adapter, device)
+            with adapter.building_on_cpu():
+                model = loading.build(kit, loading.Builder(*builder))
+            _built[folder, side] = Subject(kit, model, inputs, store)
+        return _built[folder, side]
+
+    return answered(subject, store, partial(_take, **asked))
+
+
+def on_model(kit: Kit, model: Any, inputs: dict, store: Store, **asked: Any) -> dict:
+    return answered(partial(Subject, kit, model, inputs, store), store, partial(_take, **asked))
+
+
+def _take(subject: Subject, step: str, manner: list, **arguments: Any) -> dict:
+    subject.manner, subject.wide = Manner(*manner), False
+    return {**_STEPS[step](subject, **arguments), "version": subject.kit.adapter.version}
+
+
+def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject], dict]) -> dict:
+    """In the answer, `bad` is the user's mistake, `full` a failed write, and `failed` any other failure."""
+    subject = None
     try:
-        with adapter.building_on_cpu():
-            model = loading.build(kit, loading.Builder(*builder))
+        subject = make()
+        answer = work(subject)
     except loading.BadModel as error:
-        return {"bad": str(error)}
-    return on_model(kit, model, step, **arguments)
+        answer = {"bad": str(error)}
+    except (Exception, SystemExit) as error:
+        answer = {"failed": loading.describe(subject.kit, error) if subject else failures.describe(error)}
+    # The user's code, or the framework, may have caught that error or turned it into another.
+    return {"full": store.failure} if store.failure else answer
 
 
-def on_model(kit: Kit, model: Any, step: str, inputs: dict, folder: str, **arguments: Any) -> dict:
-    """`bad` in the answer is the user's mistake, in one line."""
+def run(subject: Subject, name: str, wide: bool, flows: list | None, twice: bool | None) -> dict:
+    """Leaves the document `name`. The first run leaves the model's inventory too."""
+    if not wide and flows is None:
+        subject.store.write(f"inventory-{subject.store.side}", untouched.inventory(subject))
+    subject.wide = wide
+    subject.store.note_whereabouts("untouched ")
+    subject.store.write(name, untouched.run(subject, flows, twice))
+    return {}
+
+
+def nudge(subject: Subject, name: str, **arguments: Any) -> dict:
+    subject.store.write(name, untouched.nudged(subject, **arguments))
+    return {}
+
+
+def functions(subject: Subject, wide: bool) -> dict:
+    subject.wide = wide
+    names, dtypes = untouched.functions(subject)
+    return {"names": names, "dtypes": dtypes}
+
+
+def record(subject: Subject, wide: bool, backward: bool, traced: bool, flows: list) -> dict:
+    """What goes into and comes out of each layer. `untraced` says why its functions could not be seen."""
+    subject.wide = wide
+
+    def write(traced: bool) -> None:
+        subject.store.write(record_name(wide, backward), Recording(subject, backward, traced, flows).run())
+
     try:
-        subject = Subject(kit, model, inputs, Store(folder))
-        answer = (record if step == "record" else compare)(subject, **arguments)
-    except loading.BadModel as error:
-        return {"bad": str(error)}
-    return {**answer, "version": kit.adapter.version}
+        write(traced)
+    except (Exception, SystemExit) as error:
+        if not traced:
+            raise
+        write(False)
+        return {"untraced": loading.describe(subject.kit, error)}
+    return {}
 
 
-def record(subject: Subject, grad: bool = False, wide: bool = True, traced: bool = True) -> dict:
-    """Record the model's runs. The answer says why any of them could not be made."""
-    failed = {}
+def compare(subject: Subject, plan: dict, given: dict, searches: list, has_failed: list) -> dict:
+    """Leaves the documents `forward` and `backward`.
 
-    def attempt(is_wide: bool, backward: bool, traced: bool) -> None:
-        name = record_name(is_wide, backward)
-        try:
-            subject.widen(is_wide)
-            subject.store.write(name, Recording(subject, backward, traced).run())
-        except (Exception, SystemExit) as error:
-            if traced:  # some code does not take kindly to that
-                return attempt(is_wide, backward, False)
-            failed[name] = loading.describe(subject.kit, error)
-        return None
-
-    for is_wide in (False, True)[: 1 + wide]:
-        for backward in (False, True)[: 1 + grad]:
-            attempt(is_wide, backward, traced)
-            if reason := failed.get(record_name(False, False)):
-                raise loading.BadModel(f"it raises on these inputs: {reason}")
-    return {"failed": failed}
-
-
-def compare(subject: Subject, grad: bool, given: dict, crashes: dict) -> dict:
-    """Leaves the documents `forward` and `backward`."""
+    `searches` says for each direction whether to look for places, or only to measure each layer's error.
+    `has_failed` says for each whether the model raised or crashed when it was left alone.
+    """
     store = subject.store
     records = {wide: store.read(record_name(wide, False)) for wide in (False, True)}
-    for side, paths, layers in (
-        ("baseline", given, records[False].layers),
-        ("model", given.values(), subject.layers),
-    ):
-        if stray := [path for path in paths if path and path not in layers]:
-            return {"stray": stray[0], "side": side, "layers": list(layers)}
     mates = pairing.propose(records[False].layers, subject.described, given)
-    plan = Plan(mates, [path for path, other in given.items() if not other], crashes)
-    forward = comparison.examine(subject, records, plan, False)
+    start = Plan(mates, [path for path, other in given.items() if not other], **plan)
+    if searches[0]:
+        forward = comparison.search(subject, records, start, False, has_failed[0])
+    else:
+        forward = comparison.survey(subject, records[False], start, False)
 
     plain = forward.plain
     pairs = {plain.calls[n].key: plain.baseline.calls[mate].key for n, (mate, _) in plain.pairs.items()}
-    free = Replay(subject, records[False], plan._replace(pairs=pairs, patches=True))
+    free = Replay(subject, records[False], start._replace(pairs=pairs))
     free.run()
-    if not forward.suspects and not forward.imprecise and _overall(free) > _UNEXPLAINED:
-        forward = _unexplained(subject, forward, free)
     store.write("forward", {**_document(forward), "free": _keyed(free)})
 
     records = {wide: store.read(record_name(wide, True)) for wide in (False, True)}
-    if (
-        grad
-        and records[False]
-        and records[False].gradients
-        and not any(x.has_failed for x in forward.suspects)
-    ):
-        settled = plan._replace(let_through=forward.final.plan.let_through, masks=forward.final.plan.masks)
-        store.write("backward", _document(comparison.examine(subject, records, settled, True)))
-    patches = [[*plain.calls[n].key, each] for n, each in plain.patches.items()]
-    return {"patches": patches, "worst": free.patches.get(0)}
-
-
-def _unexplained(subject: Subject, examined: comparison.Examined, free: Replay) -> comparison.Examined:
-    """No layer stands out, yet the outputs are far apart. If they stay so in float64, that is a place."""
-    if examined.final.phase != "wide":
-        return examined
-    subject.widen(True)
-    wide = Replay(subject, examined.final.baseline, free.plan)
-    wide.run()
-    subject.widen(False)
-    if _overall(wide) < max(_UNEXPLAINED, _overall(free) / 3):
-        return examined
-    problem = "no layer is off by itself, yet the outputs differ in float64 too: small differences add up"
-    return examined._replace(suspects=[Gap(0, 0, "output", "", "", _overall(wide), problem=problem)])
-
-
-def _overall(replay: Replay) -> float:
-    return max((gap.error for gap in replay.gaps if not gap.call and gap.role == "output"), default=0.0)
+    if records[False] and not any(x.has_failed for x in forward.suspects):
+        settled = forward.final.settled._replace(detailed=False, keeps=(), patches=False)
+        if searches[1]:
+            backward = comparison.search(subject, records, settled, True, has_failed[1])
+        else:
+            backward = comparison.survey(subject, records[False], settled, True)
+        store.write("backward", _document(backward))
+    return {"patches": [[*plain.calls[n].key, each] for n, each in plain.patches.items()]}
 
 
 def _keyed(replay: Replay) -> list:
@@ -129,9 +144,13 @@ def _document(examined: comparison.Examined) -> dict:
         "record": final.record,
         "wide": final.phase == "wide",
         "why_not_wide": examined.why_not_wide,
+        "untraced": examined.untraced,
         "pairs": [[index, *pair] for index, pair in final.pairs.items()],
         "gaps": final.gaps,
         "suspects": examined.suspects,
         "plain": _keyed(examined.plain),
         "imprecise": [list(examined.plain.key(gap)) for gap in examined.imprecise],
     }
+
+
+_STEPS: dict[str, Callable[..., dict]] = {x.__name__: x for x in (run, nudge, functions, record, compare)}

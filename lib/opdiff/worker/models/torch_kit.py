@@ -24,6 +24,7 @@ class TorchKit(Kit):
     tensor_class = torch.Tensor
     layer_class = torch.nn.Module
     generator_classes = (torch.Generator,)
+    uniform_bounds = {"from": 0.0, "to": 1.0}  # noqa: RUF012
     module = torch
     spelling = Spelling(
         "torch", "{0}.data = {1}.detach().clone()", "{0}.requires_grad_(False)", "{0}.permute({1})"
@@ -71,6 +72,9 @@ class TorchKit(Kit):
     def retype(self, tensor: Any, dtype: str) -> None:
         tensor.data = self.cast(tensor.data, dtype)
 
+    def rebind(self, tensor: Any, array: np.ndarray) -> None:
+        tensor.data = self.tensor(array, self.dtype(tensor)).to(tensor.device)
+
     def overwrite(self, tensor: Any, array: np.ndarray) -> None:
         values = self.tensor(array, self.dtype(tensor)).to(tensor.device)
         if 0 in tensor.stride():  # expanded: its elements share memory
@@ -110,19 +114,28 @@ class TorchKit(Kit):
             yield
 
     @contextmanager
-    def running(self, model: Any, dtype: str, grad: bool) -> Iterator[None]:
+    def running(self, model: Any, wide: bool, grad: bool, is_fused: bool) -> Iterator[None]:
         with ExitStack() as undo:
             undo.callback(torch.set_default_dtype, torch.get_default_dtype())
             undo.enter_context(torch.random.fork_rng([] if self.device == "cpu" else [self._device]))
             undo.enter_context(torch.set_grad_enabled(grad))
-            if fused := getattr(torch.backends, "mha", None):  # it would skip the layers inside
-                undo.callback(fused.set_fastpath_enabled, fused.get_fastpath_enabled())
-                fused.set_fastpath_enabled(False)
-            torch.set_default_dtype(torch.float64 if dtype == "float64" else torch.float32)
-            torch.default_generator.manual_seed(0)  # torch.manual_seed would seed every GPU too
-            if self.device != "cpu":
-                torch.cuda.default_generators[torch.device(self._device).index].manual_seed(0)
+            # A plain call is in grad mode, where trainable transformer layers have no fast path.
+            is_fused = is_fused and not any(x.requires_grad for x in model.parameters())
+            if not is_fused and (fast := getattr(torch.backends, "mha", None)):
+                undo.callback(fast.set_fastpath_enabled, fast.get_fastpath_enabled())
+                fast.set_fastpath_enabled(False)
+            if wide:
+                torch.set_default_dtype(torch.float64)
             yield
+
+    def seed(self) -> None:
+        torch.default_generator.manual_seed(0)  # torch.manual_seed would seed every GPU too
+        if self.device != "cpu":
+            torch.cuda.default_generators[torch.device(self._device).index].manual_seed(0)
+
+    def random_state(self) -> Any:
+        on_gpu = [] if self.device == "cpu" else [torch.cuda.get_rng_state(self._device)]
+        return [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpu)]
 
     def track(self, tensor: Any) -> None:
         tensor.requires_grad_(True)

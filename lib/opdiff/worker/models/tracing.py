@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 import sys
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any, Callable, Iterator
 
-from ..recorder import FunctionCall, intercepting
+from ..recorder import FunctionCall
 from . import values
 from .kit import is_plain
 from .record import Node, Value, gradient_key
@@ -32,50 +31,16 @@ class Tracer:
         self._values: dict[int, tuple[Any, Value]] = {}
 
     @contextmanager
-    def installed(self) -> Iterator[None]:
-        """Also where the model holds a function itself: `from … import gelu`, or `self.act = F.gelu`."""
-        kit, names = self.kit, {}
-        prefixes = [(x, kit.name) for x in (*kit.inner_modules, kit.module)]
-        for module, prefix in [*prefixes, (kit.nn.functional, f"{kit.name}.nn.functional")]:
-            for name, x in vars(module).items():
-                is_public = inspect.isroutine(x) and not name.startswith("_")
-                if is_public and (id(x) not in names or getattr(x, "__name__", "") == name):
-                    names[id(x)] = f"{prefix}.{name}"
-        aliases = [(assign, x) for assign, x in self._variables() if id(x) in names]
-        with ExitStack() as undo:
-            undo.callback(lambda: self._values.clear())
-            undo.enter_context(intercepting(kit.adapter, self._handle))
-            for assign, function in aliases:
-                undo.callback(assign, function)
-                assign(partial(self._call, names[id(function)], function))
-            yield
-
-    def _call(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return self._handle(FunctionCall(name, function, args, kwargs, "", 0))
-
-    def _variables(self) -> Iterator[tuple[Callable[[Any], None], Any]]:
-        """What the layers' own code can see, each with the way to assign to it."""
-        layers = self.subject.layers.values()
-        forwards = {inspect.unwrap(type(x).forward) for x in layers if not self.kit.is_builtin(x)}
-        scopes: dict = {
-            id(x): x for x in (*map(vars, layers), *(getattr(f, "__globals__", {}) for f in forwards))
-        }
-        for scope in scopes.values():
-            if scope.get("__name__", "").partition(".")[0] != self.kit.name:
-                yield from ((partial(scope.__setitem__, name), x) for name, x in scope.items() if callable(x))
-        for module in self.kit.inner_modules:
-            yield from ((partial(setattr, module, name), x) for name, x in vars(module).items())
-        for cell in (cell for f in forwards for cell in getattr(f, "__closure__", None) or ()):
-            with suppress(ValueError):  # it is empty
-                yield partial(setattr, cell, "cell_contents"), cell.cell_contents
-
-    @contextmanager
     def listen(self, listening: bool) -> Iterator[None]:
         before, self.listening = self.listening, listening
         try:
             yield
         finally:
             self.listening = before
+
+    def release(self) -> None:
+        """Once the run is over, so that its tensors can be freed."""
+        self._values.clear()
 
     def maker(self, tensor: Any) -> int:
         return self._values[id(tensor)][1].node if id(tensor) in self._values else -1
@@ -88,7 +53,7 @@ class Tracer:
         if id(tensor) in self._values:
             self._values[id(copy)] = copy, self._values[id(tensor)][1]
 
-    def _handle(self, call: FunctionCall) -> Any:
+    def handle(self, call: FunctionCall) -> Any:
         if not self.listening:
             return call.run()
         kit, arguments = self.kit, numbered(call.args, call.kwargs)

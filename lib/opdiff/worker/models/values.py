@@ -1,4 +1,4 @@
-"""Tensors inside nested arguments, their fingerprints, and how far apart two arrays are."""
+"""Tensors inside nested arguments, and their fingerprints."""
 
 from __future__ import annotations
 
@@ -6,14 +6,20 @@ import copy
 import dataclasses
 import inspect
 import math
+from collections import deque, namedtuple
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
+from ..measure.sizes import dot
+from ..wire import BFLOAT16_BITS
+
+SEQUENCES = (list, tuple, deque)
 _CHUNK = 1 << 16
 _PATTERN = np.random.RandomState(0).uniform(-1, 1, _CHUNK)
-_MASKED = -9e3  # attention masks add anything from -1e4 down to minus infinity
 _HUGE = 1e30
+CAP = 100.0
+_SCALED = 1e-6  # what scaling in float32 does to the sums
 
 
 class Fingerprint(NamedTuple):
@@ -24,15 +30,25 @@ class Fingerprint(NamedTuple):
     magnitude: float
     norm: float
     order: float
+    capped: float  # the magnitude with each value cut down to `CAP`, so that no large one drowns it
 
     def matches(self, other: Fingerprint, tolerance: float, in_order: bool = False) -> bool:
         return (
             self.size == other.size
             and abs(self.norm - other.norm) <= tolerance * self.norm
             and abs(self.magnitude - other.magnitude) <= tolerance * self.magnitude
+            and abs(self.capped - other.capped) <= tolerance * self.capped
             and abs(self.total - other.total) <= tolerance * self.magnitude
             and (not in_order or abs(self.order - other.order) <= tolerance * self.magnitude)
         )
+
+    def factor_to(self, other: Fingerprint) -> float | None:
+        """The positive factor that turns these values into the other's, if there is one."""
+        if self.size != other.size or not self.norm or not other.norm:
+            return None
+        factor, slack = other.norm / self.norm, _SCALED * other.magnitude
+        sums = (self.magnitude, other.magnitude), (self.total, other.total)
+        return factor if all(abs(factor * ours - theirs) <= slack for ours, theirs in sums) else None
 
     @property
     def is_constant(self) -> bool:
@@ -42,40 +58,17 @@ class Fingerprint(NamedTuple):
 @np.errstate(all="ignore")
 def fingerprint(array: np.ndarray) -> Fingerprint:
     flat = _real(array).reshape(-1)
-    total = magnitude = squares = order = 0.0
+    total = magnitude = squares = order = capped = 0.0
     for number, start in enumerate(range(0, flat.size, _CHUNK)):
         part = flat[start : start + _CHUNK].astype(np.float64, copy=False)
-        sizes = float(np.abs(part).sum())
-        if not sizes < _HUGE:
+        if not (sizes := np.abs(part)).max() < _HUGE:
             part = np.where(np.abs(part) < _HUGE, part, np.where(np.isnan(part), 0.37, np.sign(part) * 0.73))
-            sizes = float(np.abs(part).sum())
-        total, magnitude = total + float(part.sum()), magnitude + sizes
-        squares += _dot(part, part)
-        order += _dot(part, _PATTERN[: part.size]) * math.cos(number)
-    return Fingerprint(flat.size, total, magnitude, math.sqrt(squares), order)
-
-
-@np.errstate(all="ignore")
-def distance(baseline: np.ndarray, other: np.ndarray, floor: float = 0.0) -> float:
-    """‖other − baseline‖ / ‖baseline‖. `floor` is the least size that an element is taken to have."""
-    baseline, other = _real(baseline).reshape(-1), _real(other).reshape(-1)
-    gaps = sizes = 0.0
-    for start in range(0, baseline.size, _CHUNK):
-        due, got = (x[start : start + _CHUNK].astype(np.float64, copy=False) for x in (baseline, other))
-        size = _dot(due, due)
-        if not size < _MASKED**2:  # what both sides mask out would drown the rest
-            masked = (due <= _MASKED) & (got <= _MASKED)
-            if not ((due > _MASKED) & (due < _MASKED / 10)).any():
-                due, got = np.where(masked, 0, due), np.where(masked, 0, got)
-            same = ~(np.abs(due) < _HUGE) & ((due == got) | (np.isnan(due) & np.isnan(got)))
-            due, got = np.where(same, 0, due), np.where(same, 0, got)
-            size = _dot(due, due)
-        gap = got - due
-        gaps, sizes = gaps + _dot(gap, gap), sizes + size
-    if not gaps:
-        return 0.0
-    error = math.sqrt(gaps / (max(sizes, floor**2 * baseline.size) or gaps))
-    return error if math.isfinite(error) else math.inf
+            sizes = np.abs(part)
+        total, magnitude = total + float(part.sum()), magnitude + float(sizes.sum())
+        capped += float(np.minimum(sizes, CAP, out=sizes).sum())
+        squares += dot(part, part)
+        order += dot(part, _PATTERN[: part.size]) * math.cos(number)
+    return Fingerprint(flat.size, total, magnitude, math.sqrt(squares), order, capped)
 
 
 def is_mask(array: np.ndarray) -> bool:
@@ -145,6 +138,40 @@ def filled(sketch: Any, tensor: Callable[[str], Any]) -> Any:
     return items if kind == "dict" else list(items.values()) if kind == "list" else tuple(items.values())
 
 
+def packed(value: Any) -> Any:
+    """A model's inputs as JSON with arrays in it. JSON alone would lose tuples, and keys that are numbers."""
+    if isinstance(value, dict):
+        return {"dict": [[key, packed(item)] for key, item in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": list(map(packed, value)), "fields": getattr(value, "_fields", None)}
+    if isinstance(value, complex):
+        return {"complex": [value.real, value.imag]}
+    return list(map(packed, value)) if isinstance(value, list) else value
+
+
+def unpacked(value: Any, tensor: Callable[[np.ndarray], Any]) -> Any:
+    if isinstance(value, np.ndarray):
+        return tensor(value.view(BFLOAT16_BITS) if value.dtype.kind == "V" else value)
+    if isinstance(value, list):
+        return [unpacked(item, tensor) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "dict" in value:
+        return {key: unpacked(item, tensor) for key, item in value["dict"]}
+    if "complex" in value:
+        return complex(*value["complex"])
+    items = unpacked(value["tuple"], tensor)
+    return namedtuple("Inputs", value["fields"])(*items) if value["fields"] else tuple(items)
+
+
+def joined(path: str, name: str) -> str:
+    return ".".join(filter(None, [path, name]))
+
+
+def is_within(path: str, outer: str) -> bool:
+    return not outer or path == outer or path.startswith(outer + ".")
+
+
 def slots(kind: type) -> list[str]:
     """The attributes that its instances keep outside their `__dict__`."""
     members = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
@@ -162,7 +189,3 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
 def _real(array: np.ndarray) -> np.ndarray:
     array = np.asarray(array)
     return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.einsum("i,i", a, b))  # not BLAS, whose threads would fight the framework's

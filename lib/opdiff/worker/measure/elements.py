@@ -1,41 +1,17 @@
 """How far apart two arrays of one shape are, measured in cache-sized chunks."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Iterator
 
 import numpy as np
 
-from ..core import dtypes
+from .limits import Tolerance, precision_of
 
 CHUNK = 1 << 17
-
-
-class Tolerance(NamedTuple):
-    """Elements agree when |a - b| <= atol + rtol * min(|a|, |b|), so the order of the sides never matters."""
-
-    rtol: float
-    atol: float
-
-    @classmethod
-    def of(cls, dtype: np.dtype, rtol: float | None = None, atol: float | None = None) -> "Tolerance":
-        """What isn't stated is the default of torch.testing.assert_close."""
-        default = _DEFAULTS.get(dtype.name, (0.0, 0.0))
-        return cls(default[0] if rtol is None else rtol, default[1] if atol is None else atol)
-
-    def allows(self, gaps: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        return gaps <= self.atol + self.rtol * scales
-
-
-_DEFAULTS = {
-    "float16": (1e-3, 1e-5),
-    "bfloat16": (1.6e-2, 1e-5),
-    "float32": (1.3e-6, 1e-5),
-    "float64": (1e-7, 1e-7),
-    "complex64": (1.3e-6, 1e-5),
-    "complex128": (1e-7, 1e-7),
-}
+_SMALL = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -50,7 +26,9 @@ class Difference:
     passing_rtol: float  # the same, with the same atol
 
 
-def measure(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Difference:
+def difference_of(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Difference:
+    if plain := _plainly_within(a, b, tolerance):
+        return plain
     flat_a, flat_b = a.reshape(-1), b.reshape(-1)
     mismatched = nonfinite = 0
     largest = worst = (0.0, -1)  # a gap and its place: among all elements, and among mismatches
@@ -87,15 +65,34 @@ def measure(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Difference:
 
 
 @np.errstate(all="ignore")
+def _plainly_within(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Difference | None:
+    """For two small, finite arrays that agree. The general way's fixed cost would be most of their time."""
+    if not 0 < a.size <= _SMALL or a.dtype.kind != "f" or b.dtype.kind != "f":
+        return None
+    x, y = a.astype(float).ravel(), b.astype(float).ravel()
+    gaps = np.abs(x - y)
+    place = int(gaps.argmax())
+    if not (gap := float(gaps[place])) < math.inf:
+        return None
+    if gap > tolerance.atol and not tolerance.allows(gaps, np.minimum(np.abs(x), np.abs(y))).all():
+        return None
+    if not gap:
+        return Difference(a.size, 0, 0, 0.0, None, tolerance.atol, tolerance.atol, tolerance.rtol)
+    limit = tolerance.atol + tolerance.rtol * min(abs(x.item(place)), abs(y.item(place)))
+    index = tuple(map(int, np.unravel_index(place, a.shape)))
+    return Difference(a.size, 0, 0, gap, index, limit, tolerance.atol, tolerance.rtol)
+
+
+@np.errstate(all="ignore")
 def agree(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> bool:
-    return a.shape == b.shape and not any(map(len, _mismatching(a.reshape(-1), b.reshape(-1), tolerance)))
+    return a.shape == b.shape and not any(map(len, mismatching(a.reshape(-1), b.reshape(-1), tolerance)))
 
 
 @np.errstate(all="ignore")
 def mismatches(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
-    """True where `measure` counts a mismatch."""
+    """True where `difference_of` counts a mismatch."""
     mask = np.zeros(a.size, bool)
-    for places in _mismatching(a.reshape(-1), b.reshape(-1), tolerance):
+    for places in mismatching(a.reshape(-1), b.reshape(-1), tolerance):
         mask[places] = True
     return mask.reshape(a.shape)
 
@@ -119,7 +116,8 @@ def gaps_and_scales(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return gaps, scales
 
 
-def _mismatching(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Iterator[np.ndarray]:
+def mismatching(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Iterator[np.ndarray]:
+    """The places in two flat arrays that are past the tolerance, a chunk at a time."""
     for suspects in _suspects(a, b, tolerance):
         gaps, scales = gaps_and_scales(a[suspects], b[suspects])
         yield suspects[~tolerance.allows(gaps, scales)]
@@ -139,7 +137,7 @@ def _suspects(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Iterator[np
 
 def _screen(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """In the arrays' own precision: the elements that may mismatch, and the one with the largest gap."""
-    if a.dtype != b.dtype or not dtypes.is_inexact(a.dtype):
+    if a.dtype != b.dtype or not precision_of(a.dtype):
         return np.flatnonzero(a != b) if a.dtype == b.dtype else np.arange(a.size)
     if a.itemsize < 4:
         a, b = a.astype(np.float32), b.astype(np.float32)
