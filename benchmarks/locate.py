@@ -1,4 +1,4 @@
-"""opdiff locate against plain scripts that build and run each model once; its time by depth; its memory.
+"""opdiff locate against plain scripts that build and run each model once; its time by size; its memory.
 
 The models have the shapes of ResNet-18, MiniLM and ResNet-50, with seeded weights, so nothing is downloaded.
 """
@@ -63,6 +63,19 @@ def by_depth() -> None:
     )
 
 
+def by_calls() -> None:
+    """One layer in a loop, with a mistake behind it."""
+    inputs = {"x": RANDOM.normal(size=(16, 8)).astype("float32")}
+
+    def locate(calls: int) -> None:
+        models = f"{MODELS}:torch_loop({calls}, 0.9)", f"{MODELS}:torch_loop({calls}, 0.5)"
+        assert len(opdiff.locate(*models, inputs, [TORCH, TORCH]).places) == 1
+
+    locate(2)
+    few, many = interleaved(lambda: locate(200), lambda: locate(2000))
+    print(f"calls: 200 take {few:.1f} s, and 2,000 take {many:.1f} s, {many / few:.1f} times as long")
+
+
 def memory() -> None:
     """The kernel's count for a process that has ended would take in its workers, so it reads its own."""
     np.save("x.npy", RANDOM.normal(size=(8, 3, 224, 224)).astype("float32"))
@@ -81,4 +94,5 @@ if __name__ == "__main__":
         against_scripts("ResNet-18", "resnet", "18", RANDOM.normal(size=(2, 3, 64, 64)).astype("float32"))
         against_scripts("MiniLM", "bert", "6, 384", RANDOM.integers(0, 1000, (2, 12)))
         by_depth()
+        by_calls()
         memory()

@@ -120,3 +120,11 @@ def paddle_bert(depth, width, mistake=False):
     return paddle_loaded(
         _bert(nn, nn.Layer, depth, width, attend, lambda n: 1e-5 if mistake and n == 1 else 1e-12)
     )
+
+
+def torch_loop(calls, slope):
+    from torch import nn
+
+    cell = torch_loaded(nn.Linear(8, 8))
+    nn.init.orthogonal_(cell.weight)  # so that the values neither grow nor fade
+    return nn.Sequential(*[cell] * calls, nn.LeakyReLU(slope))

@@ -1,0 +1,112 @@
+"""`locate` on ports that nobody here wrote. Each library is installed into an environment of its own."""
+
+import os
+import sys
+from contextlib import ExitStack
+
+import opdiff
+import pytest
+from helpers import NEW, ROOT, TORCH
+from opdiff.backends.recipe import Recipe
+from opdiff.backends.targets import parse_target
+from opdiff.execution import environments
+from opdiff.execution.launch import Launch
+
+pytestmark = pytest.mark.releases
+PORTS = ROOT / "tests/ports"
+PYTHON = ("{}.{}".format(*sys.version_info),)
+FOR_PADDLENLP = (
+    "huggingface-hub<0.24",
+    "aistudio-sdk==0.1.7",
+    "colorlog",
+    "colorama",
+    "tqdm",
+    "scipy",
+    "six",
+)
+FOR_PADDLENLP += ("jinja2", "sentencepiece", "rich", "pip", "numpy<2.4")
+LIBRARIES = {
+    "transformers": (TORCH, [Recipe("transformers", ("transformers==4.57.6",), 0.3, PYTHON)]),
+    "torchvision": (
+        TORCH,
+        [Recipe("torchvision", ("torchvision==0.28.0", "pillow"), 0.1, PYTHON, dependencies=False)],
+    ),
+    "paddlenlp": (
+        NEW,
+        [
+            Recipe("paddlenlp", ("paddlenlp==2.8.1",), 0.1, PYTHON, dependencies=False),
+            Recipe("paddlenlp-needs", FOR_PADDLENLP, 0.3, PYTHON),
+        ],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def having(tmp_path_factory):
+    """For a library, a target whose Python finds it."""
+    folder = tmp_path_factory.mktemp("pythons")
+    with ExitStack() as leases:
+
+        def built(recipe):
+            environment, lease = environments.acquire(recipe)
+            leases.enter_context(lease)
+            return environment
+
+        def target(library):
+            release, recipes = LIBRARIES[library]
+            if not (python := folder / library).exists():
+                path = os.pathsep.join(str(built(recipe).site_packages) for recipe in recipes)
+                own = built(Launch.of(parse_target(release)).source).python
+                python.write_text(f'#!/bin/sh\nPYTHONPATH="{path}" exec "{own}" "$@"\n')
+                python.chmod(0o755)
+            return f"{release.partition('=')[0]}@{python}"
+
+        yield target
+
+
+@pytest.fixture
+def inputs(monkeypatch):
+    monkeypatch.syspath_prepend(PORTS)
+    return __import__("published").inputs
+
+
+def locate(ours, theirs, inputs, targets, **options):
+    return opdiff.locate(
+        f"{PORTS}/published.py:{ours}", f"{PORTS}/published.py:{theirs}", inputs, targets, **options
+    )
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "bert", "t5"])
+def test_transformers_and_paddlenlp_agree_at_a_batch_of_two(having, inputs, kind):
+    targets = having("transformers"), having("paddlenlp")
+    located = locate(
+        f"in_transformers({kind!r})", f"in_paddlenlp({kind!r})", inputs(kind), targets, grad=True
+    )
+    assert located.verdict == "agree", located
+    assert 0 < located.error < 1e-5
+
+
+def test_a_cache_that_one_side_lacks_is_named_and_may_be_left_out(having, inputs):
+    arguments = "in_transformers('llama', True)", "in_paddlenlp('llama')", inputs("llama")
+    targets = having("transformers"), having("paddlenlp")
+    located = locate(*arguments, targets)
+    assert (located.verdict, "out.past_key_values:" in located.not_run[0]) == ("incomplete", True)
+    assert locate(*arguments, targets, pairs={"out.past_key_values": ""}).verdict == "agree"
+
+
+def test_an_epsilon_is_found_in_every_norm_beside_the_rotary_tables(having, inputs):
+    targets = having("transformers"), having("paddlenlp")
+    models = "in_transformers('llama')", "in_paddlenlp('llama', rms_norm_eps=1e-5)"
+    (place,) = locate(*models, inputs("llama"), targets).places
+    assert (len(place.layers), "1e-05" in place.hints[0]) == (5, True)
+
+
+def test_densenet_agrees_though_its_concatenations_have_moved(having, inputs):
+    targets = having("torchvision"), NEW
+    located = locate("densenet_in_torchvision", "densenet_in_paddle", inputs("densenet"), targets)
+    assert located.verdict == "agree", located
+    located = locate("densenet_in_torchvision", "densenet_in_paddle(True)", inputs("densenet"), targets)
+    # The stem has one batch norm, the first block 12 and the transition one, so this is the 17th of the next.
+    assert [place.layers for place in located.places] == [("features.denseblock2.denselayer9.norm1",)], (
+        located
+    )
