@@ -8,8 +8,8 @@ import numpy as np
 
 from ..analysis.check import diagnose
 from ..analysis.diagnosis import Fault
+from ..worker.models.plan import step_of
 from ..worker.models.record import TEXT, Gap
-from ..worker.models.replay import step_of
 from ..worker.models.settings import momentum
 from ..worker.models.values import is_within
 from . import culprits, paired_cases, reasons

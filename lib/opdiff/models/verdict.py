@@ -44,9 +44,7 @@ class Circumstances:
     precisions: tuple[str, str] = ("float64", "float64")  # the narrowest that each side asks for
     saturates: bool = False  # they call tanh, erf or their kin
     keeps_float32: bool = False  # in float64 too, since the code asks for it by name
-    is_inexact_in_float64: bool = (
-        False  # a kernel or a table has float32's digits there, and no layer differs
-    )
+    is_inexact_in_float64: bool = False  # a kernel or table has float32's digits, and no layer differs
 
 
 @dataclass(eq=False)

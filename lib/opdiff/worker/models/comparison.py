@@ -10,8 +10,9 @@ from ..measure import limits
 from ..measure.limits import PRECISIONS
 from . import loading, settings
 from .gradients import BackwardReplay
+from .plan import Plan, step_of
 from .record import Gap, Record
-from .replay import Plan, Replay, step_of
+from .replay import Replay
 from .subject import Subject
 from .trials import Trials
 from .values import fingerprint

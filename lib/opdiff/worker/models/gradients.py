@@ -12,8 +12,9 @@ from .. import failures
 from ..measure import relative_error
 from . import loading
 from .layouts import Layout, align
+from .plan import Plan
 from .record import Gap, Record, Value, gradient_key
-from .replay import Plan, Replay
+from .replay import Replay
 from .settings import weight_name
 from .subject import Subject
 

@@ -88,9 +88,7 @@ class Gap(NamedTuple):
     problem: str = ""  # why there is no error to measure
     is_mask: bool = False
     let_through: bool = False
-    is_variant: bool = (
-        False  # a multiple of the baseline's, what that has one layer on, or masked differently
-    )
+    is_variant: bool = False  # a multiple of the baseline's, its next tensor, or masked differently
     is_rewritten: bool = False  # `due` is the baseline's tensor in the form that the port has
     raised_at: str = ""
     position: int = 0  # how many function calls came before it

@@ -6,52 +6,27 @@ An error is then local: it cannot spread, and a second mistake shows in the same
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Collection, NamedTuple, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from .. import failures
-from ..measure import limits, relative_error, sizes
-from . import loading, results, rewrites, values
+from ..measure import relative_error, sizes
+from . import loading, patches, results, rewrites, values
 from .layouts import Layout, align
 from .matching import SAME, Match, match
 from .pairing import Pairing
+from .plan import Plan
 from .record import TEXT, Gap, Record, Value
 from .recording import Watch
 from .subject import Subject
 
 _NEGLIGIBLE = 1e-12
 _MISTAKE = 1e-4
-_PATCH = (16, 24)
 
 
 class Crashed(Exception):
     """An earlier process died here."""
-
-
-class Plan(NamedTuple):
-    """How to run."""
-
-    mates: dict  # from `pairing.propose`
-    refused: Sequence[str] = ()  # the baseline's layers that the user wants unpaired
-    crashes: dict = {}  # noqa: RUF012 - how each earlier process died, by its whereabouts
-    given: dict = {}  # noqa: RUF012 - the user's own pairs of outputs, as `results.pair` takes them
-    outputs: Sequence | None = None  # pairs of keys, the baseline's first, if the untouched runs gave them
-    buffers: Sequence = ()  # pairs of paths, likewise
-    flows: Sequence[str] = ()  # the keys of the outputs that a backward pass starts from
-    let_through: Collection[tuple] = ()  # the gaps, by `Replay.key`, that are measured but not replaced
-    ceilings: dict | None = (
-        None  # with these, a gap is also let through if its error is over the one of its key
-    )
-    ceiling: float | None = None  # for the keys that they lack. By default, what rounding may do in one step
-    keeps_shapes: bool = False  # let through every tensor that has another size than the baseline's
-    masks: bool = False  # replace masks too
-    known_pairs: dict = {}  # noqa: RUF012 - by a call's key: the key of its mate, and how that was found
-    pairs: dict | None = None  # of calls' keys. With these the model is left to itself, and only measured
-    detailed: bool = False  # trace its functions, and keep what differs by more than `limit`
-    limit: float = 0.0
-    keeps: Collection[int] = ()  # with `detailed`, the calls whose functions' inputs are kept
-    patches: bool = False
 
 
 class Replay(Watch):
@@ -103,7 +78,7 @@ class Replay(Watch):
             result = proceed(arguments)
         except (Exception, SystemExit) as error:
             is_own = failures.is_own(error) and not isinstance(error, Crashed)
-            if is_own or not paired or (index and self.plan.pairs is not None):
+            if is_own or not paired or (index and self.plan.only_measures):
                 raise
             return self._stand_in(index, error)
         if not index:
@@ -115,20 +90,18 @@ class Replay(Watch):
     def hold(self, index: int, role: str, nested: Any, arrays: dict[str, np.ndarray]) -> Any:
         """Measure these tensors, and give them the baseline's values."""
         mate = self.baseline.calls[self.pairs[index][0]]
-        recorded = mate.inputs if role == "input" else mate.outputs
+        recorded = dict(mate.inputs if role == "input" else mate.outputs)
         due, tensors = {key: self.store[value] for key, value in recorded.items()}, self.tensors(nested)
-        first = next(iter(due), None) if arrays else None
-        rewritten = (
-            None
-            if first is None
-            else self._in_the_ports_form(index, role, due[first], next(iter(arrays.values())))
-        )
-        if first is not None and rewritten is not None:
-            due[first] = rewritten
-            recorded = {
-                **recorded,
-                first: self.store.keep(rewritten, recorded[first].dtype, node=recorded[first].node),
-            }
+        rewritten = set()
+        if due and arrays:
+            first = next(iter(due))
+            in_its_form = self._in_the_ports_form(index, role, due[first], next(iter(arrays.values())))
+            if in_its_form is not None:
+                due[first] = in_its_form
+                recorded[first] = self.store.keep(
+                    in_its_form, recorded[first].dtype, node=recorded[first].node
+                )
+                rewritten.add(first)
         rank = next((x.ndim for x in due.values()), 0)
         if role == "input" and self.plan.detailed:
             kept = {key: self.keep(x) for key, x in tensors.items() if index in self.plan.keeps}
@@ -137,41 +110,30 @@ class Replay(Watch):
         for found in match(due, arrays, self._habits.get(rank, ()), by_key=not index):
             tensor, array = tensors[found.slot], due[found.mate_slot]
             gap = self._gap(index, role, found, recorded[found.mate_slot], tensor, arrays)
-            gap = gap._replace(is_rewritten=rewritten is not None and found.mate_slot == first)
+            gap = gap._replace(is_rewritten=found.mate_slot in rewritten)
             self.gaps.append(gap)
             if found.layout and found.error < _MISTAKE and len(found.layout.axes) == array.ndim > 1:
                 self._habits[array.ndim] = found.layout.axes
             if self.plan.patches and role == "output" and found.layout and index not in self.patches:
-                self.patches[index] = _patches(
-                    array, found.layout.undo(arrays[found.slot]).reshape(array.shape)
-                )
-            is_kept = gap.let_through or (gap.is_mask and not self.plan.masks) or self.plan.pairs is not None
+                got = found.layout.undo(arrays[found.slot]).reshape(array.shape)
+                self.patches[index] = patches.around_the_worst(array, got)
+            is_kept = gap.let_through or (gap.is_mask and not self.plan.masks) or self.plan.only_measures
             if gap.error > _NEGLIGIBLE and not is_kept:
                 replaced[found.slot] = self._replace(tensor, array, gap)
         return values.mapped(nested, self.kit.is_tensor, replaced.get)
 
     def passes(self, gap: Gap) -> Gap:
         """The gap, marked if it is to be left in."""
-        plan, key = self.plan, self.key(gap)
-        is_over = plan.keeps_shapes and not gap.layout and not gap.is_backward
-        if plan.ceilings is not None and gap.is_backward == self.grad:
-            is_over = is_over or gap.error > plan.ceilings.get(
-                key, step_of(gap) if plan.ceiling is None else plan.ceiling
-            )
-        return (
-            gap._replace(let_through=True)
-            if gap.can_be_left_in and (is_over or key in plan.let_through)
-            else gap
-        )
+        if self.plan.leaves_in(gap, self.key(gap), self.grad):
+            return gap._replace(let_through=True)
+        return gap
 
     def _hold_results(self, got: dict[str, Value]) -> None:
         """What the user gets is measured as it is: its axes may not move, and nothing replaces it."""
         due = self.baseline.calls[0].outputs
-        pairs = (
-            results.pair(due, got, self.plan.given).items()
-            if self.plan.outputs is None
-            else self.plan.outputs
-        )
+        pairs = self.plan.outputs
+        if pairs is None:
+            pairs = list(results.pair(due, got, self.plan.given).items())
         for ours, theirs in pairs:
             if ours in due and theirs in got:
                 self._hold_final(0, "output", (theirs, ours), due[ours], got[theirs])
@@ -188,7 +150,8 @@ class Replay(Watch):
 
     def _hold_final(self, index: int, role: str, slots: tuple[str, str], due: Value, got: Value) -> None:
         expected, actual = self.store[due], self.store[got]
-        layout, error, problem = align(expected, actual) if role == "buffer" else None, math.inf, ""
+        error, problem = math.inf, ""
+        layout = align(expected, actual) if role == "buffer" else None
         if not layout and (due.shape == got.shape or expected.size == actual.size == 1):
             layout = Layout(due.shape, tuple(range(expected.ndim)), got.shape)
         if layout:
@@ -198,7 +161,7 @@ class Replay(Watch):
         elif TEXT not in (due.dtype, got.dtype):
             problem = f"its {role} has the shape {got.shape}, where the baseline's has {due.shape}"
         if self.plan.patches and layout and role == "output" and due.dtype != TEXT:
-            self.patches.setdefault(index, _patches(expected, actual.reshape(expected.shape)))
+            self.patches.setdefault(index, patches.around_the_worst(expected, actual.reshape(expected.shape)))
         gap = Gap(index, self.pairs[index][0], role, *slots, error, due, got, layout, problem)
         self.gaps.append(gap._replace(position=len(self.tracer.nodes)))
 
@@ -217,7 +180,7 @@ class Replay(Watch):
         if not layout and not problem:  # one side broadcasts what the other repeats
             return gap._replace(let_through=True)
         layer = self.subject.described[self.calls[index].path]
-        if error > _MISTAKE and self.plan.pairs is None:
+        if error > _MISTAKE and not self.plan.only_measures:
             is_folded = role == "output" and bool(layer.weights) and self._is_variant(gap, array)
             gap = gap._replace(is_variant=is_folded or self._differs_only_in_large_values(gap, array))
         return self.passes(gap)
@@ -277,23 +240,12 @@ class Replay(Watch):
     def _stand_in(self, index: int, error: BaseException) -> Any:
         """The baseline's result for a layer that raised, so that the layers after it are still compared."""
         mate = self.pairs[index][0]
-        problem = (
-            f"it crashes: {error}"
-            if isinstance(error, Crashed)
-            else f"it raises: {loading.describe(self.kit, error)}"
-        )
-        self.gaps.append(
-            Gap(
-                index,
-                mate,
-                "output",
-                "",
-                "",
-                math.inf,
-                problem=problem,
-                raised_at=loading.raised_at(self.kit, error),
-            )
-        )
+        if isinstance(error, Crashed):
+            problem = f"it crashes: {error}"
+        else:
+            problem = f"it raises: {loading.describe(self.kit, error)}"
+        raised_at = loading.raised_at(self.kit, error)
+        self.gaps.append(Gap(index, mate, "output", "", "", math.inf, problem=problem, raised_at=raised_at))
         call = self.baseline.calls[mate]
         if not index:
             return None
@@ -311,22 +263,3 @@ class Replay(Watch):
 
     def _arrays(self, nested: Any) -> dict[str, np.ndarray]:
         return {key: self.kit.array(x) for key, x in self.tensors(nested).items()}
-
-
-def step_of(gap: Gap) -> float:
-    """The error that rounding may cause in one layer, in the dtype of this tensor."""
-    return limits.PRECISIONS[limits.narrowest([gap.due.dtype if gap.due else ""], "float64")].step
-
-
-def _patches(due: np.ndarray, got: np.ndarray) -> list:
-    """A small plane of each, around the element that differs most."""
-    if not due.size or due.dtype.kind == "c":
-        return []
-    due, got = (np.atleast_2d(np.squeeze(x)) for x in (due, got))
-    with np.errstate(all="ignore"):
-        worst = np.unravel_index(np.argmax(np.abs(np.subtract(got, due, dtype=np.float32))), due.shape)
-    starts = [
-        max(0, min(at - size // 2, n - size)) for at, size, n in zip(worst[-2:], _PATCH, due.shape[-2:])
-    ]
-    window: Any = (*worst[:-2], *(slice(start, start + size) for start, size in zip(starts, _PATCH)))
-    return [np.array(x[window], np.float32) for x in (due, got)]

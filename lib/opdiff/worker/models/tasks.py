@@ -11,9 +11,10 @@ from ..adapter import Adapter
 from ..job import Job
 from . import comparison, loading, pairing, untouched
 from .kit import Kit, kit_for
+from .plan import Plan
 from .record import Store
 from .recording import Recording
-from .replay import Plan, Replay
+from .replay import Replay
 from .subject import Manner, Subject
 
 _built: dict[tuple, Subject] = {}  # a process serves one side of one comparison, and builds its model once

@@ -12,8 +12,9 @@ import re
 from collections import defaultdict
 from typing import Callable, Iterator
 
+from .plan import Plan
 from .record import Gap
-from .replay import Plan, Replay
+from .replay import Replay
 
 _MOST_TRIALS = 48
 _TRIED_ALONE = 8  # differences of one kind, at most. More than that are taken to have one cause
