@@ -200,7 +200,7 @@ def test_the_copied_investigations_run(tmp_path):
     copies = [path for path in NOTEBOOKS if path.stem in INVESTIGATIONS]
     done = cli("report", *copies, "--out", tmp_path, CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0, done.stderr
-    assert sum(each["status"] == "reproduced" for each in findings_of(tmp_path).values()) == 12
+    assert sum(each["status"] == "reproduced" for each in findings_of(tmp_path).values()) == 13
 
 
 @pytest.mark.releases
