@@ -1,24 +1,29 @@
-"""What makes one case simpler than another, and the candidates that shrinking tries."""
+"""What makes one case simpler than another, and the candidates that shrinking tries.
+
+An edit of `analysis.edits` undoes one named trait. A pass here has no such aim: it offers many changes, of
+which shrinking takes any that makes the case cheaper to read.
+"""
 
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from .. import operators
 from ..core import dtypes
 from ..core.case import Case
-from ..core.errors import InputError
 from ..worker.upstream import upstream
 from . import telling
+from .edits import Changes, arguments, changed
 
 Axis = tuple[str, int]  # an input, and one of its axes
-Edit = dict[str, Any]  # the fields of a case that change
+
+_CORNER_SIDES = (2, 3, 4)  # to which `fresh_start` crops an input
+_FLAT_VALUES = (0, 1, -1, 0.5)  # with which it fills another
+_MOST_AXES_IN_ANY_SUBSET = 6  # of more axes of one size, only single ones, pairs and all are cut together
+_PIECES = (4, 16)  # an axis is split into so many, to drop one from its middle
 
 
 def complexity(case: Case) -> tuple[float, ...]:
@@ -33,38 +38,34 @@ def complexity(case: Case) -> tuple[float, ...]:
     )
 
 
-def candidates(case: Case, edits: Callable[[Case], Iterator[Edit]]) -> Iterator[Case]:
-    """The edits that give a valid, simpler case."""
+def candidates(case: Case, one_pass: Callable[[Case], Iterator[Changes]]) -> Iterator[Case]:
+    """The valid, simpler cases that one of the `PASSES` gives."""
     current = complexity(case)
-    for edit in edits(case):
-        with suppress(InputError):
-            candidate = operators.edited(case, edit)
-            if complexity(candidate) < current:
-                yield candidate
+    for changes in one_pass(case):
+        if (candidate := changed(case, changes)) and complexity(candidate) < current:
+            yield candidate
 
 
 def more_telling(case: Case) -> Iterator[Case]:
-    """A little larger, so that no input is all zeros."""
+    """Cases that are a little larger than this one, so that no input is all zeros."""
     for inputs in telling.with_company(case.inputs):
-        with suppress(InputError):
-            yield operators.edited(case, {"inputs": inputs})
+        if candidate := changed(case, {"inputs": inputs}):
+            yield candidate
 
 
-def fewer_parts(case: Case) -> Iterator[Edit]:
+def fewer_parts(case: Case) -> Iterator[Changes]:
+    """Ask for fewer gradients, leave out inputs, and make the upstream gradient 1."""
     for name in case.grad:
         yield {"grad": tuple(other for other in case.grad if other != name)}
     words = set(re.findall(r"\w+", " ".join([*case.calls.values(), *case.setups.values()])))
     for name in case.inputs:
         if case.op or name not in words:
-            yield {
-                "inputs": {other: x for other, x in case.inputs.items() if other != name},
-                "grad": tuple(other for other in case.grad if other != name),
-            }
+            yield arguments.without(case, name)
     if case.grad:
         yield {"seed": seed_of_unit_upstream()}
 
 
-def smaller_shapes(case: Case) -> Iterator[Edit]:
+def smaller_shapes(case: Case) -> Iterator[Changes]:
     """Coarse cuts of every axis come before fine cuts of any."""
     ties = list(_ties(case))
     plans = [_kept_positions(min(case.inputs[name].shape[axis] for name, axis in tie)) for tie in ties]
@@ -74,24 +75,24 @@ def smaller_shapes(case: Case) -> Iterator[Edit]:
                 yield from _cut(case, tie, kept)
 
 
-def fresh_start(case: Case) -> Iterator[Edit]:
+def fresh_start(case: Case) -> Iterator[Changes]:
     """Crop one input and flatten another at once: coordinates mean something else in a smaller image."""
     floats = [name for name, x in case.inputs.items() if dtypes.is_inexact(x.dtype)]
-    for side, (cropped, flattened) in itertools.product((2, 3, 4), itertools.permutations(floats, 2)):
+    for side, (cropped, flattened) in itertools.product(_CORNER_SIDES, itertools.permutations(floats, 2)):
         x, other = case.inputs[cropped], case.inputs[flattened]
         if max(x.shape, default=0) > side:
             corner = x[(slice(side),) * x.ndim].copy()
-            for content, value in itertools.product((corner, telling.counting(corner)), (0, 1, -1, 0.5)):
+            for content, value in itertools.product((corner, telling.counting(corner)), _FLAT_VALUES):
                 yield {"inputs": {**case.inputs, cropped: content, flattened: np.full_like(other, value)}}
 
 
-def plainer_values(case: Case) -> Iterator[Edit]:
+def plainer_values(case: Case) -> Iterator[Changes]:
     return ({"inputs": inputs} for inputs in telling.edits(case.inputs))
 
 
-def plainer_attributes(case: Case) -> Iterator[Edit]:
+def plainer_attributes(case: Case) -> Iterator[Changes]:
     for name, value in case.attrs.items():
-        yield {"attrs": {other: kept for other, kept in case.attrs.items() if other != name}}
+        yield arguments.without(case, name)
         for plainer in _plainer(value):
             yield {"attrs": {**case.attrs, name: plainer}}
 
@@ -107,7 +108,7 @@ def _ties(case: Case) -> Iterator[tuple[Axis, ...]]:
             by_size[size].append((name, axis))
     for size in sorted((size for size in by_size if size > 1), reverse=True):
         axes = by_size[size]
-        counts = range(1, len(axes) + 1) if len(axes) <= 6 else (1, 2, len(axes))
+        counts = range(1, len(axes) + 1) if len(axes) <= _MOST_AXES_IN_ANY_SUBSET else (1, 2, len(axes))
         subsets = [subset for count in counts for subset in itertools.combinations(axes, count)]
         aligned = [tuple(each for each in axes if each[1] == axis) for _, axis in axes]
         yield from dict.fromkeys([tuple(axes), *aligned, *subsets])
@@ -115,19 +116,21 @@ def _ties(case: Case) -> Iterator[tuple[Axis, ...]]:
 
 
 def _kept_positions(size: int) -> Iterator[np.ndarray]:
-    """Never none: an empty tensor would be another bug."""
+    """Choices of the positions to keep along an axis. None is empty, since that would be another bug."""
     positions, dropped = np.arange(size), size // 2
     yield positions[:1]
     while dropped:
         yield positions[:-dropped]
         yield positions[dropped:]
         dropped //= 2
-    for pieces in (4, 16) if size > 2 else ():
+    if size <= 2:
+        return
+    for pieces in _PIECES:
         for piece in np.array_split(positions, min(size, pieces))[1:-1]:
             yield np.delete(positions, piece)
 
 
-def _cut(case: Case, tie: Sequence[Axis], kept: np.ndarray) -> Iterator[Edit]:
+def _cut(case: Case, tie: Sequence[Axis], kept: np.ndarray) -> Iterator[Changes]:
     inputs, lengths = dict(case.inputs), dict(case.lengths)
     size = min(inputs[name].shape[axis] for name, axis in tie)
     for name, axis in tie:
@@ -145,7 +148,7 @@ def _cut(case: Case, tie: Sequence[Axis], kept: np.ndarray) -> Iterator[Edit]:
             yield {"inputs": {**inputs, name: clipped}, "lengths": lengths}
 
 
-def _plainer(value: Any) -> Iterator[Any]:
+def _plainer(value: object) -> Iterator[object]:
     if isinstance(value, list | tuple):
         yield from value[:1]
         for position, item in enumerate(value):
@@ -156,7 +159,7 @@ def _plainer(value: Any) -> Iterator[Any]:
         yield from dict.fromkeys((0.0, 1.0, round(value, 0), round(value, 1)))
 
 
-def _attribute_cost(value: Any) -> float:
+def _attribute_cost(value: object) -> float:
     if isinstance(value, list | tuple):
         return 1 + sum(map(_attribute_cost, value))
     return abs(value) if type(value) is int else len(repr(value))
@@ -164,5 +167,5 @@ def _attribute_cost(value: Any) -> float:
 
 @cache
 def seed_of_unit_upstream() -> int:
-    """Under it, the gradient of a single output is the plain derivative."""
+    """The seed under which the gradient of a single output element is its plain derivative."""
     return next(seed for seed in itertools.count() if upstream(seed, 0, ()) == 1)

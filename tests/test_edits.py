@@ -1,0 +1,116 @@
+"""The one list of edits, and the searches over it that need no framework."""
+
+import numpy as np
+import opdiff
+import pytest
+from opdiff.analysis import conditions, edits
+from opdiff.analysis.edits import Trait, wording
+from opdiff.sweeps import released_traits
+
+# As the journals of 5a02fa7 and d5eddd4 spell them.
+RELEASED = {
+    "mode = nearest": Trait("option", "mode", "nearest"),
+    "keepdim = true": Trait("option", "keepdim", "true"),
+    "stride given": Trait("given", "stride"),
+    "channels last": Trait("channels last"),
+    "backward": Trait("backward"),
+    "no gradient asked of x": Trait("frozen", "x"),
+    "NaN in x": Trait("NaN", "x"),
+    "infinity in x": Trait("infinity", "x"),
+    "extremes in x": Trait("extremes", "x"),
+    "large values in x": Trait("large values", "x"),
+    "zeros in label_lengths": Trait("zeros", "label_lengths"),
+    "round numbers in grid": Trait("round numbers", "grid"),
+    "negatives in x": Trait("negatives", "x"),
+    "an empty axis": Trait("empty"),
+    "0-D tensors": Trait("0-D"),
+    "float64": Trait("float64"),
+    "16-bit floats": Trait("16-bit floats"),
+    "integers": Trait("integers"),
+    "complex numbers": Trait("complex numbers"),
+    "booleans": Trait("booleans"),
+}
+
+
+def undone(case, purpose="report"):
+    return {edit.undoes: edit.applied_to(case) for edit in edits.of(case, purpose)}
+
+
+@pytest.mark.parametrize("stored", RELEASED)
+def test_a_released_journals_trait_is_read_and_keeps_its_label(stored):
+    assert released_traits.read(stored) == RELEASED[stored]
+    assert wording.label(RELEASED[stored]) == stored
+
+
+@pytest.mark.parametrize("stored", ["SIGSEGV", "ordinary inputs", "the target raises ValueError: x given"])
+def test_the_other_parts_of_a_released_cause_are_no_traits(stored):
+    assert released_traits.read(stored) is None
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "said"),
+    [
+        ([1, np.nan], "float32", ["contains NaN"]),
+        ([1, -np.inf], "float32", ["contains -inf"]),
+        ([np.inf, -np.inf], "float32", ["contains infinities"]),
+        ([1, 0], "float32", ["contains 0"]),
+        ([1, 9000], "float32", ["has large values"]),
+        ([1, 3e38], "float32", ["has extreme values"]),
+        ([1, 1e-9], "float32", ["has tiny values"]),
+        ([1, -2], "float32", ["has negative values"]),
+        ([2, 2], "float32", ["has equal elements"]),
+        ([2, 2], "int32", ["has equal elements", "is int32"]),
+        ([1, 2], "bfloat16", ["is bfloat16"]),
+        ([1, 2], "complex64", ["is complex64"]),
+        ([True], "bool", ["is bool"]),
+        ([], "float32", ["is empty"]),
+        (2, "float32", ["is 0-D"]),
+        ([1, 2], "float32", []),
+    ],
+)
+def test_an_edit_undoes_its_trait_and_brings_no_other(values, dtype, said):
+    plainer = undone(opdiff.call("x", x=np.array(values, dtype)))
+    assert [(trait.name, wording.predicate(trait)) for trait in plainer] == [("x", each) for each in said]
+    for trait, case in plainer.items():
+        assert set(undone(case)) == set(plainer) - {trait}
+
+
+def test_a_sweep_groups_by_fewer_traits_and_without_their_details():
+    case = opdiff.call("x.sum(keepdim=True)", x=np.array([-0.3, -0.3, np.inf], "float16"))
+    assert conditions.traits_of(case) == {Trait("infinity", "x"), Trait("16-bit floats")}
+    assert set(undone(case)) == {
+        Trait("infinity", "x", "inf"),
+        Trait("16-bit floats", "x", "float16"),
+        Trait("negatives", "x"),
+        Trait("equal elements", "x"),
+        Trait("option", "keepdim", "true"),
+    }
+
+
+def test_a_keyword_goes_from_each_call_under_its_own_name():
+    case = opdiff.call(torch="x.sum(dim=0)", paddle="x.sum(axis=0, name='n')", x=[1.0])
+    found = [(edit.keeps_calls_alike, edit.applied_to(case).calls) for edit in edits.of(case, "report")]
+    assert sorted(found, key=lambda each: each[0]) == [
+        (False, {"torch": "x.sum(dim=0)", "paddle": "x.sum(axis=0)"}),
+        (True, {"torch": "x.sum()", "paddle": "x.sum(name='n')"}),
+    ]
+
+
+def test_an_omitted_input_is_given_with_its_gradient():
+    x, weight = np.arange(1, 7, dtype="float32").reshape(2, 3), np.arange(7, 10, dtype="float32")
+    given = undone(opdiff.op("layer_norm", x=x, weight=weight, normalized_shape=[3], grad="x"))[
+        Trait("omitted")
+    ]
+    assert (given.inputs["bias"].shape, given.grad) == ((3,), ("x", "bias"))
+
+
+def test_a_cause_is_needed_only_if_no_trait_of_it_can_go():
+    case = opdiff.call("x", x=np.array([0, np.nan], "float32"))
+    zeros, nan = Trait("zeros", "x"), Trait("NaN", "x")
+
+    def fails(each):
+        return np.isnan(each.inputs["x"]).any()
+
+    assert conditions.needs_all(case, frozenset({nan}), fails)
+    assert not conditions.needs_all(case, frozenset({nan, zeros}), fails)
+    assert not conditions.needs_all(case, frozenset({nan, Trait("backward")}), fails)
