@@ -8,6 +8,9 @@ import numpy as np
 import opdiff
 import pytest
 from helpers import NEW, ROOT, TORCH, case_file
+from opdiff.analysis.diagnosis import Fault
+from opdiff.analysis.facts.reasons import Crashed
+from opdiff.formats import encoding
 
 FORMAT_1 = ROOT / "tests/fixtures/5a02fa7/other_machine.opdiff"
 
@@ -18,6 +21,7 @@ def test_a_result_comes_back_whole(tmp_path):
     result.save(tmp_path / "my result")
     again = opdiff.load(tmp_path / "my result")
     assert (again.to_json(), repr(again)) == (result.to_json(), repr(result))
+    assert repr((again.at_fault, again.remarks)) == repr((result.at_fault, result.remarks))  # they hold NaN
     assert again.runs[2].outcome.artifacts == result.runs[2].outcome.artifacts
     assert again.heatmap()._repr_png_() == result.heatmap()._repr_png_()
 
@@ -69,3 +73,12 @@ def test_a_newer_file_says_so(tmp_path):
         archive.writestr("result.json", json.dumps({"format": 2}))
     with pytest.raises(opdiff.InputError, match="format 2, newer"):
         opdiff.load(tmp_path / "newer")
+
+
+def test_a_fact_of_a_later_release_keeps_its_words():
+    entry = encoding.encode_fault(Fault(NEW, "crash", Crashed("killed by SIGBUS"), part="head"))
+    fault = encoding.decode_fault({**entry, "why": {"$fact": "NotYetInvented"}})
+    assert (fault.reason, fault.expected) == (
+        "head: the process was killed by SIGBUS",
+        "a result, or an exception",
+    )

@@ -7,6 +7,7 @@ import pytest
 from helpers import NEW, OLD, TORCH, write_notebook
 from nbclient import NotebookClient
 from opdiff.analysis.diagnosis import Fault, Run
+from opdiff.analysis.facts.reasons import StoredReason
 from opdiff.backends.targets import parse_target
 from opdiff.core.outcome import Outcome
 from opdiff.core.tensors import OUT
@@ -58,7 +59,7 @@ def test_a_release_that_was_not_tried_clears_nothing():
 
 def test_a_baseline_is_cleared_only_by_blame():
     new, old = run(NEW), run(OLD)
-    fault = Fault(OLD, "gradient", "")
+    fault = Fault(OLD, "gradient", StoredReason(""))
     assert finding([old], [new], result=opdiff.Result(CASE, (new, old))).live is None
     assert finding([old], [new], result=opdiff.Result(CASE, (new, old), (fault,))).live is False
     assert finding([old, new], [], result=opdiff.Result(CASE, (old, new), (fault,))).live is False

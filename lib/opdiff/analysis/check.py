@@ -11,13 +11,17 @@ from ..execution import converter, runner
 from . import blame, explain, notes
 from .diagnosis import Diagnosis, Judgement, Run
 from .evidence import Evidence
+from .facts.remarks import FaultNotRepeated
 from .verdicts import against_first_holders
 
 
 def diagnose(
     case: Case, targets: Sequence[Target], timeout: float = runner.TIMEOUT, confirm: bool = True
 ) -> Diagnosis:
-    """With `confirm`, a fault counts only if it shows again in workers that have run nothing else."""
+    """Runs the case on each target, and holds each against the first.
+
+    With `confirm`, a fault counts only if it shows again in workers that have run nothing else.
+    """
     case = converter.fitted(case, targets)
     first = weigh(Evidence(case, targets, timeout))
     if not (confirm and first.at_fault):
@@ -29,14 +33,12 @@ def diagnose(
     again = weigh(Evidence(case, targets, timeout))
     confirmed = tuple(fault for fault in again.at_fault if (fault.target, fault.kind) in seen)
     doubtful = seen ^ {(fault.target, fault.kind) for fault in again.at_fault}
-    doubts = tuple(
-        f"{target}: a {kind} fault showed in only one of two runs." for target, kind in sorted(doubtful)
-    )
-    return replace(again, at_fault=confirmed, notes=again.notes + doubts)
+    doubts = tuple(FaultNotRepeated(target, kind) for target, kind in sorted(doubtful))
+    return replace(again, at_fault=confirmed, remarks=again.remarks + doubts)
 
 
 def weigh(evidence: Evidence) -> Diagnosis:
-    """One pass, with no confirmation."""
+    """Judges and blames once, without confirming the faults."""
     evidence.check_gradients()
     rulings = {
         outcome: {} if outcome is evidence.baseline else against_first_holders(evidence, outcome)
@@ -48,8 +50,8 @@ def weigh(evidence: Evidence) -> Diagnosis:
     )
     faults, descriptions = blame.find_faults(evidence, rulings)
     causes = [*descriptions, *notes.causes(evidence, rulings)]
-    said = (*causes, *notes.remarks(evidence, rulings, runs))
-    return Diagnosis(evidence.case, runs, tuple(faults), said, explained=bool(causes))
+    remarks = (*causes, *notes.remarks(evidence, rulings, runs))
+    return Diagnosis(evidence.case, runs, tuple(faults), remarks, explained=bool(causes))
 
 
 def _run(evidence: Evidence, outcome: Outcome, tensors: dict[Name, Judgement]) -> Run:

@@ -14,10 +14,12 @@ from ..execution import runner
 from ..worker.measure import Tolerance, excess, gaps_and_scales, limits, nudge
 from . import gradcheck
 from .evidence import Evidence, in_float64, once
+from .facts.judged import NUDGE_FACTOR, NoFloat64, PrecisionExcuse
 from .probes import Probes
 
-FACTOR = 100  # a gap must be this many times the reach of a nudge to be anybody's fault
-_ULPS, _DRAWS, _JITTERS = 2, 8, 4
+_ULPS = 2  # the furthest that a nudge moves an element
+_DRAWS = 8  # random nudges of the inputs
+_JITTERS = 4  # runs in which the result of every function is nudged
 
 
 def working_dtype(result: np.dtype, inputs: Iterable[np.ndarray]) -> np.dtype:
@@ -28,7 +30,11 @@ def working_dtype(result: np.dtype, inputs: Iterable[np.ndarray]) -> np.dtype:
 
 
 def nudged(case: Case, least_eps: float = 0, widen: bool = False) -> Iterator[Case]:
-    """Each element times its own factor within 2 ulps of 1. Then all up and all down, for a lone jump."""
+    """Yields copies of the case whose inputs have moved in their last bits.
+
+    At first each element gets a random factor within 2 ulps of 1. Then all go up and all go down, which finds
+    a lone jump.
+    """
     generator = np.random.default_rng(case.seed)
     for direction in (*[0] * _DRAWS, 1, -1):
         inputs = dict(case.inputs)
@@ -44,7 +50,7 @@ def nudged(case: Case, least_eps: float = 0, widen: bool = False) -> Iterator[Ca
 
 
 def distance(y: np.ndarray, centre: np.ndarray, dtype: np.dtype) -> float:
-    """The largest difference, in allowances. Whole numbers and shapes are the same, or infinitely far."""
+    """Gives the largest difference, in allowances. Whole numbers and shapes are equal or infinitely far."""
     if y.shape != centre.shape:
         return math.inf
     if not dtypes.is_inexact(dtype):
@@ -71,11 +77,12 @@ def is_within_reach(evidence: Evidence, witness: Outcome, outcome: Outcome, name
                 moved = runner.run_as(
                     case, eager.target, "functions.run_jittered", evidence.timeout, seed=seed
                 )
-                if name in moved.tensors and FACTOR * distance(moved[name], eager[name], dtype) >= gap:
+                if name in moved.tensors and NUDGE_FACTOR * distance(moved[name], eager[name], dtype) >= gap:
                     yield outcome
 
     return any(
-        name in each.tensors and FACTOR * distance(each[name], centre, dtype) >= gap for each in reruns()
+        name in each.tensors and NUDGE_FACTOR * distance(each[name], centre, dtype) >= gap
+        for each in reruns()
     )
 
 
@@ -84,7 +91,7 @@ def _reaches(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> 
     exact = evidence.exact(side, name)
     for case in nudged(evidence.only(name), dtypes.eps(dtype), widen=True):
         y = in_float64(evidence.run(case, side.target, wide=True), name, side)
-        if not isinstance(y, str) and not isinstance(exact, str):
+        if not isinstance(y, NoFloat64) and not isinstance(exact, NoFloat64):
             yield distance(y, exact, dtype)
 
 
@@ -105,28 +112,27 @@ def loses_precision(evidence: Evidence, side: Outcome, name: Name, dtype: np.dty
 
 
 @once
-def excuse(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> str | None:
-    """Why its distance from its own float64 result shows no loss of precision."""
+def excuse(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> PrecisionExcuse | None:
+    """Says why this side's distance from its float64 result shows no loss of precision, if it does not."""
     exact = evidence.exact(side, name)
-    if isinstance(exact, str) or not dtypes.is_inexact(dtype) or dtype == dtypes.wide(dtype):
-        return "there is no more exact result"
+    if isinstance(exact, NoFloat64) or not dtypes.is_inexact(dtype) or dtype == dtypes.wide(dtype):
+        return PrecisionExcuse("no_exact")
     error, place = excess(side[name], exact, dtype)
     if error <= 1:
-        return "half of the digits survive"
+        return PrecisionExcuse("half_survive")
     if not np.any(np.abs(exact) > Tolerance.of(dtype).atol):
-        return "the exact result is 0, and has no digits to lose"
+        return PrecisionExcuse("zero")
     if not np.isfinite(exact.flat[place]):
-        return "the float64 result is not finite either"
+        return PrecisionExcuse("nonfinite")
     if not np.isfinite(side[name].flat[place]) and _terms_overflow(evidence, side, name, place):
-        return (
-            "its terms add up past the dtype's range unless they cancel first, "
-            "which no order of adding promises"
-        )
+        return PrecisionExcuse("overflow")
     reaches = _reaches(evidence, side, name, dtype)
-    if FACTOR * next(reaches, math.inf) >= error or any(FACTOR * reach >= error for reach in reaches):
-        return f"that is within {FACTOR} times what the last bits of the inputs do"
+    if NUDGE_FACTOR * next(reaches, math.inf) >= error or any(
+        NUDGE_FACTOR * reach >= error for reach in reaches
+    ):
+        return PrecisionExcuse("nudge")
     if name.is_gradient and not _is_the_derivative(evidence, side, name, exact, place):
-        return "finite differences do not confirm the float64 gradient"
+        return PrecisionExcuse("unconfirmed")
     return None
 
 
@@ -135,7 +141,9 @@ def _terms_overflow(evidence: Evidence, side: Outcome, name: Name, place: int) -
     case = evidence.only(name)
     sizes = {key: np.asarray(np.abs(x)) if x.dtype.kind in "fV" else x for key, x in case.inputs.items()}
     y = in_float64(evidence.run(replace(case, inputs=sizes), side.target, wide=True), name, side)
-    return not isinstance(y, str) and bool(abs(y.flat[place]) > float(dtypes.finfo(side[name].dtype).max))
+    return not isinstance(y, NoFloat64) and bool(
+        abs(y.flat[place]) > float(dtypes.finfo(side[name].dtype).max)
+    )
 
 
 def _is_the_derivative(evidence: Evidence, side: Outcome, name: Name, exact: np.ndarray, place: int) -> bool:

@@ -1,8 +1,8 @@
 """The data that a check returns."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,15 +23,25 @@ from ..core.vocabulary import (
     Verdict,
 )
 from ..worker.measure import Difference
+from .facts import OWN_VOICE, Fact, Voice
+from .facts.judged import clauses
+from .facts.reasons import Reason
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """One tensor of one target, against the baseline's."""
+    """The verdict on one tensor of one target, against the baseline's, with the fact behind it."""
 
     verdict: Verdict
     difference: Difference | None = None
-    note: str = ""
+    why: Fact | None = None
+    against: str | None = None  # the target that stood in for a baseline without this tensor
+
+    @property
+    def note(self) -> str:
+        return clauses(
+            f"against {self.against}" if self.against else "", self.why.words() if self.why else ""
+        )
 
     @property
     def diverges(self) -> bool:
@@ -52,16 +62,36 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Fault:
+    """Something that one target does wrong, with the evidence for it."""
+
     target: str
     kind: FaultKind
-    reason: str
+    why: Reason
     tensor: Name | None = None
     function: str | None = None  # of the framework
-    expected: str | None = None  # a value that has been verified, and how
+    part: str | None = None  # of a model, where the fault was found by cutting one up
+
+    @property
+    def reason(self) -> str:
+        return self.words()
+
+    @property
+    def expected(self) -> str | None:
+        """Says what the right result is and how that was verified, or is None if it was not."""
+        return self.why.expectation()
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{self.part}: {self.why.words(voice)}" if self.part else self.why.words(voice)
+
+    def to_json(self) -> dict[str, str | None]:
+        keys = ("target", "kind", "reason", "tensor", "function", "expected")
+        return {key: getattr(self, key) for key in keys}
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One target's outcome, with the judgement of each of its tensors."""
+
     outcome: Outcome
     tensors: Mapping[Name, Judgement] = field(default_factory=dict)  # empty for the baseline
     gradcheck: Mapping[str, Grade] = field(default_factory=dict)
@@ -72,7 +102,7 @@ class Run:
         return self.outcome[tensor]
 
     def rules_unlike(self, other: "Run") -> dict[str, str]:
-        """Its own value of each rule that explains both runs, but differently."""
+        """Gives this run's value of each rule to which the other run gives another."""
         theirs = other.explained_by
         return {rule: value for rule, value in self.explained_by.items() if theirs.get(rule, value) != value}
 
@@ -87,12 +117,10 @@ class Run:
     @property
     def verdict(self) -> Verdict | Status:
         """The gravest of its tensors' verdicts, or its status if it did not run well."""
+        if not self.outcome.ok:
+            return self.outcome.status
         verdicts = [judgement.verdict for judgement in self.tensors.values()]
-        return (
-            min(verdicts, key=VERDICTS.index, default="uncompared")
-            if self.outcome.ok
-            else self.outcome.status
-        )
+        return min(verdicts, key=VERDICTS.index, default="uncompared")
 
     def to_json(self) -> dict[str, Any]:
         outcome = self.outcome
@@ -118,11 +146,17 @@ class Run:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
+    """All that a check found: a run for each target, the faults, and the remarks."""
+
     case: Case
     runs: tuple[Run, ...]
     at_fault: tuple[Fault, ...] = ()
-    notes: tuple[str, ...] = ()
-    explained: bool = False  # a note gives a cause that is nobody's fault
+    remarks: tuple[Fact, ...] = ()
+    explained: bool = False  # a remark gives a cause that is nobody's fault
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(remark.words() for remark in self.remarks)
 
     @property
     def baseline(self) -> Run:
@@ -138,8 +172,19 @@ class Diagnosis:
 
     @property
     def rejected(self) -> bool:
-        """The call raises on every target."""
+        """Whether the call raises on every target."""
         return all(run.outcome.status == "error" for run in self.runs)
+
+    @property
+    def diverging_verdicts(self) -> set[Verdict]:
+        return {each.verdict for run in self.runs for each in run.tensors.values() if each.diverges}
+
+    @property
+    def is_blameless(self) -> bool:
+        """Whether tensors diverge for a cause that is known and is nobody's fault."""
+        if self.at_fault or not self.diverging_verdicts:
+            return False
+        return self.explained or self.diverging_verdicts == {"unstable"}
 
     @property
     def exit_code(self) -> int:
@@ -154,7 +199,7 @@ class Diagnosis:
             "format": 1,
             "verdict": self.verdict,
             "baseline": self.baseline.name,
-            "at_fault": [vars(fault) for fault in self.at_fault],
+            "at_fault": [fault.to_json() for fault in self.at_fault],
             "runs": [run.to_json() for run in self.runs],
             "notes": self.notes,
         }
@@ -163,8 +208,17 @@ class Diagnosis:
         return strict_json(document)
 
 
+def alike_faults(faults: Iterable[Fault]) -> list[list[Fault]]:
+    """Groups the faults that differ in nothing but their target."""
+    groups: dict[str, list[Fault]] = {}
+    for fault in faults:
+        # The fields may hold NaN, which equals nothing, so their reprs are the key.
+        groups.setdefault(repr(replace(fault, target="")), []).append(fault)
+    return list(groups.values())
+
+
 def baseline_position(outcomes: list[Outcome]) -> int:
-    """The first target, unless it could not run here or lacks the call."""
+    """The baseline is the first target, unless that could not run here or lacks the call."""
     return next((position for position, outcome in enumerate(outcomes) if outcome.status not in ABSENT), 0)
 
 

@@ -11,6 +11,7 @@ from ..core.outcome import Outcome
 from ..core.tensors import Name
 from ..worker.measure import Tolerance, agree
 from .evidence import Evidence, once
+from .facts.judged import FreeAnswer
 
 # Where each takes its axis, and which that is by default. None is the flattened tensor.
 _SELECTIONS: dict[str, tuple[int, int | None]] = {
@@ -21,12 +22,11 @@ _SELECTIONS: dict[str, tuple[int, int | None]] = {
 _PICKS_ELEMENTS = ("sort", "topk", "kthvalue", "mode")  # so its gradient goes to the one that it picked
 DECOMPOSITIONS = ("svd", "eigh", "eig", "eigvals", "qr")
 _CALLS_ONE = re.compile(rf"\b_?({'|'.join([*_SELECTIONS, *DECOMPOSITIONS])})\(")
-TIES = "the indices point at equal elements"
-BASIS = "the same decomposition, up to sign, phase, order or basis"
+BASIS = FreeAnswer("basis")
 
 
-def free_answer(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> str | None:
-    """Why both tensors are right, though they differ."""
+def free_answer(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> FreeAnswer | None:
+    """Says why both tensors are right although they differ, if they are."""
     if evidence.case.is_sample and not _CALLS_ONE.search(" ".join(evidence.case.calls.values())):
         return None  # its text shows all that it calls, which saves recording it
     evidence.on_each(evidence.recording, (a, b))
@@ -36,10 +36,10 @@ def free_answer(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> str |
                 if function.short_name in _PICKS_ELEMENTS and _shuffled_among_ties(
                     evidence, name, side, other
                 ):
-                    return "the gradient goes to other elements of the same value"
+                    return FreeAnswer("tied_gradient")
             elif function.short_name in _SELECTIONS:
                 if _picks_equal_elements(function, side[name], other[name]):
-                    return TIES
+                    return FreeAnswer("tied_indices")
             elif name in _valid_factors(function, side, other):
                 return BASIS
     return None
@@ -86,8 +86,10 @@ def _picks_equal_elements(function: Function, ours: np.ndarray, theirs: np.ndarr
         is_valid = np.all(np.moveaxis(picks[2], axis, -1) <= np.arange(x.shape[axis]))
     else:
         is_valid = np.all(np.diff(np.sort(picks[2], axis), axis=axis) != 0)
-    due, *values = (np.take_along_axis(x, each, axis) for each in picks)
-    return bool(is_valid) and all(np.array_equal(each, due, equal_nan=x.dtype.kind == "f") for each in values)
+    expected, *values = (np.take_along_axis(x, each, axis) for each in picks)
+    return bool(is_valid) and all(
+        np.array_equal(each, expected, equal_nan=x.dtype.kind == "f") for each in values
+    )
 
 
 def _shuffled_among_ties(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> bool:

@@ -19,6 +19,8 @@ from ..worker.measure import Tolerance, agree
 from ..worker.upstream import slots
 from . import explain, gradcheck, probes, recording
 from .diagnosis import baseline_position
+from .facts.judged import NoFloat64
+from .facts.remarks import GradcheckObstacle
 from .gradcheck import Gradcheck
 from .probes import Probes
 from .recording import Recording
@@ -40,7 +42,10 @@ def once(experiment: Callable[..., Answer]) -> Callable[..., Answer]:
 
 
 class Evidence:
-    """Experiments take an outcome rather than a target: a target that is listed twice has run twice."""
+    """The outcomes of one case on its targets, and the experiments that can be run on them.
+
+    Experiments take an outcome rather than a target, since a target that is listed twice has run twice.
+    """
 
     def __init__(
         self, case: Case, targets: Sequence[Target], timeout: float, screened: Sequence[Outcome] = ()
@@ -49,7 +54,7 @@ class Evidence:
         self.case, self.timeout, self.is_brief = case, timeout, bool(screened)
         self.is_large = sum(x.size for x in case.inputs.values()) >= LARGE
         self.memory: dict[tuple, Any] = {}
-        self._exact: dict[Name, dict[Outcome, np.ndarray | str]] = {}
+        self._exact: dict[Name, dict[Outcome, np.ndarray | NoFloat64]] = {}
         # A route is held against its build's eager result, and every target against call.reference.
         witnesses = [target.via("eager") for target in targets]
         witnesses += [REFERENCE] if "reference" in case.calls else []
@@ -89,7 +94,7 @@ class Evidence:
         return dict(zip(self.outcomes, explain.fit_shapes(self.case, self.outcomes), strict=True))
 
     def recording(self, outcome: Outcome) -> Recording:
-        """A catalogued operator is one function, and has none."""
+        """Lists the functions that the call runs. A catalogued operator is one function, and lists none."""
         return self._recording(self.eager_twin(outcome))
 
     @once
@@ -99,13 +104,16 @@ class Evidence:
         return recording.record(self.case, outcome.target, self.timeout)
 
     def functions(self, outcome: Outcome) -> Iterator[Function]:
-        """With their arrays."""
+        """Yields the functions that the call runs, each with its arrays."""
         has_any = bool(self.recording(outcome).functions)
         return recording.with_arrays(self.case, outcome.target, self.timeout) if has_any else iter(())
 
     @once
     def depends_on_seed(self, outcome: Outcome) -> bool:
-        """Drawing is not enough: a layer draws weights that the call may then replace."""
+        """Whether another seed changes an output.
+
+        That random numbers are drawn is not enough: a layer draws weights that the call may then replace.
+        """
         recorded, twin = self.recording(outcome), self.eager_twin(outcome)
         if not (recorded.call_draws or recorded.setup_draws):
             return False
@@ -116,24 +124,24 @@ class Evidence:
 
     @property
     def is_random(self) -> bool:
-        """Then two generators differ, and nobody is wrong."""
+        """Whether any result depends on the seed. Then two generators may differ, and nobody is wrong."""
         return not (self.is_brief and self.case.is_sample) and any(
             self.depends_on_seed(outcome) for outcome in self.outcomes if outcome.target.route == "eager"
         )
 
     @cached_property
-    def exemption(self) -> str | None:
-        """Why gradients are not held against finite differences."""
+    def exemption(self) -> GradcheckObstacle | None:
+        """Says why no gradient of this case is held against finite differences, if none is."""
         if not self.case.gradcheck:
-            return "gradcheck is switched off"
-        return (
-            operators.find(self.case.op).not_derivative(operators.settings(self.case))
-            if self.case.op
-            else None
-        )
+            return GradcheckObstacle("switched_off")
+        if self.case.op and (
+            why := operators.find(self.case.op).not_derivative(operators.settings(self.case))
+        ):
+            return GradcheckObstacle("by_design", why)
+        return None
 
-    def exact(self, outcome: Outcome, name: Name) -> np.ndarray | str:
-        """A tensor of the float64 rerun, or why there is none."""
+    def exact(self, outcome: Outcome, name: Name) -> np.ndarray | NoFloat64:
+        """Gives a tensor of the float64 rerun, or the reason why there is none."""
         if not self.is_large:
             return in_float64(self._wide(outcome), name, outcome)
         if name not in self._exact:  # one tensor's reruns are held at a time
@@ -152,7 +160,7 @@ class Evidence:
         self._exact = {}
 
     def only(self, name: Name) -> Case:
-        """Without the backward pass, unless the tensor needs one or the call takes gradients itself."""
+        """Gives the case without its backward pass, unless the tensor or the call itself needs one."""
         is_needed = name.is_gradient or any(
             word in call for call in self.case.calls.values() for word in ("grad", "backward")
         )
@@ -172,7 +180,7 @@ class Evidence:
         return probes.choose(self.case, name, gradients, self.is_brief)
 
     def on_each(self, experiment: Callable[[Outcome], Answer], outcomes: Sequence[Outcome]) -> list[Answer]:
-        """At once, where that takes long."""
+        """Runs the experiment on each outcome, and side by side if the case is large."""
         return pool.side_by_side(experiment, outcomes) if self.is_large else list(map(experiment, outcomes))
 
     def check_gradients(self) -> None:
@@ -185,37 +193,36 @@ class Evidence:
     def gradcheck(self, outcome: Outcome, name: str) -> Gradcheck:
         tensor, twin, framework = tensors.gradient(name), self.eager_twin(outcome), outcome.target.framework
         if self.exemption:
-            return Gradcheck(reason=self.exemption)
+            return Gradcheck(obstacle=self.exemption)
         if tensor not in outcome.tensors or framework not in self.case.calls:
-            return Gradcheck(reason="there is no gradient to check")
+            return Gradcheck(obstacle=GradcheckObstacle("absent"))
         if name not in self.case.inputs or name in self.case.setup_inputs(framework):
-            return Gradcheck(reason="it reaches the call through the setup")
+            return Gradcheck(obstacle=GradcheckObstacle("setup"))
         # Slopes are taken eagerly, so they speak for a route only if it computes the same function.
         if twin is not outcome and not all(
             key in twin.tensors and agree(y, twin[key], Tolerance.of(y.dtype))
             for key, y in outcome.outputs.items()
         ):
-            return Gradcheck(reason="the route's output is not the eager one")
+            return Gradcheck(obstacle=GradcheckObstacle("route"))
 
         def gradients() -> Iterator[np.ndarray]:
             yield outcome[tensor]
-            if not isinstance(rerun := self.exact(outcome, tensor), str):
+            if not isinstance(rerun := self.exact(outcome, tensor), NoFloat64):
                 yield rerun
 
         return gradcheck.check(self.case, outcome.target, name, self.probes(name), gradients(), self.timeout)
 
 
-def in_float64(rerun: Outcome, name: Name, original: Outcome) -> np.ndarray | str:
-    """The tensor, or why the rerun has none that can stand for the exact result."""
+def in_float64(rerun: Outcome, name: Name, original: Outcome) -> np.ndarray | NoFloat64:
+    """Gives the rerun's tensor, or the reason why it has none that can stand for the exact result."""
+    target = str(original.target)
     if not rerun.ok:
-        return f"{rerun.status}: {rerun.detail:.160}"
+        return NoFloat64(target, "failed", rerun.status, rerun.detail)
     if (y := rerun.tensors.get(name)) is None:
-        return (
-            "it reaches the call through the setup" if name.is_gradient else "the call returns other outputs"
-        )
+        return NoFloat64(target, "setup" if name.is_gradient else "outputs")
     if y.dtype != dtypes.wide(y.dtype):
-        return f"the call still returns {y.dtype}"
-    return y if y.shape == original[name].shape else "the result has another shape"
+        return NoFloat64(target, "dtype", detail=str(y.dtype))
+    return y if y.shape == original[name].shape else NoFloat64(target, "shape")
 
 
 def _order(outcome: Outcome) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from ..core.outcome import Outcome
 from ..core.tensors import OUT, Name
 from ..operators.base import Convention
 from ..worker.measure import Tolerance, agree, excess
+from .facts.judged import PartedRule
 
 Setting = tuple[tuple[str, str], ...]
 Fits = Mapping[Name, frozenset[Setting]]  # by tensor, for those that the reference gives
@@ -69,7 +70,9 @@ def _candidates(case: Case) -> dict[Name, list[tuple[np.ndarray, list[Setting]]]
 
 def common(fits: Fits) -> frozenset[Setting]:
     """The settings that fit every tensor, or else those that fit the output."""
-    return frozenset.intersection(*fits.values()) or fits.get(OUT, frozenset()) if fits else frozenset()
+    if not fits:
+        return frozenset()
+    return frozenset.intersection(*fits.values()) or fits.get(OUT, frozenset())
 
 
 def settled_rules(settings: frozenset[Setting]) -> dict[str, str]:
@@ -79,27 +82,27 @@ def settled_rules(settings: frozenset[Setting]) -> dict[str, str]:
     return {rule: value for rule, value in min(settings) if all((rule, value) in each for each in settings)}
 
 
-def differing(case: Case, theirs: Fits, ours: Fits, tensor: Name) -> dict[str, tuple[str, str]]:
-    """The rules on which no value fits both sides' tensor, each with the first that fits theirs and ours."""
-    fitting = [set().union(*fits.get(tensor, ())) for fits in (theirs, ours)]
-    parted = {}
+def differing(case: Case, expected: Fits, actual: Fits, tensor: Name) -> tuple[PartedRule, ...]:
+    """Gives the rules on which no value fits the tensor of both sides, with the first that fits each."""
+    fitting = [set().union(*fits.get(tensor, ())) for fits in (expected, actual)]
+    parted = []
     for rule, values in operators.find(case.op).rules.items() if case.op else ():
         first, second = ([value for value in values if (rule, value) in side] for side in fitting)
         if first and second and set(first).isdisjoint(second):
-            parted[rule] = first[0], second[0]
-    return parted
+            parted.append(PartedRule(rule, actual=second[0], expected=first[0]))
+    return tuple(parted)
 
 
 def conventions(case: Case, a: Outcome, b: Outcome, fits: Mapping[Outcome, Fits]) -> list[Convention]:
-    """Those on which these two outcomes part, with each doing as its own framework documents."""
+    """Gives the conventions on which two outcomes part, each doing as its own framework documents."""
     if not case.op or {a.target.framework, b.target.framework} != {"paddle", "torch"}:
         return []
     paddle, torch = (fits[each] for each in sorted((a, b), key=lambda outcome: outcome.target.framework))
-    parted = {each for tensor in paddle for each in differing(case, paddle, torch, tensor).items()}
+    parted = {each for tensor in paddle for each in differing(case, paddle, torch, tensor)}
     return [
         each
         for each in operators.find(case.op).conventions
-        if (each.rule, (each.paddle, each.torch)) in parted and each.applies(operators.settings(case))
+        if PartedRule(each.rule, each.torch, each.paddle) in parted and each.applies(operators.settings(case))
     ]
 
 

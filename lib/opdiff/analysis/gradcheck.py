@@ -12,15 +12,16 @@ from ..core.vocabulary import Grade
 from ..execution import runner
 from ..worker.measure import CHUNK, Tolerance, allowance, limits, typical_size
 from ..worker.slopes import STEPS, Slopes, magnitude, real_view
+from .facts.remarks import GradcheckObstacle
 from .probes import Probes
 
 _SHARE_OF_TIMEOUT = 0.6  # after which no further probe is begun
 _NOISE_MARGIN = 8  # times the rounding noise that the worker estimated
-_SETTLED_SHARE, _SETTLED_ALLOWANCES = (
-    0.05,
-    100,
-)  # how far the slopes may drift from one step size to the other
+# From one step size to the other, the slopes may drift by this share of their size plus these allowances.
+_SETTLED_SHARE = 0.05
+_SETTLED_ALLOWANCES = 100
 _GAP_RATIO = 2  # between the two step sizes' brackets: past it, the bracket has closed or grown
+_UNSETTLED = GradcheckObstacle("unsettled")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Gradcheck:
     grades: Sequence[Grade] = ()  # per probe
     claimed: np.ndarray = field(default_factory=lambda: np.empty(0))  # per probe: the slope by the gradient
     slopes: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # per probe: left and right
-    reason: str = "the step sizes disagree"
+    obstacle: GradcheckObstacle = _UNSETTLED  # says why, if the grade is "unchecked"
     left_out: int = 0  # probes that there was no time for; they are among the unchecked
 
     @property
@@ -46,15 +47,16 @@ class Gradcheck:
 def check(
     case: Case, target: Target, name: str, probes: Probes, gradients: Iterable[np.ndarray], timeout: float
 ) -> Gradcheck:
-    """`gradients` yields the target's own, then, only if need be, the one from its float64 rerun.
+    """Grades a gradient at each probe.
 
-    A probe is wrong only if both fail it: what float64 cures is a matter of precision.
+    `gradients` yields the target's own and then, only if need be, the one from its float64 rerun. A probe is
+    wrong only if both fail it, since what float64 cures is a matter of precision.
     """
     if not probes.elements:
-        return Gradcheck(reason="it has no element that a small step can move")
+        return Gradcheck(obstacle=GradcheckObstacle("immovable"))
     x, gradients = case.inputs[name], iter(gradients)
     if (gradient := next(gradients)).shape != x.shape:
-        return Gradcheck(reason="the gradient does not have its input's shape")
+        return Gradcheck(obstacle=GradcheckObstacle("shape"))
     claimed, allowed = _along(probes, x, gradient)
     with np.errstate(all="ignore"):
         claims = np.stack([claimed - allowed / 2, claimed + allowed / 2], axis=1)
@@ -71,7 +73,7 @@ def check(
         seconds=_SHARE_OF_TIMEOUT * timeout,
     )
     if reply.status != "ok":
-        return Gradcheck(reason=reply.detail)
+        return Gradcheck(obstacle=GradcheckObstacle("failed", reply.detail))
     unmeasured = np.full((len(STEPS), len(Slopes._fields)), np.nan)
     measured = np.array([unmeasured if row is None else row for row in reply.value])
     dense = np.arange(len(claimed)) >= len(probes.elements)

@@ -46,7 +46,7 @@ class ReleaseGroup:
             "releases": self.releases,
             "verdict": self.verdict,
             **{key: run[key] for key in ("status", "detail", "explained_by", "tensors")},
-            "at_fault": [vars(fault) for fault in self.diagnosis.at_fault],
+            "at_fault": [fault.to_json() for fault in self.diagnosis.at_fault],
             "assumed": self.assumed,
         }
 

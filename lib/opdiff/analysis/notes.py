@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import backends
 from ..backends.converter import WRITES
-from ..core import calls, dtypes, words
+from ..core import calls, dtypes, tensors
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.vocabulary import FAILED
@@ -16,19 +16,32 @@ from . import explain, vacuous
 from .blame.common import Rulings, diverging, involved
 from .diagnosis import Run
 from .evidence import Evidence
+from .facts import Fact
+from .facts.remarks import (
+    DocumentedConvention,
+    DrawsRandomNumbers,
+    GradientUnchecked,
+    IgnoresInput,
+    NarrowedByTheCall,
+    NumpySidesWith,
+    ReferenceFailed,
+    Translated,
+    WrongEverywhere,
+)
 
 
-def causes(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
-    """Each explains a divergence, with nobody at fault."""
+def causes(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
+    """Yields each cause that explains a divergence with nobody at fault."""
     pairs = dict.fromkeys(ruling.sides for _, ruling in diverging(rulings))
     documented = (each for a, b in pairs for each in explain.conventions(evidence.case, a, b, evidence.fits))
     for convention in dict.fromkeys(documented):
-        yield f"A documented convention. {convention.summary}: see {' and '.join(convention.links)}"
+        yield DocumentedConvention(convention.summary, convention.links)
     if any(a.target.framework != b.target.framework for a, b in pairs) and evidence.is_random:
-        yield "The call draws random numbers, and each framework has its own generator. Pass them as inputs."
+        yield DrawsRandomNumbers()
 
 
-def remarks(evidence: Evidence, rulings: Rulings, runs: Sequence[Run]) -> Iterator[str]:
+def remarks(evidence: Evidence, rulings: Rulings, runs: Sequence[Run]) -> Iterator[Fact]:
+    """Yields what is worth knowing, and explains no divergence."""
     yield from _on_translation(evidence, runs)
     yield from _on_gradchecks(evidence, runs)
     if not evidence.is_brief and not evidence.case.op:
@@ -36,7 +49,7 @@ def remarks(evidence: Evidence, rulings: Rulings, runs: Sequence[Run]) -> Iterat
         yield from _on_ignored_inputs(evidence, rulings)
         yield from _on_numpy(evidence, rulings)
     if "reference" in evidence.case.calls and not (reference := evidence.outcome_of(REFERENCE)).ok:
-        yield f"call.reference gave no result: {reference.detail}"
+        yield ReferenceFailed(reference.detail)
     compared = [
         (name, each)
         for by_name in rulings.values()
@@ -45,50 +58,38 @@ def remarks(evidence: Evidence, rulings: Rulings, runs: Sequence[Run]) -> Iterat
     ]
     if all(each.judgement.verdict == "agree" for _, each in compared):
         sides = ([side[name] for side in each.sides] for name, each in compared)
-        yield from filter(None, [vacuous.note((a, b, evidence.tolerance(a.dtype)) for a, b in sides)])
+        yield from filter(None, [vacuous.find((a, b, evidence.tolerance(a.dtype)) for a, b in sides)])
 
 
-def _on_translation(evidence: Evidence, runs: Sequence[Run]) -> Iterator[str]:
-    ours = [run for run in runs if run.outcome.target.framework == WRITES]
-    if not (made := evidence.case.conversion) or not ours:
+def _on_translation(evidence: Evidence, runs: Sequence[Run]) -> Iterator[Fact]:
+    translated = [run for run in runs if run.outcome.target.framework == WRITES]
+    if not (made := evidence.case.conversion) or not translated:
         return
-    if made.refusal:
-        yield f"{made.converter}, the converter for this release of Paddle, failed: {made.refusal}."
-        return
-    shown = "" if "\n" in made.call else f": {made.call}"
-    if not made.rewritten:
-        yield f"{made.converter} translated the call, and changed no more than the prefix{shown}"
-        return
-    differs = any(run.diverges or run.outcome.status in FAILED for run in runs) and len(ours) < len(runs)
-    doubt = ", so the translation may be the cause" if differs else ""
-    yield f"{made.converter} rewrote the call{doubt}{shown}"
+    differs = any(run.diverges or run.outcome.status in FAILED for run in runs)
+    may_be_the_cause = made.rewritten and differs and len(translated) < len(runs)
+    quotable = "" if "\n" in made.call else made.call
+    yield Translated(made.converter, quotable, made.rewritten, may_be_the_cause, made.refusal)
 
 
-def _on_gradchecks(evidence: Evidence, runs: Sequence[Run]) -> Iterator[str]:
+def _on_gradchecks(evidence: Evidence, runs: Sequence[Run]) -> Iterator[Fact]:
     for name in evidence.case.grad:
         graded = [run for run in runs if name in run.gradcheck and run.outcome.target != REFERENCE]
         if graded and all(run.gradcheck[name] == "wrong" for run in graded):
-            yield (
-                f"grad.{name} fails finite differences on every target. Correct code can do that too "
-                "(detach, ties), so nobody is blamed for it."
-            )
+            yield WrongEverywhere(tensors.gradient(name))
         unchecked = (run.outcome for run in graded if run.gradcheck[name] == "unchecked")
-        for reason in dict.fromkeys(evidence.gradcheck(outcome, name).reason for outcome in unchecked):
-            yield f"grad.{name} is unchecked: {reason}."
+        for obstacle in dict.fromkeys(evidence.gradcheck(outcome, name).obstacle for outcome in unchecked):
+            yield GradientUnchecked(tensors.gradient(name), obstacle)
 
 
-def _on_narrowing(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
+def _on_narrowing(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
     given = [dtypes.eps(x.dtype) for x in evidence.case.inputs.values() if dtypes.is_inexact(x.dtype)]
     for outcome in involved(rulings) if given else ():
         if (narrowest := evidence.recording(outcome).narrowest()) and dtypes.eps(narrowest[0]) > max(given):
             dtype, function = narrowest
-            yield (
-                f"As the call asks, {outcome.target} computes in {dtype}: {function.name}, "
-                f"in {function.place}."
-            )
+            yield NarrowedByTheCall(str(outcome.target), str(dtype), function.name, function.place)
 
 
-def _on_ignored_inputs(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
+def _on_ignored_inputs(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
     """A gradient of zeros is right where the output ignores the input, and that is the news."""
     for name, ruling in diverging(rulings):
         if (x := evidence.case.inputs.get(name.input)) is None:
@@ -101,10 +102,11 @@ def _on_ignored_inputs(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
                 replace(evidence.case, inputs={**evidence.case.inputs, name.input: each}) for each in others
             )
             if all(_same_outputs(side, evidence.run(case, side.target), Tolerance(0, 0)) for case in cases):
-                yield f"The output of {side.target} does not depend on {name.input}."
+                yield IgnoresInput(str(side.target), name.input)
 
 
-def _on_numpy(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
+def _on_numpy(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
+    """Where one text runs on every side and in NumPy too, finds the targets that NumPy agrees with."""
     case, texts = evidence.case, set(evidence.case.calls.values())
     if (
         len(texts) > 1
@@ -118,7 +120,7 @@ def _on_numpy(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
     numpy = evidence.run(replace(case, calls={"reference": text}), REFERENCE)
     sided = [each for each in involved(rulings) if _same_outputs(each, numpy)]
     if 0 < len(sided) < len(involved(rulings)):
-        yield f"The same text runs in NumPy, which sides with {words.listing(each.target for each in sided)}."
+        yield NumpySidesWith(tuple(str(each.target) for each in sided))
 
 
 def _same_outputs(a: Outcome, b: Outcome, tolerance: Tolerance | None = None) -> bool:

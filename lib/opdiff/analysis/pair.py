@@ -10,11 +10,12 @@ import numpy as np
 from ..worker.measure import Tolerance, difference_of
 from . import patterns
 from .diagnosis import Judgement
+from .facts.judged import OnlyOneHas, OtherDtype, OtherShape
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """A side is None where its archive lacks the key."""
+    """Two arrays and the verdict on them. A side is None where its archive lacks the key."""
 
     a: np.ndarray | None
     b: np.ndarray | None
@@ -28,7 +29,7 @@ class Pair:
 
     @cached_property
     def patterns(self) -> list[patterns.Pattern]:
-        """Looked for on first use, since that costs more than the comparison."""
+        """The shapes of the mismatch. They are looked for on first use, which costs more than comparing."""
         if self.a is None or self.b is None or not self.judgement.diverges:
             return []
         return patterns.find(self.a, self.b, self.tolerance)
@@ -52,20 +53,21 @@ class Pair:
 
 def _judge(a: np.ndarray | None, b: np.ndarray | None, tolerance: Tolerance) -> Judgement:
     if a is None or b is None:
-        return Judgement("shape", note=f"only the {'second' if a is None else 'first'} has this array")
+        return Judgement("shape", why=OnlyOneHas("second" if a is None else "first"))
     if a.shape != b.shape:
-        return Judgement("shape", note=f"{list(b.shape)} for {list(a.shape)}")
+        return Judgement("shape", why=OtherShape(b.shape, a.shape))
     difference = difference_of(a, b, tolerance)
     if a.dtype != b.dtype:
-        values = "" if difference.mismatched else "; the values agree"
-        return Judgement("dtype", difference, f"{b.dtype} for {a.dtype}{values}")
+        return Judgement(
+            "dtype", difference, OtherDtype(str(b.dtype), str(a.dtype), not difference.mismatched)
+        )
     if not difference.mismatched:  # arrays alone cannot be run again, so only the tolerance speaks for them
         return Judgement("agree", difference)
     return Judgement("nonfinite" if difference.nonfinite else "value", difference)
 
 
 def _round_up(value: float) -> float:
-    """To three digits, so that the number as printed passes too."""
+    """Rounds up to three digits, so that the number as printed passes too."""
     if value <= 0:
         return 0.0
     rounded = float(f"{value:.3g}")

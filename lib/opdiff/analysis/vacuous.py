@@ -6,21 +6,27 @@ import numpy as np
 
 from ..core import dtypes
 from ..worker.measure import CHUNK, Tolerance, agree
+from .facts.remarks import ShowsLittle
+
+Compared = Iterable[tuple[np.ndarray, np.ndarray, Tolerance]]
 
 
-def note(compared: Iterable[tuple[np.ndarray, np.ndarray, Tolerance]]) -> str:
-    """A sentence if everything compared is NaN, empty or below atol, and agrees. Otherwise nothing."""
-    kinds: set[str] = set()
+def find(compared: Compared) -> ShowsLittle | None:
+    """Finds whether everything compared agrees, and is NaN, empty or below atol."""
+    has_nan = has_tiny = has_empty = False
     for a, b, tolerance in compared:
         if _has_signal(a, tolerance.atol) or _has_signal(b, tolerance.atol) or not agree(a, b, tolerance):
-            return ""
-        nans = np.count_nonzero(np.isnan(a))
-        found = {"NaN": nans, "empty": not a.size, "below atol": a.size - nans}
-        kinds.update(kind for kind, present in found.items() if present)
-    if not kinds:
-        return ""
-    advice = " Use larger values or a smaller atol." if "below atol" in kinds else ""
-    return f"This shows little: everything compared is {' or '.join(sorted(kinds))}.{advice}"
+            return None
+        nans = int(np.count_nonzero(np.isnan(a)))
+        has_nan |= nans > 0
+        has_tiny |= nans < a.size
+        has_empty |= not a.size
+    return ShowsLittle(has_nan, has_tiny, has_empty) if has_nan or has_tiny or has_empty else None
+
+
+def note(compared: Compared) -> str:
+    found = find(compared)
+    return found.words() if found else ""
 
 
 def _has_signal(array: np.ndarray, atol: float) -> bool:

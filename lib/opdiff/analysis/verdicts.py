@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..core import dtypes, words
+from ..core import dtypes
 from ..core.outcome import Outcome
 from ..core.tensors import Name
 from ..worker import measure
@@ -14,13 +15,17 @@ from ..worker.measure import Difference, Tolerance, difference_of, gaps_and_scal
 from . import conditioning, equivalence, explain
 from .diagnosis import Judgement
 from .evidence import Evidence, once
+from .facts import Fact, judged
+from .facts.base import rounded
+from .facts.judged import NoFloat64
 
 
 class Ruling(NamedTuple):
+    """A judgement, with the two outcomes that it compared."""
+
     judgement: Judgement
     sides: tuple[Outcome, Outcome]
     imprecise: tuple[Outcome, ...] = ()  # those that a `precision` verdict is about
-    by_rules: bool = False  # two settings of the operator's rules reproduce the two sides
 
 
 def judge_all(evidence: Evidence, a: Outcome, b: Outcome) -> dict[Name, Ruling]:
@@ -32,7 +37,7 @@ def judge_all(evidence: Evidence, a: Outcome, b: Outcome) -> dict[Name, Ruling]:
 
 
 def against_first_holders(evidence: Evidence, outcome: Outcome) -> dict[Name, Ruling]:
-    """Each tensor against the baseline's or, where that has none to compare, the first target's that does."""
+    """Judges each tensor against the baseline's or, where that has none, the first target's that has."""
     rulings = judge_all(evidence, evidence.baseline, outcome)
     earlier = evidence.listed[: evidence.listed.index(outcome)]
     for name in outcome.tensors:
@@ -42,9 +47,8 @@ def against_first_holders(evidence: Evidence, outcome: Outcome) -> dict[Name, Ru
             and name not in evidence.baseline.tensors
             and rulings[name].judgement.verdict == "uncompared"
         ):
-            judgement, *rest = judge(evidence, name, holder, outcome)
-            note = "; ".join(filter(None, [f"against {holder.target}", judgement.note]))
-            rulings[name] = Ruling._make([Judgement(judgement.verdict, judgement.difference, note), *rest])
+            ruling = judge(evidence, name, holder, outcome)
+            rulings[name] = ruling._replace(judgement=replace(ruling.judgement, against=str(holder.target)))
     return rulings
 
 
@@ -62,41 +66,35 @@ def judge(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> Ruling:
     if name not in a.tensors or name not in b.tensors:
         return ruled(_one_sided(name, a, b))
     if name.is_gradient and not are_comparable(a, b):
-        return ruled(
-            Judgement("uncompared", note="the outputs differ in shape, and so do their upstream gradients")
-        )
+        return ruled(Judgement("uncompared", why=judged.UnlikeOutputs("shape")))
     x, y = a[name], _laid_out_like(a, b, name, b[name])
     if x.shape != y.shape:
-        return ruled(Judgement("shape", note=f"{list(y.shape)} for {list(x.shape)}"))
+        return ruled(Judgement("shape", why=judged.OtherShape(y.shape, x.shape)))
     difference = difference_of(x, y, max(evidence.tolerance(x.dtype), evidence.tolerance(y.dtype)))
     if x.dtype != y.dtype:
-        return ruled(Judgement("dtype", difference, f"{y.dtype} for {x.dtype}"))
-    lacking = [f"{side.target} gives no gradient" for side in (a, b) if name.input in side.no_gradient]
+        return ruled(Judgement("dtype", difference, judged.OtherDtype(str(y.dtype), str(x.dtype))))
+    lacking = tuple(str(side.target) for side in (a, b) if name.input in side.no_gradient)
+    no_gradient = judged.NoGradient(lacking) if lacking else None
     if not difference.mismatched:
-        return ruled(
-            Judgement(
-                "agree", difference, "neither gives a gradient" if len(lacking) == 2 else "".join(lacking)
-            )
-        )
+        return ruled(Judgement("agree", difference, no_gradient))
     fits = [evidence.fits[side].get(name) for side in (a, b)]
     if fits[0] and fits[1] and fits[0].isdisjoint(fits[1]):
-        rules = explain.differing(evidence.case, evidence.fits[a], evidence.fits[b], name)
-        parted = "; ".join(f"{rule} = {ours} for {theirs}" for rule, (theirs, ours) in rules.items())
-        return Ruling(_plain(difference, parted or "different rules fit"), (a, b), by_rules=True)
-    if name.is_gradient and (note := _kink(evidence, name, a, b, difference)):
-        return ruled(Judgement("kink", difference, note))
+        parted = explain.differing(evidence.case, evidence.fits[a], evidence.fits[b], name)
+        return Ruling(_plain(difference, judged.RulesDiffer(parted)), (a, b))
+    if name.is_gradient and (kink := _kink(evidence, name, a, b, difference)):
+        return ruled(Judgement("kink", difference, kink))
     if name.is_gradient and any(
-        judge(evidence, each, a, b).judgement.note == equivalence.BASIS for each in a.outputs
+        judge(evidence, each, a, b).judgement.why == equivalence.BASIS for each in a.outputs
     ):
-        return ruled(Judgement("uncompared", note="the outputs are in different bases"))
-    if note := equivalence.free_answer(evidence, name, a, b):
-        return ruled(Judgement("equivalent", difference, note))
+        return ruled(Judgement("uncompared", why=judged.UnlikeOutputs("basis")))
+    if free := equivalence.free_answer(evidence, name, a, b):
+        return ruled(Judgement("equivalent", difference, free))
     ruling = _in_float64(evidence, name, a, b, difference)
-    return ruled(_plain(difference, lacking[0])) if lacking and ruling.judgement.diverges else ruling
+    return ruled(_plain(difference, no_gradient)) if no_gradient and ruling.judgement.diverges else ruling
 
 
 def _laid_out_like(a: Outcome, b: Outcome, name: Name, y: np.ndarray) -> np.ndarray:
-    """A Linear's weight is stored transposed in one framework, and so is its gradient."""
+    """Transposes `b`'s gradient of a weight that the two frameworks store transposed, as a Linear's."""
     ours, theirs = (side.parameters.get(name.input) for side in (a, b))
     if ours is None or theirs is None or theirs.ndim != 2 or np.array_equal(ours, theirs):
         return y
@@ -106,20 +104,22 @@ def _laid_out_like(a: Outcome, b: Outcome, name: Name, y: np.ndarray) -> np.ndar
 def _one_sided(name: Name, a: Outcome, b: Outcome) -> Judgement:
     lacking = b if name in a.tensors else a
     if not lacking.ok:
-        return Judgement("uncompared", note=f"{lacking.target}: {lacking.status}")
+        return Judgement("uncompared", why=judged.DidNotRun(str(lacking.target), lacking.status))
     if name.is_gradient:
-        return Judgement("uncompared", note=f"{lacking.target} is forward-only: it has no gradients")
+        return Judgement("uncompared", why=judged.ForwardOnly(str(lacking.target)))
     if name.label or len(a.outputs) == len(b.outputs):
-        return Judgement("shape", note=f"{lacking.target} has no such output")
-    return Judgement("shape", note=f"{len(b.outputs)} outputs for {len(a.outputs)}")
+        return Judgement("shape", why=judged.MissingOutput(str(lacking.target)))
+    return Judgement("shape", why=judged.OtherOutputCount(len(b.outputs), len(a.outputs)))
 
 
-def _plain(difference: Difference, note: str) -> Judgement:
-    return Judgement("nonfinite" if difference.nonfinite else "value", difference, note)
+def _plain(difference: Difference, why: Fact | None) -> Judgement:
+    return Judgement("nonfinite" if difference.nonfinite else "value", difference, why)
 
 
-def _kink(evidence: Evidence, name: Name, a: Outcome, b: Outcome, difference: Difference) -> str | None:
-    """Each element that differs sits on a kink, or differs by rounding alone."""
+def _kink(
+    evidence: Evidence, name: Name, a: Outcome, b: Outcome, difference: Difference
+) -> judged.OnAKink | None:
+    """Finds whether each element that differs either sits on a kink or differs by rounding alone."""
     if evidence.exemption or difference.nonfinite or name.input not in evidence.case.inputs:
         return None
     checks = [evidence.gradcheck(side, name.input) for side in (a, b)]
@@ -134,18 +134,12 @@ def _kink(evidence: Evidence, name: Name, a: Outcome, b: Outcome, difference: Di
     ]
     if not kinks or (rest and not _agree_in_float64_at(evidence, name, a, b, rest)):
         return None
-    sampled = (
-        f" ({len(differing):,} of {difference.mismatched:,} probed)"
-        if len(differing) < difference.mismatched
-        else ""
-    )
-    rounded = f"; {len(rest):,} more agree in float64" if rest else ""
-    return f"no derivative there, and both lie between the one-sided slopes{sampled}{rounded}"
+    return judged.OnAKink(len(differing), difference.mismatched, len(rest))
 
 
 def _agree_in_float64_at(evidence: Evidence, name: Name, a: Outcome, b: Outcome, places: list[int]) -> bool:
     x, y = evidence.on_each(lambda side: evidence.exact(side, name), (a, b))
-    if isinstance(x, str) or isinstance(y, str) or evidence.case.states_tolerance:
+    if isinstance(x, NoFloat64) or isinstance(y, NoFloat64) or evidence.case.states_tolerance:
         return False
     dtype = a[name].dtype
     if mismatches(x.flat[places], y.flat[places], Tolerance.of(np.dtype("float32"))).any():
@@ -154,22 +148,20 @@ def _agree_in_float64_at(evidence: Evidence, name: Name, a: Outcome, b: Outcome,
 
 
 def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, difference: Difference) -> Ruling:
+    """Judges two tensors that differ by what a rerun of each side in float64 gives."""
     sides, dtype = (a, b), a[name].dtype
     own = evidence.on_each(lambda side: evidence.exact(side, name), sides)
-    reasons = (
-        f"float64 could not be tried on {side.target}: {y}"
-        for side, y in zip(sides, own, strict=True)
-        if isinstance(y, str)
-    )
-    untried = next(reasons, "")
+    untried = next((each for each in own if isinstance(each, NoFloat64)), None)
     # A runtime without float64 borrows its build's eager result, which can only acquit it.
     twins = [evidence.eager_twin(side) for side in sides]
     x, y = (
-        evidence.exact(twin, name) if isinstance(exact, str) and name in twin.tensors else exact
+        evidence.exact(twin, name) if isinstance(exact, NoFloat64) and name in twin.tensors else exact
         for twin, exact in zip(twins, own, strict=True)
     )
-    y = y if isinstance(y, str) else _laid_out_like(a, b, name, y)
-    has_float64 = not (isinstance(x, str) or isinstance(y, str)) and x.shape == y.shape == a[name].shape
+    y = y if isinstance(y, NoFloat64) else _laid_out_like(a, b, name, y)
+    has_float64 = (
+        not (isinstance(x, NoFloat64) or isinstance(y, NoFloat64)) and x.shape == y.shape == a[name].shape
+    )
     working = conditioning.working_dtype(dtype, evidence.case.inputs.values())
     is_wide = working == dtypes.wide(working) and dtypes.is_inexact(dtype)
     if is_wide and not has_float64:
@@ -192,49 +184,47 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
     if any(each != working for each in narrowed.values()):
         answer = answer_in(asked := asked | narrowed)
     if answer.kind == "value":
-        is_said = untried or (dtype == dtypes.wide(dtype) and dtypes.is_inexact(dtype)) or not has_float64
-        return Ruling(_plain(difference, untried if is_said else "they differ in float64 too"), sides)
+        is_float64_already = dtype == dtypes.wide(dtype) and dtypes.is_inexact(dtype)
+        if untried or is_float64_already or not has_float64:
+            return Ruling(_plain(difference, untried), sides)
+        return Ruling(_plain(difference, judged.DifferInFloat64()), sides)
     if not dtypes.is_inexact(dtype):
-        unstable = Judgement("unstable", difference, "they agree in float64: a jump, or ill-conditioned")
-        return Ruling(_plain(difference, untried) if untried else unstable, sides)
+        if untried:
+            return Ruling(_plain(difference, untried), sides)
+        return Ruling(Judgement("unstable", difference, judged.IntegersJump()), sides)
     if answer.kind == "rounding" and not has_float64:
         if evidence.case.states_tolerance:
             return Ruling(_plain(difference, untried), sides)
-        note = f"a nudge of the last digits moves those elements as far; {untried}"
-        note = note if answer.by == "nudge" else f"they differ only in their last digits; {untried}"
-        return Ruling(Judgement("rounding", difference, note.removesuffix("; ")), sides)
+        return Ruling(
+            Judgement("rounding", difference, judged.LastDigits(answer.by == "nudge", untried)), sides
+        )
 
     off = [sides[position] for position in answer.off]
-    exact = dict(zip(sides, (np.asarray(x), np.asarray(y)), strict=True))
     if not off and evidence.case.states_tolerance:
-        return Ruling(
-            _plain(difference, "within rounding of the float64 result, but past the stated tolerance"), sides
-        )
+        return Ruling(_plain(difference, judged.PastStatedTolerance()), sides)
     if not off:
-        how = "".join(f"; {side.target} computes in {each}" for side, each in narrowed.items())
-        return Ruling(
-            Judgement("rounding", difference, f"both are within rounding of the float64 result{how}"),
-            sides,
-        )
+        computing = tuple(judged.ComputesIn(str(side.target), str(each)) for side, each in narrowed.items())
+        return Ruling(Judgement("rounding", difference, judged.WithinRounding(computing)), sides)
     if untried:
         return Ruling(_plain(difference, untried), sides)
     excuses = {side: conditioning.excuse(evidence, side, name, asked[side]) for side in off}
     if len(off) == 2 and _has_extremes(evidence):
-        excuses = dict.fromkeys(off, "the inputs are near the end of the dtype's range")
+        excuses = dict.fromkeys(off, judged.PrecisionExcuse("extreme_inputs"))
     imprecise = tuple(side for side in off if not excuses[side])
-    given = {a: a[name], b: _laid_out_like(a, b, name, b[name])}
-    how = " and ".join(f"{side.target} {how_far(given[side], exact[side])}" for side in imprecise or off)
-    if not imprecise:
-        note = f"they agree in float64; in {working}, {how}, but {words.listing(excuses.values())}"
-        return Ruling(Judgement("unstable", difference, note), sides)
-    return Ruling(
-        Judgement("precision", difference, f"they agree in float64; in {working}, {how}"), sides, imprecise
+    actual = {a: a[name], b: _laid_out_like(a, b, name, b[name])}
+    expected = {a: np.asarray(x), b: np.asarray(y)}
+    gaps = tuple(
+        judged.OffBy(str(side.target), largest_gap(actual[side], expected[side])) for side in imprecise or off
     )
+    if imprecise:
+        why = judged.AgreeInFloat64(str(working), gaps)
+        return Ruling(Judgement("precision", difference, why), sides, imprecise)
+    why = judged.AgreeInFloat64(str(working), gaps, tuple(filter(None, excuses.values())))
+    return Ruling(Judgement("unstable", difference, why), sides)
 
 
-def how_far(y: np.ndarray, exact: np.ndarray) -> str:
-    gap = difference_of(y, exact, Tolerance(0, 0)).max_abs
-    return f"is off by {gap:.3g}" if math.isfinite(gap) else "is off by NaN or infinity"
+def largest_gap(actual: np.ndarray, expected: np.ndarray) -> float:
+    return rounded(difference_of(actual, expected, Tolerance(0, 0)).max_abs, 3)
 
 
 def _narrowest(evidence: Evidence, side: Outcome, working: np.dtype) -> np.dtype:

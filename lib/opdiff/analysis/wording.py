@@ -1,13 +1,16 @@
-"""Analysis data in words, shared by the terminal, HTML and Markdown."""
+"""The words for judgements, runs and whole diagnoses, which the terminal and HTML share.
 
-import re
-from collections.abc import Iterable
+They are put together from the words of the facts in `facts/`.
+"""
+
+from collections.abc import Iterable, Sequence
 
 from .. import backends
 from ..core.outcome import Outcome
 from ..core.words import listing, number, settings
 from ..operators import behaviours
-from .diagnosis import Diagnosis, Judgement, Run
+from .diagnosis import Diagnosis, Fault, Judgement, Run, alike_faults
+from .facts.judged import RulesDiffer, clauses
 
 UNDECIDED = (
     "Undecided: nothing here proves that either side is wrong. They may differ by design, "
@@ -19,13 +22,6 @@ _KINDS = {
     "export": "inconsistent with eager",
     "reference": "not what the case's NumPy formula gives",
 }
-# A reason stands alone in the JSON. After its kind, it need not say that again.
-_AFTER_THE_KIND = {
-    r"^it is (inconsistent with eager \S+|not the case's own reference): ": "",
-    r"^it is inconsistent with eager, which repeats itself: ": "eager repeats itself, but ",
-    r" contradicts itself: it gives ": " gives ",
-    r"^In ": "in ",
-}
 
 
 def kinds(names: Iterable[str]) -> str:
@@ -33,15 +29,13 @@ def kinds(names: Iterable[str]) -> str:
     return listing(_KINDS.get(name, name) for name in names)
 
 
-def plain(note: str, other: str = "the baseline") -> str:
-    """With words for each stored "tie = half_away for half_even". `other` has the second value."""
-    other = against[1] if (against := re.match(r"against (\S+);", note)) else other
-    return behaviours.PARTED.sub(
-        lambda found: (
-            f"{behaviours.of(found[1], found[2])}, where {other} {behaviours.of(found[1], found[3])}"
-        ),
-        note,
-    )
+def note(judgement: Judgement) -> str:
+    """The judgement's note, with what each value of a rule does in place of its name."""
+    why, against = judgement.why, judgement.against
+    if not (isinstance(why, RulesDiffer) and why.parted):
+        return judgement.note
+    behaving = (each.behaviours(against or "the baseline") for each in why.parted)
+    return clauses(f"against {against}" if against else "", *behaving)
 
 
 def extent(judgement: Judgement) -> str:
@@ -62,23 +56,23 @@ def extent(judgement: Judgement) -> str:
 
 
 def judgement(judgement: Judgement) -> str:
-    return "; ".join(filter(None, [extent(judgement), plain(judgement.note)]))
+    return clauses(extent(judgement), note(judgement))
 
 
 def rules(run: Run) -> str:
-    """What it does where implementations differ, with the names that the JSON has for that."""
+    """Says what a run does where implementations differ, with the names that the JSON has for that."""
     known = run.explained_by and f"{behaviours.of_all(run.explained_by)} ({settings(run.explained_by)})"
     unexplained = "unexplained: no known variant of the formula gives this" if run.unexplained else ""
-    return "; ".join(filter(None, [known or "", unexplained]))
+    return clauses(known or "", unexplained)
 
 
 def explanation(run: Run) -> str:
     grades = ", ".join(f"{name} {grade}" for name, grade in run.gradcheck.items())
-    return "; ".join(filter(None, [rules(run), grades and f"gradcheck: {grades}"]))
+    return clauses(rules(run), grades and f"gradcheck: {grades}")
 
 
 def build(outcome: Outcome) -> str:
-    """What really ran."""
+    """Says which release, route and device really ran."""
     runtime = f" {outcome.runtime_version}" if outcome.runtime_version else ""
     framework = backends.framework(outcome.target.framework)
     name = framework.name if framework.wheels else framework.title
@@ -89,17 +83,18 @@ def build(outcome: Outcome) -> str:
     return f"{name} {outcome.version}, {route}, {device}" if outcome.version else "not run"
 
 
-def blame(targets: Iterable[str], kind: str, reason: str) -> str:
-    for said, shorter in _AFTER_THE_KIND.items():
-        reason = re.sub(said, shorter, reason)
-    return f"At fault: {listing(targets)} ({kinds([kind])}): {reason}."
+def blame(faults: Sequence[Fault]) -> list[str]:
+    """One line for each fault. Targets that have the same fault share a line."""
+    lines = []
+    for alike in alike_faults(faults):
+        fault, targets = alike[0], [each.target for each in alike]
+        part = f"{fault.part}: " if fault.part else ""
+        lines.append(f"At fault: {listing(targets)} ({kinds([fault.kind])}): {part}{fault.why.after_kind()}.")
+    return lines
 
 
 def conclusions(diagnosis: Diagnosis) -> list[str]:
-    blamed: dict[tuple[str, str], list[str]] = {}
-    for fault in diagnosis.at_fault:
-        blamed.setdefault((fault.kind, fault.reason), []).append(fault.target)
-    lines = [blame(targets, kind, reason) for (kind, reason), targets in blamed.items()]
+    lines = blame(diagnosis.at_fault)
     if not lines and diagnosis.verdict == "diverge":
         lines.append(unblamed(diagnosis))
     if diagnosis.baseline is not diagnosis.runs[0]:
@@ -110,18 +105,17 @@ def conclusions(diagnosis: Diagnosis) -> list[str]:
 
 
 def unblamed(diagnosis: Diagnosis) -> str:
-    """What can be said of a divergence that is nobody's fault."""
-    verdicts = {each.verdict for run in diagnosis.runs for each in run.tensors.values() if each.diverges}
-    if not verdicts:
+    """Says what can be said of a divergence in which nobody is shown to be at fault."""
+    if not diagnosis.diverging_verdicts:
         statuses = {run.outcome.status for run in diagnosis.failed}
         return undecided(next(each for each in ("crash", "timeout", "error") if each in statuses))
-    if diagnosis.explained:
-        return "Nobody is at fault."
-    return undecided("unstable") if verdicts == {"unstable"} else UNDECIDED
+    if not diagnosis.is_blameless:
+        return UNDECIDED
+    return "Nobody is at fault." if diagnosis.explained else undecided("unstable")
 
 
 def undecided(verdict: str) -> str:
-    """By the verdict, or by the status of a run that failed."""
+    """Says why nobody is blamed, given a tensor's verdict or the status of a run that failed."""
     return {
         "crash": "Undecided: the process was killed from outside, or did not crash again.",
         "timeout": "Undecided: it may only be slow. A longer --timeout would tell.",

@@ -1,5 +1,6 @@
 """What came of running one case on one target."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from .tensors import Name, Tensors
 from .vocabulary import Status
 
 _FAULT_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGBUS", *FAULTS)
+_RAISED = re.compile(r"(\w+):(?: |$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class Outcome:
     parameters: Mapping[str, np.ndarray] = field(default_factory=dict)  # whose gradients were taken
     environment: Mapping[str, str] = field(default_factory=dict)  # "Python", "NumPy", "wheel", ...
     frames: tuple[str, ...] = ()  # of a crash: the C++ functions on the stack, innermost first
+    exception: str | None = None  # the class of what the call raised
 
     @property
     def ok(self) -> bool:
@@ -43,7 +46,7 @@ class Outcome:
 
     @property
     def faulted(self) -> bool:
-        """A kill for memory is a crash too, but nobody's fault."""
+        """Whether the process died of its own doing. A kill for memory is a crash too, but nobody's fault."""
         return self.signal in _FAULT_SIGNALS
 
     def __getitem__(self, tensor: str) -> np.ndarray:
@@ -52,3 +55,9 @@ class Outcome:
         if tensor not in self.tensors:
             raise unknown(f"tensor of {self.target}", tensor, self.tensors)
         return self.tensors[Name(tensor)]
+
+
+def exception_in(message: str) -> str | None:
+    """Reads the class from a framework's error message, which Python spells as "ValueError: …"."""
+    found = _RAISED.match(message)
+    return found[1] if found else None

@@ -9,7 +9,7 @@ import numpy as np
 from .. import backends
 from ..backends.context import Context
 from ..core import dtypes, tensors
-from ..core.outcome import Outcome
+from ..core.outcome import Outcome, exception_in
 from ..core.target import Target
 from ..worker.job import Answer, Job
 from ..worker.surroundings import Surroundings
@@ -68,6 +68,7 @@ def ending(target: Target, about: About, reply: Reply) -> Outcome:
         signal=reply.signal,
         environment=about.environment,
         frames=reply.frames,
+        exception=exception_in(reply.detail) if reply.raised else None,
     )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .. import backends
 from ..core.errors import Unavailable
 from ..core.target import Target
+from ..core.vocabulary import Status
 from ..worker.gpu import FAULTS
 from . import index, jobs, pool, runner, scratch
 from .copies import Copies
@@ -25,6 +26,9 @@ _LAUNCHER = "import runpy, sys; sys.path += sys.argv[2:]; runpy.run_path(sys.arg
 class Transcript(NamedTuple):
     printed: str
     ending: str = ""  # empty if it ended well
+    status: Status = "ok"
+    signal: str | None = None
+    exception: str | None = None  # its class, without the module
 
     @property
     def text(self) -> str:
@@ -64,7 +68,7 @@ def run(
             runtime = Launch.of_runtime(route.export.runtime, target.runtime_release)
             return exported if exported.ending else _python(runtime, [], folder, timeout)
         except Unavailable as reason:
-            return Transcript("", f"not run: {reason}")
+            return Transcript("", f"not run: {reason}", "skipped")
 
 
 def _python(launch: Launch, path: Sequence[str], folder: Path, timeout: float) -> Transcript:
@@ -82,15 +86,16 @@ def _python(launch: Launch, path: Sequence[str], folder: Path, timeout: float) -
                 timeout=timeout + min(10 * timeout, _START_UP_SECONDS),
             )
         except subprocess.TimeoutExpired as expired:
-            return Transcript((expired.stdout or b"").decode(errors="replace"), "timed out")
+            return Transcript((expired.stdout or b"").decode(errors="replace"), "timed out", "timeout")
     if launch.gpu and done.returncode and (fault := next((x for x in FAULTS if x in done.stderr), None)):
-        return Transcript(done.stdout, f"stopped by CUDA: {fault}")
-    if done.returncode <= 0:
-        return Transcript(
-            done.stdout, f"killed by {signal.Signals(-done.returncode).name}" if done.returncode else ""
-        )
+        return Transcript(done.stdout, f"stopped by CUDA: {fault}", "crash", fault)
+    if not done.returncode:
+        return Transcript(done.stdout)
+    if done.returncode < 0:
+        name = signal.Signals(-done.returncode).name
+        return Transcript(done.stdout, f"killed by {name}", "crash", name)
     lines = map(str.strip, done.stderr.splitlines())
-    raised = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]
-    return Transcript(
-        done.stdout, index.redact(raised[-1])[:400] if raised else f"exit code {done.returncode}"
-    )
+    if not (raised := [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]):
+        return Transcript(done.stdout, f"exit code {done.returncode}", "error")
+    exception = re.split(r"\W", raised[-1].partition(":")[0])[-1]
+    return Transcript(done.stdout, index.redact(raised[-1])[:400], "error", exception=exception)

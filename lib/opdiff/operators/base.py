@@ -35,7 +35,7 @@ class RuledOut(NamedTuple):
     applies: Callable[[Arrays, Attrs], bool] = lambda inputs, attrs: True
     since: tuple[int, ...] = ()  # the release whose documentation first says so
     framework: str = "paddle"
-    due: str = "by its documentation"  # follows the value that is expected instead
+    authority: str = "by its documentation"  # follows the value that is expected instead
 
 
 class Twin(NamedTuple):

@@ -284,7 +284,7 @@ OPERATORS = (
                 "forgets the elements before a NaN",
                 "the maximum of a window is NaN or its largest number, and this is neither",
                 paddle_page("nn/MaxPool2D"),
-                due="or else each window's largest number",
+                authority="or else each window's largest number",
             ),
         ),
     ),

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ..analysis import wording
 from ..analysis.diagnosis import Diagnosis, Judgement, Run
+from ..analysis.facts.judged import RulesDiffer
 from ..analysis.history import BISECT_CAVEAT, ReleaseGroup, Timeline
 from ..core.tensors import Name
-from ..operators import behaviours
 from ..repro.reproduction import Reproduction
 from ..worker.upstream import upstream
 from .blocks import Block
@@ -59,10 +59,10 @@ def _variant(run: Run, diagnosis: Diagnosis) -> str:
 
 
 def _without_variants(judgement: Judgement) -> Judgement:
-    """Where the note only says which variant each side follows, the last column does."""
-    return (
-        judgement if behaviours.PARTED.sub("", judgement.note).strip(",; ") else replace(judgement, note="")
-    )
+    """Drops a note that only says which variant each side follows, since the last column says that."""
+    if isinstance(judgement.why, RulesDiffer) and judgement.why.parted and not judgement.against:
+        return replace(judgement, why=None)
+    return judgement
 
 
 def upstream_note(diagnosis: Diagnosis, name: Name) -> str:

@@ -54,7 +54,7 @@ def _own_part(transcript: Transcript, outcome: Outcome) -> Transcript:
     """What one section printed, without the other sections."""
     part = transcript.printed.partition(script.heading(outcome) + "\n")[2]
     own = _results(re.split(r"^--- (?=\w+(?:, | is not))", part, flags=re.M)[0])
-    return Transcript(own, "" if outcome.ok and own else transcript.ending)
+    return Transcript(own) if outcome.ok and own else transcript._replace(printed=own)
 
 
 def _results(printed: str) -> str:
@@ -66,10 +66,7 @@ def _matches(
     transcript: Transcript, outcome: Outcome, shown: Sequence[Shown], spread: Mapping[Name, float]
 ) -> bool:
     if outcome.status in FAILED:
-        wanted = {"crash": outcome.signal, "timeout": "timed out"}.get(
-            outcome.status
-        ) or outcome.detail.partition(":")[0]
-        return wanted in transcript.ending
+        return _ends_alike(transcript, outcome)
     printed = re.split(r"^(?=(?:out|grad)\b)", transcript.printed, flags=re.M)[1:]
     return len(printed) == len(shown) and all(
         _reads_as(
@@ -81,6 +78,15 @@ def _matches(
     )
 
 
+def _ends_alike(transcript: Transcript, outcome: Outcome) -> bool:
+    """Whether the script failed as the worker did: by the same signal or exception, or by hanging."""
+    if outcome.status == "timeout":
+        return transcript.status == "timeout"
+    if outcome.status == "crash":
+        return transcript.status == "crash" and transcript.signal == outcome.signal
+    return bool(outcome.exception and transcript.exception == outcome.exception)
+
+
 def _reads_as(text: str, expected: np.ndarray, spread: float) -> bool:
     """`spread` is how far the value moves from run to run. One without bounds excuses nothing."""
     if expected.dtype.kind == "U":
@@ -90,8 +96,11 @@ def _reads_as(text: str, expected: np.ndarray, spread: float) -> bool:
     words = (
         word.replace(" ", "").replace("True", "1").replace("False", "0") for word in _NUMBER.findall(text)
     )
-    read, due = np.array([float(word) for word in words]), real_view(dtypes.widen(expected)).astype(float)
+    actual, wanted = (
+        np.array([float(word) for word in words]),
+        real_view(dtypes.widen(expected)).astype(float),
+    )
     # NumPy prints eight decimals, and threads may add in another order.
     rtol = max(1e-7, 4 * dtypes.eps(expected.dtype)) if dtypes.is_inexact(expected.dtype) else 0
     atol = 1e-7 + (noise.MARGIN * spread if np.isfinite(spread) else 0)
-    return read.shape == due.shape and np.allclose(read, due, rtol, atol, equal_nan=True)
+    return actual.shape == wanted.shape and np.allclose(actual, wanted, rtol, atol, equal_nan=True)

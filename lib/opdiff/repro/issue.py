@@ -4,8 +4,9 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 
-from ..analysis import wording
-from ..analysis.diagnosis import Judgement, Run
+from ..analysis.diagnosis import Judgement, Run, alike_faults
+from ..analysis.facts import Voice
+from ..analysis.facts.remarks import Translated
 from ..core import words
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
@@ -54,7 +55,7 @@ def _opening(report: Report) -> Iterator[str]:
     elif report.faults:
         tracker = project.tracker and f" ({project.tracker})"
         yield prose(f"For the maintainers of {project.name}{tracker}. Seen in {seen}. {project.doubt}")
-    elif _is_harmless(report):
+    elif report.diagnosis.is_blameless:
         yield "This is not a bug report: the difference is explained below."
     else:
         yield prose(f"This is a question about {seen}: nothing here proves a bug.")
@@ -103,8 +104,8 @@ def _unconfirmed(report: Report) -> Iterator[str]:
 def _findings(report: Report) -> Iterator[str]:
     yield "It was run, and printed what is shown below."
     yield "## Expected and actual"
-    expected = (report.reworded(fault.expected) for fault in report.faults if fault.expected)
-    yield from dict.fromkeys(prose(f"Expected: {each}.") for each in expected)
+    expected = (fault.why.expectation(report.voice) for fault in report.faults)
+    yield from dict.fromkeys(prose(f"Expected: {each}.") for each in expected if each)
     for side in report.subjects:
         yield from _printed(report, "Actual, in" if report.faults else "In", side)
         if frames := side.outcome.frames[:_FRAMES]:
@@ -138,20 +139,19 @@ def _differences(report: Report) -> Iterator[str]:
                     continue
                 sides = f"{report.name(run.outcome)} against {report.name(other.outcome)}"
                 printed = f" (printed as `{name}`)" if name.label else ""
-                yield f"{code(tensor(name))}{printed}, {sides}: {report.reworded(_extent(judgement))}"
+                yield f"{code(tensor(name))}{printed}, {sides}: {_extent(judgement, report.voice)}"
 
 
 def _says_nothing(report: Report, name: Name, *pair: Run) -> bool:
-    """Of how far two sides are apart: one has no gradient, or both are wrong."""
+    """Whether the distance between two sides tells nothing: one has no gradient, or both are wrong."""
     lacks_it = any(name.input in run.outcome.no_gradient for run in pair)
     return report.confirmed and (lacks_it or all(run.name in report.accused for run in pair))
 
 
-def _extent(judgement: Judgement) -> str:
+def _extent(judgement: Judgement, voice: Voice) -> str:
     difference = judgement.difference
     if judgement.verdict in ("shape", "dtype") or not difference:
-        note = re.sub(r"\[[\d, ]*\]", r"`\g<0>`", judgement.note.replace(" for ", " against "))
-        return f"{judgement.verdict} {note}"
+        return f"{judgement.verdict} {judgement.why.words(voice)}" if judgement.why else judgement.verdict
     verb = "differs" if difference.mismatched == 1 else "differ"
     count = (
         f"{difference.mismatched:,} of {difference.size:,} elements {verb}" if difference.size > 1 else verb
@@ -166,15 +166,12 @@ def _extent(judgement: Judgement) -> str:
 
 def _reasons(report: Report) -> Iterator[str]:
     diagnosis = report.diagnosis
-    accused: dict[str, list[str]] = {}
-    for fault in report.faults:
-        accused.setdefault(report.reworded(fault.reason), []).append(report.names[fault.target])
-    yield from (
-        f"The fault is in {words.listing(names)}. {_capital(reason)}." for reason, names in accused.items()
-    )
+    for alike in alike_faults(report.faults):
+        names = words.listing(report.names[fault.target] for fault in alike)
+        yield f"The fault is in {names}. {_capital(alike[0].words(report.voice))}."
     if also := [report.names[fault.target] for fault in diagnosis.at_fault if fault not in report.faults]:
         yield f"Do not take the result of {words.listing(also)} as right: that is wrong too."
-    if not report.faults and not _is_harmless(report):
+    if not report.faults and not report.diagnosis.is_blameless:
         yield f"Undecided: {_doubt(report)}"
     elif not report.faults and not diagnosis.explained:
         yield "They agree in float64, and neither is shown to lose more precision than it has to."
@@ -182,10 +179,9 @@ def _reasons(report: Report) -> Iterator[str]:
     if not is_told and all(fault.kind != "documented" for fault in report.faults):
         yield from _behaviours(report)
     yield " ".join(_gradients(report, run) for run in diagnosis.runs if not report.faults).strip()
+    # The report tells of a translation in its own terms, below.
+    yield from (each.words(report.voice) for each in diagnosis.remarks if not isinstance(each, Translated))
     made = diagnosis.case.conversion
-    yield from (
-        report.reworded(each) for each in diagnosis.notes if not (made and each.startswith(made.converter))
-    )
     if made and not report.faults:  # a fault's evidence does not rest on the other framework's call
         yield f"{made.converter} made the Paddle call from the PyTorch one. " + (
             "It rewrote the call, so the translation may be the cause."
@@ -206,10 +202,6 @@ def _doubt(report: Report) -> str:
     return _UNDECIDED[subject.status]
 
 
-def _is_harmless(report: Report) -> bool:
-    return not report.faults and wording.unblamed(report.diagnosis).startswith("Nobody")
-
-
 def _behaviours(report: Report) -> Iterator[str]:
     other = report.run(report.witness) or report.diagnosis.baseline
     for run in filter(None, (report.run(side.outcome) for side in report.subjects)):
@@ -222,7 +214,7 @@ def _behaviours(report: Report) -> Iterator[str]:
 
 
 def _gradients(report: Report, run: Run) -> str:
-    """What finite differences say of the gradients that differ."""
+    """Says what finite differences show of the gradients that differ."""
     grades = {"ok": "matches", "kink": "lies between the one-sided", "wrong": "does not match"}
     said = [
         f"{code(tensor(name))} {grades[grade]} finite differences"

@@ -2,41 +2,47 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from .. import backends
 from ..analysis.conditions import Condition
 from ..analysis.diagnosis import Diagnosis, Fault, Judgement, Run
+from ..analysis.facts import Voice
 from ..backends import projects
 from ..backends.projects import Project
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
-from ..core.tensors import Name, parse
+from ..core.tensors import OUT, Name
 from ..core.vocabulary import FAILED
 from .confirmation import Side
+from .markdown import code
 
-_OUR_WORDS = {
-    "under the case's random upstream gradient": "for the upstream gradient in the code",
-    "the case's own reference": "the NumPy formula",
-    "the case's reference": "the NumPy formula",
-    "as the reference gives": "as the NumPy formula gives",
-    "call.reference": "The NumPy formula",
-    ", and that is nobody's fault": ", and that is no bug",
-    "the last bits of the inputs account for": "rounding the inputs can explain",
-    "is off by NaN or infinity against": "is NaN or infinite, unlike",
-    "The same text runs": "The same expression runs",
-    "as the same build run eagerly gives": "as eager mode gives",
-    "passes the same check": "matches its own finite differences",
-    "on every target": "on every side",
-    ", so nobody is blamed for it": ", so it proves no bug",
-    "; do that in 'setup'": "",
-}
+
+@dataclass(frozen=True)
+class MaintainersVoice(Voice):
+    """Calls targets and tensors what the maintainers of a framework call them, with code in backticks."""
+
+    names: Mapping[str, str]  # by target
+
+    def target(self, name: str) -> str:
+        return self.names.get(name, name)  # a remark may be about a witness that is not in the script
+
+    def tensor(self, name: Name, suffix: str = "") -> str:
+        return code(tensor(name) + suffix)
+
+    def code(self, source: str) -> str:
+        return code(source)
+
+    def either(self, own: str, upstream: str) -> str:
+        return upstream
 
 
 @dataclass(frozen=True)
 class Report:
+    """One bug report: a diagnosis, seen from the sides of the script that one project answers for."""
+
     diagnosis: Diagnosis
     sides: Sequence[Side]
     conditions: Sequence[Condition]
@@ -59,20 +65,22 @@ class Report:
 
     @property
     def project(self) -> Project:
-        """A fault that is not the export's lies in the framework, whichever route shows it."""
+        """Whom the report is for. A fault that is not the export's lies in the framework, on any route."""
         return _project(self.subject, self.faults)
 
     @property
     def witness(self) -> Outcome | None:
-        """What the subject is held against."""
+        """The outcome that the subject is held against."""
         outcomes, own = [side.outcome for side in self.others], self.subject.target
         wanted = {"export": own.via("eager"), "reference": REFERENCE}
-        due = [wanted[fault.kind] for fault in self.faults if fault.kind in wanted]
+        named = [wanted[fault.kind] for fault in self.faults if fault.kind in wanted]
         unlike = [
             run.outcome for run in self.diagnosis.runs if run.diverges or run is self.diagnosis.baseline
         ]
         return min(
-            outcomes, key=lambda each: (each.target not in due, not each.ok, each not in unlike), default=None
+            outcomes,
+            key=lambda each: (each.target not in named, not each.ok, each not in unlike),
+            default=None,
         )
 
     def run(self, outcome: Outcome | None) -> Run | None:
@@ -87,7 +95,7 @@ class Report:
 
     @cached_property
     def names(self) -> dict[str, str]:
-        """By target: "Paddle 3.3.1", with the mode and the device where those tell it from another."""
+        """The reader's name for each target: "Paddle 3.3.1", with the mode and device if those differ."""
         outcomes = [*(run.outcome for run in self.diagnosis.runs), *(side.outcome for side in self.sides)]
         names = {str(each.target): _name(each, outcomes) for each in outcomes}
         shared, seen = Counter(names.values()), Counter[str]()
@@ -99,32 +107,15 @@ class Report:
     def name(self, outcome: Outcome) -> str:
         return self.names[str(outcome.target)]
 
-    def reworded(self, sentence: str) -> str:
-        """A reason or a note, without our names for targets and tensors. Code and links are left alone."""
-        for ours, theirs in _OUR_WORDS.items():
-            sentence = sentence.replace(ours, theirs)
-        sentence = re.sub(
-            r", in .*? and alone on the", ", also when it is called alone on the", sentence, flags=re.S
-        )
-        sentence = re.sub(r"\[[\d, ]*\](?= is None)", "", sentence)  # None has no elements
-        targets = "|".join(map(re.escape, sorted(self.names, key=len, reverse=True)))
-        pattern = (
-            rf"`[^`]*`|https?://\S+|(?<![\w.])(?:(?:eager )?(?P<target>{targets})(?![\w=@(]|[.:]\w)"
-            r"|(?P<tensor>grad(?:\.\w+)+|out(?:\.\d+|(?=\[| = | differs| is | of shape| each time)))"
-            r"(?P<rest>(?:\[[\d, ]*\])?(?:\.real|\.imag)?(?: = (?:\[.*?\](?=[,:;] [a-z]|\)|$)|[^\s,]+))?))"
-        )
-        return re.sub(pattern, self._theirs, sentence)
-
-    def _theirs(self, found: re.Match[str]) -> str:
-        if found["target"]:
-            return self.names[found["target"]]
-        return f"`{tensor(parse(found['tensor']))}{found['rest']}`" if found["tensor"] else found[0]
+    @property
+    def voice(self) -> Voice:
+        return MaintainersVoice(self.names)
 
 
 def of(
     diagnosis: Diagnosis, sides: Sequence[Side], conditions: Sequence[Condition], confirmed: bool
 ) -> list[Report]:
-    """One for each project at fault, beginning with that of the last target."""
+    """Makes one report for each project at fault, beginning with that of the last target."""
     blamed: dict[str, list[Side]] = {}
     for side in sides if confirmed else ():
         if faults := _faults(diagnosis, [side]):
@@ -136,9 +127,12 @@ def of(
 
 
 def tensor(name: Name) -> str:
+    """Spells a tensor as the reader's code would."""
     if name.is_gradient:
         return f"{name.input}.grad"
-    return f"out[{name.label!r}]" if name.label else "out" if name == "out" else f"out[{name.position}]"
+    if name.label:
+        return f"out[{name.label!r}]"
+    return "out" if name == OUT else f"out[{name.position}]"
 
 
 def release(outcome: Outcome) -> str:
@@ -158,7 +152,7 @@ def _project(outcome: Outcome, faults: Sequence[Fault]) -> Project:
 
 
 def _odd_ones(diagnosis: Diagnosis, sides: Sequence[Side]) -> list[Side]:
-    """Those that fail, or else those that differ from the first."""
+    """Picks the sides that fail, or else those that differ from the first."""
     differing = [run.outcome for run in diagnosis.runs if run.diverges and run.outcome.target != REFERENCE]
     return (
         [side for side in sides if side.outcome.status in FAILED]

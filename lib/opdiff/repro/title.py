@@ -8,6 +8,8 @@ import numpy as np
 
 from .. import backends, operators
 from ..analysis.conditions import Condition, keywords
+from ..analysis.diagnosis import Fault
+from ..analysis.facts.reasons import WrongGradient, WrongGradientAlone
 from ..backends import projects
 from ..core import syntax, words
 from ..core.target import REFERENCE
@@ -91,7 +93,7 @@ def _symptom(report: Report) -> str:
     if kind == "nondeterministic":
         return f"{what} changes from run to run{device}"
     if kind == "gradient":
-        if "second derivative" in report.faults[0].reason:
+        if _is_second_order(report.faults[0]):
             return f"wrong second derivative{device}"
         wrong = "wrong" if name in report.differences else "not the derivative of the result"
         return f"{what} is {_special(report, name) or wrong}{device}"
@@ -104,6 +106,10 @@ def _symptom(report: Report) -> str:
     if kind in ("documented", "consistency"):
         return f"{what} is {_special(report, name) or 'wrong'}{device}"
     return _contrast(report, name, what + mode + device)
+
+
+def _is_second_order(fault: Fault) -> bool:
+    return isinstance(fault.why, WrongGradient | WrongGradientAlone) and fault.why.culprit.is_second_order
 
 
 def _when(report: Report, condition: Condition) -> str:
@@ -145,12 +151,10 @@ def _failure(report: Report) -> str:
     subject = report.subject
     stage = " in backward" if any(each.kind == "backward" for each in report.conditions) else ""
     if subject.status == "error":
-        return f"raises {code(subject.detail.partition(':')[0][:40])}{stage}"
-    return (
-        "does not finish"
-        if subject.status == "timeout"
-        else _SIGNALS.get(subject.signal or "", "killed") + stage
-    )
+        return f"raises {code(subject.exception)}{stage}" if subject.exception else f"fails{stage}"
+    if subject.status == "timeout":
+        return "does not finish"
+    return _SIGNALS.get(subject.signal or "", "killed") + stage
 
 
 def _behaviour(report: Report) -> str:

@@ -128,7 +128,7 @@ def key_figure(result: Result) -> str:
         return (
             f"{difference.mismatched:,} of {difference.size:,} differ"
             if difference and difference.mismatched
-            else wording.plain(judgement.note)
+            else wording.note(judgement)
         )
     return ""
 

@@ -201,11 +201,11 @@ def _divergence(evidence: Evidence, diagnosis: Diagnosis) -> Observation:
         fits = evidence.shape_fits
     rules = explain.differing(evidence.case, fits[baseline], fits[other], tensor)
     documented = {each.rule for each in explain.conventions(evidence.case, baseline, other, fits)}
-    if rules.keys() - documented:
-        rules = {rule: values for rule, values in rules.items() if rule not in documented}
+    if undocumented := tuple(each for each in rules if each.rule not in documented):
+        rules = undocumented
     elif rules and not fault:
         kind = "convention"
-    causes = frozenset(f"{rule} = {ours} for {theirs}" for rule, (theirs, ours) in rules.items())
+    causes = frozenset(each.words() for each in rules)
     return Observation(
         "diverge",
         Divergence(

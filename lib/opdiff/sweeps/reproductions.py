@@ -103,5 +103,5 @@ def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Writ
     if not built.confirmed and smallest is not whole:  # a tiny case may do too little harm to crash a script
         larger = reproduction.build(whole, options.timeout)
         built = larger if larger.confirmed else built
-    faults = [vars(fault) for fault in built.diagnosis.at_fault]
+    faults = [fault.to_json() for fault in built.diagnosis.at_fault]
     return built.texts(), {"at_fault": faults, "confirmed": diverges and built.confirmed}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..analysis import wording
+from ..formats import encoding
 from ..render.blocks import Block
 from . import bugs, views
 from .bugs import Row
@@ -41,8 +42,7 @@ def _conclusions(group: Group) -> Iterator[str]:
     if not group.confirmed:
         yield "Not confirmed: this script did not show the same divergence when it was run."
         return
-    for each in group.at_fault:
-        yield wording.blame([each["target"]], each["kind"], each["reason"])
+    yield from wording.blame([encoding.decode_fault(each) for each in group.at_fault])
     if not group.at_fault:
         yield (
             f"Documented at {' and '.join(group.links)}" if group.links else wording.undecided(group.verdict)

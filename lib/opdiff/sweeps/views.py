@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from .. import operators
-from ..analysis import wording
+from ..analysis.facts.judged import PartedRule
 from ..core import words
 from ..operators.base import Convention
 from ..render.blocks import Block
@@ -128,7 +128,7 @@ def overview(summary: Summary) -> Block:
 
 def of_the_rest(summary: Summary) -> Iterator[Block]:
     if summary.vanished:
-        gone = [(each["op"], wording.plain(each["cause"])) for each in summary.vanished]
+        gone = [(each["op"], each["cause"]) for each in summary.vanished]
         title = f"Gone since {summary.since} ({len(gone):,})"
         doubt = ["Each was fixed, or these cases did not reach it."]
         yield Block(title, ("operator", "cause"), gone, doubt, folded=True)
@@ -178,7 +178,7 @@ def finding(summary: Summary, row: Row) -> str:
         return f"{words.listing(lead.suspects or ['one side'])} raises {bugs.message(lead)}"
     other = next(iter(summary.versions)) if len(summary.versions) == 2 else "the baseline"
     first, *others = dict.fromkeys(each.cause for each in row.groups)
-    needs = wording.plain(first, other)
+    needs = bugs.PARTED.sub(lambda found: PartedRule(*found.groups()).behaviours(other), first)
     if needs != first:
         needs = f"{words.listing(lead.targets)} {needs}"
     symptom = f"{lead.tensor} {_SYMPTOMS[lead.verdict]}" if lead.verdict in _SYMPTOMS else lead.verdict

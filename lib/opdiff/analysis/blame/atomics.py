@@ -6,19 +6,18 @@ from ...core.outcome import Outcome
 from ...core.tensors import Name
 from .. import noise
 from ..evidence import Evidence, once
+from ..facts.base import rounded
+from ..facts.remarks import GpuNoise
 from .common import Rulings, diverging
 
 
-def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[str]:
+def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[GpuNoise]:
     """Noise that is too small to explain a divergence leaves it to the other kinds of evidence."""
     for name, ruling in diverging(rulings):
         for side, other in (ruling.sides, ruling.sides[::-1]):
             change = _spread(evidence, side).get(name) if name in other.tensors else None
             if change and noise.gap(side[name], other[name]) <= noise.MARGIN * change:
-                yield (
-                    f"On {side.target}, {name} changes by up to {change:.2g} over {noise.RERUNS + 1} runs, "
-                    "which can explain the difference. A GPU may add in any order, so nobody is blamed."
-                )
+                yield GpuNoise(str(side.target), name, rounded(change, 2), noise.RERUNS + 1)
 
 
 @once

@@ -16,11 +16,15 @@ from ...operators.base import Twin
 from .. import explain
 from ..diagnosis import Fault
 from ..evidence import Evidence
+from ..facts import Fact
+from ..facts.judged import NoFloat64
+from ..facts.reasons import AgainstDocumentation, ContradictsItself
+from ..facts.remarks import RunsInAnotherSpelling
 from ..verdicts import Ruling
 from .common import Rulings, differ, diverging, function_of, quoted
 
 
-def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
+def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     if not evidence.case.op:
         return
     for name, ruling in diverging(rulings):
@@ -36,10 +40,11 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
     for outcome in (each for each in evidence.listed if each.status == "error" and not evidence.is_brief):
         for twin in operators.twins(evidence.case) if any(each.ok for each in evidence.listed) else ():
             if _respelt(evidence, outcome, twin) is not None:
-                yield f"{outcome.target} runs the same computation {twin.spelling}."
+                yield RunsInAnotherSpelling(str(outcome.target), twin.spelling)
 
 
 def _ruled_out(evidence: Evidence, side: Outcome, name: Name, ruling: Ruling) -> Iterator[Fault]:
+    """Yields a fault where the tensor fits only settings that the framework's documentation excludes."""
     case = evidence.case
     fits = (evidence.shape_fits if ruling.judgement.verdict == "shape" else evidence.fits)[side].get(name)
     for each in operators.find(case.op or "").ruled_out if fits else ():
@@ -53,18 +58,20 @@ def _ruled_out(evidence: Evidence, side: Outcome, name: Name, ruling: Ruling) ->
             and each.applies(case.inputs, operators.settings(case))
         ):
             function, allowed = function_of(evidence, side), explain.nearest_without(case, fits, each.rule)
-            due = operators.evaluate(case, allowed)[name]
-            reason = f"`{function}` {each.behaviour}, but {each.fact}: {each.link}"
-            expected = f"{quoted(name, due, ruling.judgement.worst_index)}, {each.due}"
-            is_verified = np.isfinite(due).all() or not _may_overflow(case)
-            yield Fault(
-                str(side.target), "documented", reason, name, function, expected if is_verified else None
+            expected = operators.evaluate(case, allowed)[name]
+            is_verified = np.isfinite(expected).all() or not _may_overflow(case)
+            shown = quoted(name, expected, ruling.judgement.worst_index) if is_verified else None
+            why = AgainstDocumentation(
+                str(function), each.behaviour, each.fact, each.link, each.authority, shown
             )
+            yield Fault(str(side.target), "documented", why, name, function)
 
 
 def _inconsistent(evidence: Evidence, side: Outcome, other: Outcome) -> Iterator[Fault]:
-    """In float64 too, so that two kernels' rounding is no contradiction. The other side tells which is
-    off."""
+    """Yields a fault where another spelling of the call gives the other side's result, and not this one's.
+
+    The two spellings must differ in float64 too, so that two kernels' rounding is no contradiction.
+    """
     for twin in operators.twins(evidence.case) if OUT in other.tensors else ():
         respelt = _respelt(evidence, side, twin)
         if respelt is None or not differ(respelt, side[OUT]) or differ(respelt, other[OUT]):
@@ -72,16 +79,14 @@ def _inconsistent(evidence: Evidence, side: Outcome, other: Outcome) -> Iterator
         wide, exact = _respelt(evidence, side, twin, wide=True), evidence.exact(side, OUT)
         if (
             wide is not None
-            and not isinstance(exact, str)
+            and not isinstance(exact, NoFloat64)
             and differ(wide.astype(respelt.dtype), exact.astype(respelt.dtype))
         ):
             function = function_of(evidence, side)
-            reason = (
-                f"`{function}` contradicts itself: it gives {quoted(OUT, side[OUT])}, "
-                f"but {twin.spelling} it gives {quoted(OUT, respelt)}"
+            why = ContradictsItself(
+                str(function), twin.spelling, quoted(OUT, side[OUT]), quoted(OUT, respelt)
             )
-            expected = f"{quoted(OUT, respelt)}, as the same function gives {twin.spelling}"
-            yield Fault(str(side.target), "consistency", reason, OUT, function, expected)
+            yield Fault(str(side.target), "consistency", why, OUT, function)
 
 
 def _respelt(evidence: Evidence, side: Outcome, twin: Twin, wide: bool = False) -> np.ndarray | None:
@@ -91,6 +96,6 @@ def _respelt(evidence: Evidence, side: Outcome, twin: Twin, wide: bool = False) 
 
 
 def _may_overflow(case: Case) -> bool:
-    """Then an infinity from the reference need not be the true result."""
+    """Whether an input is so large that an infinity from the reference need not be the true result."""
     floats = (x[np.isfinite(x)] for x in case.inputs.values() if dtypes.is_inexact(x.dtype))
     return any(np.any(np.abs(x) > dtypes.finfo(x.dtype).max / 4) for x in floats)

@@ -10,6 +10,7 @@ from ...core.outcome import Outcome
 from ...core.tensors import Name
 from .. import conditioning
 from ..evidence import Evidence
+from ..facts.reasons import Quoted
 from ..verdicts import Ruling
 
 Rulings = Mapping[Outcome, Mapping[Name, Ruling]]
@@ -21,7 +22,7 @@ def diverging(rulings: Rulings) -> Iterator[tuple[Name, Ruling]]:
 
 
 def involved(rulings: Rulings) -> list[Outcome]:
-    """Either side of a tensor that diverges."""
+    """Lists the outcomes on either side of a tensor that diverges."""
     return list(dict.fromkeys(side for _, ruling in diverging(rulings) for side in ruling.sides))
 
 
@@ -30,13 +31,15 @@ def function_of(evidence: Evidence, outcome: Outcome) -> str | None:
     return operators.function_name(evidence.case, outcome.target.framework)
 
 
-def quoted(name: Name, y: np.ndarray, at: tuple[int, ...] | None = None) -> str:
-    """A small tensor whole; of a large one, an element or its shape."""
+def quoted(name: Name, y: np.ndarray, at: tuple[int, ...] | None = None) -> Quoted:
+    """Quotes a small tensor whole. Of a large one it quotes the element `at`, or else only the shape."""
     if y.size <= _QUOTED_WHOLE:
-        return f"{name} = {arrays.to_lists(y)}"
-    return f"{name}{list(at)} = {y[at]}" if at and len(at) == y.ndim else f"{name} of shape {list(y.shape)}"
+        return Quoted(name, y.shape, str(arrays.to_lists(y)))
+    if at and len(at) == y.ndim:
+        return Quoted(name, y.shape, f"{y[at]}", tuple(map(int, at)))
+    return Quoted(name, y.shape)
 
 
 def differ(a: np.ndarray, b: np.ndarray) -> bool:
-    """Beyond rounding, since threads and kernels may add in any order."""
+    """Whether two tensors differ by more than rounding. Threads and kernels may add in any order."""
     return conditioning.distance(a, b, b.dtype) > 1

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,17 @@ from ...worker.upstream import upstream
 from .. import gradcheck, recording
 from ..diagnosis import Fault
 from ..evidence import Evidence, once
+from ..facts import Fact
+from ..facts.base import rounded
+from ..facts.reasons import Contradiction, GradientCulprit, WrongGradient, WrongGradientAlone
+from ..facts.remarks import ByDesignIn, GradientExcused
 from ..verdicts import are_comparable, judge
 from .common import Rulings, diverging, function_of
 
 _NEARBY = (0.002, 0.004)  # of an element's size, or of 1 where that is larger
+_SAME_SLOPE = 1e-3  # two one-sided slopes that are relatively this close are shown as one
+_DIGITS = 4  # of a slope that is shown
+_DECIMALS = 9  # below these, a slope is the noise of finite differences
 
 
 class Failure(NamedTuple):
@@ -37,11 +44,11 @@ class Trial(NamedTuple):
     culprit: Function | None = None
     failure: Failure | None = None
     is_second_order: bool = False
-    excuses: tuple[str, ...] = ()
+    excuses: tuple[ByDesignIn, ...] = ()
     passed: frozenset[str] = frozenset()  # short names
 
 
-def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
+def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     differing = {name.input for name, _ in diverging(rulings)}
     for name in evidence.case.grad:
         checks = {
@@ -65,7 +72,8 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
                 yield from _by_its_functions(evidence, outcome, name, others)
 
 
-def _pinned(failure: Failure, witness: Outcome) -> Iterator[Fault | str]:
+def _pinned(failure: Failure, witness: Outcome) -> Iterator[Fault | Fact]:
+    """Pins a gradient that fails where the witness's passes on one function, or says why it cannot."""
     evidence, outcome, name, _ = failure
     if catalogued := function_of(evidence, outcome):
         function = Function(catalogued, list(evidence.case.inputs), inputs=evidence.case.inputs)
@@ -73,44 +81,39 @@ def _pinned(failure: Failure, witness: Outcome) -> Iterator[Fault | str]:
         trial = Trial(excuses=(_excuse(function, excuse),)) if excuse else Trial(function, failure)
     else:
         trial = _try_alone(evidence, outcome)
+    gradient = tensors.gradient(name)
     if not trial.culprit:
-        passing = "each function that it calls passes alone, so the cause lies in how they are put together"
-        yield (
-            f"On {outcome.target}, grad.{name} is not the derivative, and that is nobody's fault: "
-            f"{'; '.join(trial.excuses) or passing}."
-        )
+        yield GradientExcused(str(outcome.target), gradient, trial.excuses)
         return
-    reason, expected = _contradiction(failure)
-    is_equal = not judge(evidence, tensors.gradient(name), witness, outcome).judgement.diverges
-    if is_equal and any(
+    is_the_outputs = not judge(evidence, gradient, witness, outcome).judgement.diverges and any(
         judge(evidence, each, witness, outcome).judgement.diverges for each in outcome.outputs
-    ):
-        reason = f"its output contradicts its gradient, which is the same as on {witness.target}: {reason}"
-    reason = f"{_lead(trial)}{reason}; {witness.target} passes the same check. {_nearby(failure)}"
-    yield Fault(str(outcome.target), "gradient", reason, tensors.gradient(name), trial.culprit.name, expected)
+    )
+    why = WrongGradient(
+        _culprit(trial), _contradiction(failure), str(witness.target), is_the_outputs, _nearby(failure)
+    )
+    yield Fault(str(outcome.target), "gradient", why, gradient, trial.culprit.name)
 
 
 def _by_its_functions(
     evidence: Evidence, outcome: Outcome, name: str, others: list[Outcome]
 ) -> Iterator[Fault]:
-    """The whole call cannot be checked, as with a layer's weight. Another target's same function vouches."""
+    """Checks each function alone, for a gradient that cannot be checked whole, such as a layer's weight's.
+
+    The same function must pass on one of the other targets.
+    """
     trial = _try_alone(evidence, outcome)
-    if trial.culprit and trial.failure:
-        short_name = trial.culprit.short_name
-        for witness in [each for each in others if short_name in _try_alone(evidence, each).passed][:1]:
-            reason, expected = _contradiction(trial.failure)
-            alone = f"as `{trial.culprit.source}`"
-            reason = (
-                f"{_lead(trial)}{alone}, {reason}; {short_name} passes the same check on {witness.target}"
-            )
-            yield Fault(
-                str(outcome.target),
-                "gradient",
-                reason,
-                tensors.gradient(name),
-                trial.culprit.name,
-                f"For the function alone, {alone}: {expected}",
-            )
+    if not (trial.culprit and trial.failure):
+        return
+    function = trial.culprit
+    if witness := next((x for x in others if function.short_name in _try_alone(evidence, x).passed), None):
+        why = WrongGradientAlone(
+            _culprit(trial),
+            str(function.source),
+            function.short_name,
+            _contradiction(trial.failure),
+            str(witness.target),
+        )
+        yield Fault(str(outcome.target), "gradient", why, tensors.gradient(name), function.name)
 
 
 @once
@@ -148,7 +151,7 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
 
 
 def _check(whole: Evidence, case: Case, outcome: Outcome) -> Iterator[tuple[Failure | None, bool]]:
-    """For each input: where it fails, and whether it passes."""
+    """Yields, for each input of the case, the probe at which its gradient fails and whether it passes."""
     evidence = Evidence(case, [outcome.target], whole.timeout)
     for name in case.grad if evidence.baseline.ok else ():
         check = evidence.gradcheck(evidence.baseline, name)
@@ -160,7 +163,7 @@ def _check(whole: Evidence, case: Case, outcome: Outcome) -> Iterator[tuple[Fail
 
 
 def _second_order(case: Case, function: Function, differentiator: str) -> Case | None:
-    """Its gradient as a function of its inputs, and of the gradient that flows in."""
+    """Makes the case of a function's gradient, as a function of its inputs and the upstream gradient."""
     if (
         function.in_place
         or len(function.results) != 1
@@ -180,52 +183,43 @@ def _second_order(case: Case, function: Function, differentiator: str) -> Case |
     )
 
 
-def _excuse(function: Function, excuse: by_design.ByDesign) -> str:
-    return f"in {function.name} that is by design, since {excuse.fact} ({excuse.link})"
+def _excuse(function: Function, excuse: by_design.ByDesign) -> ByDesignIn:
+    return ByDesignIn(function.name, excuse.fact, excuse.link)
 
 
-def _lead(trial: Trial) -> str:
-    assert trial.culprit and trial.failure
-    name, got_none = trial.culprit.name, trial.failure.input in trial.failure.outcome.no_gradient
-    what = "second derivative" if trial.is_second_order else "gradient"
-    if not trial.culprit.place:
-        return f"`{name}` gives no gradient for {trial.failure.input}: " if got_none else ""
-    verb = f"gives no {what}" if got_none else f"gives a wrong {what}"
-    return f"`{name}` {verb}, in {trial.culprit.place} and alone on the same inputs: "
+def _culprit(trial: Trial) -> GradientCulprit:
+    function, failure = trial.culprit, trial.failure
+    assert function and failure
+    gives_none = failure.input in failure.outcome.no_gradient
+    return GradientCulprit(function.name, function.place, failure.input, gives_none, trial.is_second_order)
 
 
-def _contradiction(failure: Failure) -> tuple[str, str]:
-    """What the gradient claims against what the slopes are; and the slopes as what is expected."""
+def _contradiction(failure: Failure) -> Contradiction:
     evidence, outcome, name, probe = failure
-    check, elements, x = (
-        evidence.gradcheck(outcome, name),
-        evidence.probes(name).elements,
-        evidence.case.inputs[name],
-    )
-    place = f"the slope of grad.{name} along a random direction"
+    check, elements = evidence.gradcheck(outcome, name), evidence.probes(name).elements
+    x = evidence.case.inputs[name]
+    index = None
+    component: Literal["", "real", "imag"] = ""
     if probe < len(elements):
-        flat, part = divmod(elements[probe], 2) if x.dtype.kind == "c" else (elements[probe], None)
-        index = [int(each) for each in np.unravel_index(flat, x.shape)]
-        place = f"grad.{name}{index or ''}" + {None: "", 0: ".real", 1: ".imag"}[part]
+        flat = elements[probe]
+        if x.dtype.kind == "c":
+            flat, is_imaginary = divmod(flat, 2)
+            component = "imag" if is_imaginary else "real"
+        index = tuple(int(each) for each in np.unravel_index(flat, x.shape))
     # With one real output, dividing by its upstream gradient leaves the plain derivative.
     outputs = list(outcome.outputs.values())
     is_plain = len(outputs) == 1 and outputs[0].size == 1 and outputs[0].dtype.kind != "c"
     weight = float(upstream(evidence.case.seed, 0, ())) if is_plain else 1
-    under = "per unit of upstream gradient" if is_plain else "under the case's random upstream gradient"
-    sides = check.slopes[probe] / weight
-    sides = np.full(2, sides.mean()) if np.isclose(sides[0], sides[1], rtol=1e-3) else sides
-    left, right = (f"{slope + 0:.4g}" for slope in sides.round(9))
-    slopes = f"a slope of {left}" if left == right else f"one-sided slopes of {left} and {right}"
-    claimed = "None" if name in outcome.no_gradient else f"{check.claimed[probe] / weight + 0:.4g}"
-    due = left if left == right else f"between {left} and {right}"
-    return (
-        f"{under}, {place} is {claimed}, where its own float64 forward pass has {slopes}",
-        f"{place} is {due}, {under}, by finite differences of the float64 forward pass",
-    )
+    slopes = check.slopes[probe] / weight
+    if np.isclose(slopes[0], slopes[1], rtol=_SAME_SLOPE):
+        slopes = np.full(2, slopes.mean())
+    left, right = (rounded(slope, _DIGITS) for slope in slopes.round(_DECIMALS))
+    claimed = None if name in outcome.no_gradient else rounded(check.claimed[probe] / weight, _DIGITS)
+    return Contradiction(tensors.gradient(name), index, component, is_plain, claimed, left, right)
 
 
-def _nearby(failure: Failure) -> str:
-    """Whether it is also wrong a small random step away."""
+def _nearby(failure: Failure) -> Literal["wrong", "right", "unchecked"]:
+    """Checks the gradient again a small random step away from the inputs."""
     evidence, outcome, name, _ = failure
     x, grades = dtypes.widen(evidence.case.inputs[name]), set()
     for sign in () if evidence.is_brief or evidence.is_large else (1, -1):
@@ -237,5 +231,5 @@ def _nearby(failure: Failure) -> str:
             gradients, probes = [rerun[tensors.gradient(name)]], evidence.probes(name)
             grades.add(gradcheck.check(case, outcome.target, name, probes, gradients, evidence.timeout).grade)
     if "wrong" in grades:
-        return "It is wrong at nearby inputs too"
-    return "It is right at nearby inputs" if grades & {"ok", "kink"} else "Nearby inputs were not checked"
+        return "wrong"
+    return "right" if grades & {"ok", "kink"} else "unchecked"

@@ -12,45 +12,40 @@ from ...worker.measure import Tolerance, difference_of
 from .. import conditioning, recording
 from ..diagnosis import Fault
 from ..evidence import Evidence, once
-from ..verdicts import how_far, judge
+from ..facts import Fact
+from ..facts.judged import NoFloat64
+from ..facts.reasons import LosesPrecision
+from ..facts.remarks import PrecisionLostInComposition
+from ..verdicts import judge, largest_gap
 from .common import Rulings, diverging, function_of, quoted
 
 
-def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
+def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     for name, ruling in diverging(rulings):
         for side in ruling.imprecise if not evidence.is_random else ():
-            exact, function, lead = evidence.exact(side, name), function_of(evidence, side), ""
-            if side.target == REFERENCE or isinstance(exact, str):
+            exact, function, place = evidence.exact(side, name), function_of(evidence, side), ""
+            if side.target == REFERENCE or isinstance(exact, NoFloat64):
                 continue
             if (twin := evidence.eager_twin(side)) is not side and judge(
                 evidence, name, twin, side
             ).judgement.diverges:
                 continue  # that is the export's matter: in float64 a route may well take other kernels
             if not function and (culprit := _culprit(evidence, side, name.is_gradient)):
-                function, lead = (
-                    culprit.name,
-                    f"`{culprit.name}` loses precision, in {culprit.place} and alone on the same inputs. ",
-                )
+                function, place = culprit.name, culprit.place
             if not function:
-                yield (
-                    f"{side.target} loses precision, and that is nobody's fault: each function that it calls "
-                    "keeps its own, so the cause lies in how they are put together."
-                )
+                yield PrecisionLostInComposition(str(side.target))
                 continue
-            reason = (
-                f"{lead}In {side[name].dtype}, {name} {how_far(side[name], exact)} "
-                "against its own float64 result, "
-                f"which is over {conditioning.FACTOR} times what the last bits of the inputs account for"
-            )
-            worst = difference_of(side[name], exact, Tolerance(0, 0)).worst_index
+            actual = side[name]
+            worst = difference_of(actual, exact, Tolerance(0, 0)).worst_index
             with np.errstate(over="ignore"):
-                due = exact.astype(side[name].dtype)
-            expected = f"{quoted(name, due, worst)}, as the same call gives in float64"
-            yield Fault(str(side.target), "precision", reason, name, function, expected)
+                expected = quoted(name, exact.astype(actual.dtype), worst)
+            why = LosesPrecision(function, place, str(actual.dtype), largest_gap(actual, exact), expected)
+            yield Fault(str(side.target), "precision", why, name, function)
 
 
 @once
 def _culprit(evidence: Evidence, side: Outcome, with_gradients: bool) -> Function | None:
+    """Finds the first function of the call that loses precision when it is called alone."""
     for function in evidence.functions(side):
         if case := recording.alone(evidence.case, side.target.framework, function, with_gradients):
             alone = Evidence(case, [side.target], evidence.timeout)

@@ -14,13 +14,17 @@ from ...operators import by_design
 from .. import recording
 from ..diagnosis import Fault
 from ..evidence import Evidence
+from ..facts import Fact
+from ..facts.reasons import SecondRunDiffers, Unrepeatable
+from ..facts.remarks import SecondRunExcused, VariesByItself
 from .common import Rulings, differ, function_of, involved, quoted
 
 _REPEATS = 4
+_QUOTED_TWICE = 4  # elements; of a larger tensor that varies, only the name is given
 _UNINITIALISED = re.compile(r"(new_)?empty\w*|resize\w*|as_strided|\w*seed\w*")
 
 
-def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
+def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     for outcome in evidence.listed:
         yield from _second_run(evidence, outcome)
     if evidence.is_brief:
@@ -33,51 +37,30 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
         and each.target.framework in evidence.case.calls
     ]
     for outcome, varying in zip(own, evidence.on_each(partial(_varying, evidence), own), strict=True):
-        if varying:
-            name, again = varying
-            if function := function_of(evidence, outcome) or _culprit(evidence, outcome, name):
-                both = (
-                    f"{quoted(name, outcome[name])}, then {quoted(name, again)}" if again.size <= 4 else name
-                )
-                reason = f"`{function}` gives different results for the same inputs and seed: {both}"
-                yield Fault(
-                    str(outcome.target),
-                    "nondeterministic",
-                    reason,
-                    name,
-                    function,
-                    "the same result each time",
-                )
-            else:
-                yield (
-                    f"{outcome.target} gives another {name} each time, "
-                    "and that is nobody's fault: the call uses "
-                    "uninitialised memory, an unseeded generator, or something that is not defined."
-                )
+        if not varying:
+            continue
+        name, again = varying
+        if function := function_of(evidence, outcome) or _culprit(evidence, outcome, name):
+            both = (quoted(name, outcome[name]), quoted(name, again)) if again.size <= _QUOTED_TWICE else ()
+            why = Unrepeatable(function, name, both)
+            yield Fault(str(outcome.target), "nondeterministic", why, name, function)
+        else:
+            yield VariesByItself(str(outcome.target), name)
 
 
-def _second_run(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | str]:
-    """A predictor is run twice."""
-    for (name, first), second in zip(
-        outcome.outputs.items(), outcome.artifacts.get("second_run", ()), strict=False
-    ):
-        if differ(second, first):
-            recorded, told = (
-                evidence.recording(outcome),
-                f"its second run on the same inputs gives another {name}",
-            )
-            if recorded.call_draws or recorded.keeps_state:
-                yield (
-                    f"On {outcome.target}, {told}, since the call draws random numbers or changes "
-                    "its own state."
-                )
-            elif outcome.target.device != "cpu":
-                yield f"On {outcome.target}, {told}. A GPU may add in any order, so nobody is blamed."
-            else:
-                reason = (
-                    f"it is inconsistent with eager, which repeats itself: {told} ({quoted(name, second)})"
-                )
-                yield Fault(str(outcome.target), "export", reason, name, None, "the same result each time")
+def _second_run(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
+    """Holds a predictor's second run, which its route leaves among the artifacts, against its first."""
+    target, seconds = str(outcome.target), outcome.artifacts.get("second_run", ())
+    for (name, first), second in zip(outcome.outputs.items(), seconds, strict=False):
+        if not differ(second, first):
+            continue
+        recorded = evidence.recording(outcome)
+        if recorded.call_draws or recorded.keeps_state:
+            yield SecondRunExcused(target, name, "state")
+        elif outcome.target.device != "cpu":
+            yield SecondRunExcused(target, name, "gpu")
+        else:
+            yield Fault(target, "export", SecondRunDiffers(quoted(name, second)), name)
 
 
 def _varying(evidence: Evidence, outcome: Outcome) -> tuple[Name, np.ndarray] | None:

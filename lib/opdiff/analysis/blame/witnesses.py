@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from ... import operators
 from ...backends.converter import WRITES
 from ...core.case import Case
@@ -16,6 +14,11 @@ from ...operators import by_design
 from .. import conditioning, equivalence
 from ..diagnosis import Fault, Judgement
 from ..evidence import Evidence
+from ..facts import Fact
+from ..facts.base import rounded
+from ..facts.judged import RulesDiffer
+from ..facts.reasons import Mismatch, UnlikeEager, UnlikeReference
+from ..facts.remarks import WitnessExcuse, WitnessExcused
 from ..verdicts import judge_all
 from .common import Rulings, function_of, quoted
 
@@ -25,7 +28,7 @@ _CHANGES_A_LAYER = re.compile(
 )
 
 
-def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
+def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     for outcome in (each for each in evidence.listed if each.ok):
         if outcome.target.route != "eager":
             yield from _export(evidence, outcome)
@@ -33,98 +36,91 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | str]:
             yield from _reference(evidence, outcome)
 
 
-def _export(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | str]:
+def _export(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
     twin = evidence.eager_twin(outcome)
     for name, ruling in judge_all(evidence, twin, outcome).items():
         if not ruling.judgement.diverges or ruling.imprecise == (twin,):
             continue
         excuse = _tracing_changes_it(evidence, outcome)
-        if excuse := excuse or (None if ruling.by_rules else _is_open(evidence, twin, outcome, name)):
-            yield f"{outcome.target} is not its eager result, and that is nobody's fault: {excuse}."
-            continue
-        reason = f"it is inconsistent with eager {twin.target}: {name} {_differs(ruling.judgement)}"
-        yield _fault(evidence, outcome, twin, name, ruling.judgement, reason)
+        if not excuse and not isinstance(ruling.judgement.why, RulesDiffer):
+            excuse = _is_open(evidence, twin, outcome, name)
+        if excuse:
+            yield WitnessExcused(str(outcome.target), "eager", excuse)
+        else:
+            yield _fault(evidence, outcome, twin, name, ruling.judgement)
 
 
-def _reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | str]:
+def _reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
     reference = evidence.outcome_of(REFERENCE)
-    for name, (judgement, _, imprecise, _) in judge_all(evidence, reference, outcome).items():
+    for name, (judgement, _, imprecise) in judge_all(evidence, reference, outcome).items():
         # NumPy promotes dtypes in its own way, and may itself be the side that loses precision.
         dtype_alone = judgement.difference and not judgement.difference.mismatched
         if not judgement.diverges or judgement.verdict == "unstable" or dtype_alone or evidence.is_random:
             continue
         if judgement.verdict == "precision" and imprecise != (outcome,):
             continue
-        if excuse := _is_not_its_doing(evidence.case, outcome) or _is_open(
-            evidence, reference, outcome, name
-        ):
-            yield f"{outcome.target} is not the case's reference, and that is nobody's fault: {excuse}."
+        if evidence.case.two_ways:
             continue
-        reason = f"it is not the case's own reference: {name} {_differs(judgement)}"
-        yield _fault(evidence, outcome, reference, name, judgement, reason)
+        if _is_rewritten(evidence.case, outcome):
+            yield WitnessExcused(str(outcome.target), "reference", "translated")
+        elif excuse := _is_open(evidence, reference, outcome, name):
+            yield WitnessExcused(str(outcome.target), "reference", excuse)
+        else:
+            yield _fault(evidence, outcome, reference, name, judgement)
 
 
-def _is_not_its_doing(case: Case, outcome: Outcome) -> str | None:
-    if case.conversion and case.conversion.rewritten and outcome.target.framework == WRITES:
-        return "the converter rewrote its call"
-    return "the script's two ways differ, and either may be the wrong one" if case.two_ways else None
+def _is_rewritten(case: Case, outcome: Outcome) -> bool:
+    return bool(case.conversion and case.conversion.rewritten and outcome.target.framework == WRITES)
 
 
-def _fault(
-    evidence: Evidence, outcome: Outcome, witness: Outcome, name: Name, judgement: Judgement, reason: str
-) -> Fault:
+def _fault(evidence: Evidence, outcome: Outcome, witness: Outcome, name: Name, judgement: Judgement) -> Fault:
     recorded = evidence.recording(outcome).functions
     function = recorded[0].name if len(recorded) == 1 else function_of(evidence, outcome)
-    is_reference = witness.target == REFERENCE
-    due = quoted(name, witness[name], judgement.worst_index) if name in witness.tensors else f"no {name}"
-    expected = f"{due}, as {'the reference' if is_reference else 'the same build run eagerly'} gives"
-    return Fault(
-        str(outcome.target), "reference" if is_reference else "export", reason, name, function, expected
-    )
+    expected = quoted(name, witness[name], judgement.worst_index) if name in witness.tensors else None
+    target, mismatch = str(outcome.target), _mismatch(name, judgement)
+    if witness.target == REFERENCE:
+        return Fault(target, "reference", UnlikeReference(mismatch, expected), name, function)
+    return Fault(target, "export", UnlikeEager(str(witness.target), mismatch, expected), name, function)
 
 
-def _is_open(evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name) -> str | None:
-    """Why the inputs and the functions' definitions do not settle the result."""
+def _is_open(evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name) -> WitnessExcuse | None:
+    """Says why the inputs and the functions' definitions do not settle the result, if they do not."""
     if conditioning.is_within_reach(evidence, witness, outcome, name):
-        return (
-            "the result sits on a jump or is ill-conditioned, and moves as far with the last "
-            "bits of its numbers"
-        )
+        return "jump"
     if equivalence.is_up_to_basis(evidence, outcome, name):
-        return "it may follow from the signs or the basis that a decomposition is free to choose"
+        return "basis"
     is_writing = any(
         re.fullmatch(by_design.WRITERS, each.short_name) for each in evidence.recording(outcome).functions
     )
     if is_writing and any(map(by_design.writes_twice, evidence.functions(outcome))):
-        return "it writes to one index twice, and which value is kept is not defined"
+        return "writes_twice"
     return None
 
 
-def _tracing_changes_it(evidence: Evidence, outcome: Outcome) -> str | None:
+def _tracing_changes_it(evidence: Evidence, outcome: Outcome) -> WitnessExcuse | None:
+    """Says why a traced call need not give the eager result, if it need not."""
     case, recorded = evidence.case, evidence.recording(outcome)
     if recorded.call_draws and evidence.depends_on_seed(outcome):
-        return "the call draws random numbers"
+        return "random"
     if recorded.keeps_state or _CHANGES_A_LAYER.search(case.calls[outcome.target.framework]):
-        return "the call builds or changes a layer while it is traced; do that in 'setup'"
+        return "changes_layer"
     trains = (
         each.short_name == "batch_norm" and each.argument(5, "training") is True
         for each in recorded.functions
     )
     if any(trains) or (case.op == "batch_norm" and operators.settings(case)["training"]):
-        return "a batch norm is in training mode, and an export is made for inference; call eval() first"
+        return "training"
     if case.trace_inputs:
         again = Evidence(replace(case, trace_inputs={}), [outcome.target], evidence.timeout)
         rulings = judge_all(again, again.eager_twin(again.baseline), again.baseline).values()
         if again.baseline.ok and not any(each.judgement.diverges for each in rulings):
-            return (
-                "it agrees when traced on the inputs that it runs on, so tracing baked in a size or a value"
-            )
+            return "baked_in"
     return None
 
 
-def _differs(judgement: Judgement) -> str:
+def _mismatch(name: Name, judgement: Judgement) -> Mismatch:
     difference = judgement.difference
     if not difference or not difference.mismatched:
-        return f"differs in {judgement.verdict} ({judgement.note})"
-    by = f", by up to {difference.max_abs:.3g}" if np.isfinite(difference.max_abs) else ""
-    return f"differs in {difference.mismatched:,} of {difference.size:,} elements{by}"
+        return Mismatch(name, judgement.verdict, note=judgement.why)
+    largest = rounded(difference.max_abs, 3)
+    return Mismatch(name, judgement.verdict, difference.mismatched, difference.size, largest)

@@ -1,0 +1,299 @@
+"""The notes of a whole check: what is nobody's fault, and what else a reader should know.
+
+The words of a note are whole sentences. Those of an excuse are a clause, which a note quotes.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ...core.tensors import Name
+from ...core.vocabulary import FaultKind
+from ...core.words import listing
+from .base import OWN_VOICE, Fact, Voice
+
+
+def _blameless(voice: Voice) -> str:
+    return voice.either("and that is nobody's fault", "and that is no bug")
+
+
+# Causes of a divergence that blame nobody.
+
+
+@dataclass(frozen=True)
+class DocumentedConvention(Fact):
+    summary: str  # the catalogue's
+    links: tuple[str, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"A documented convention. {self.summary}: see {' and '.join(self.links)}"
+
+
+@dataclass(frozen=True)
+class DrawsRandomNumbers(Fact):
+    in_one_framework: bool = False
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        if self.in_one_framework:
+            return "Random numbers are drawn, and the two calls need not get the same. Pass them as inputs."
+        return "The call draws random numbers, and each framework has its own generator. Pass them as inputs."
+
+
+@dataclass(frozen=True)
+class ByDesignIn(Fact):
+    """An excuse: this function's gradient is not meant to be its derivative. The text is the catalogue's."""
+
+    function: str
+    documented: str
+    link: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"in {self.function} that is by design, since {self.documented} ({self.link})"
+
+
+@dataclass(frozen=True)
+class GradientExcused(Fact):
+    target: str
+    gradient: Name
+    excuses: tuple[ByDesignIn, ...]  # none if every function passes alone
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        why = "; ".join(each.words(voice) for each in self.excuses) or (
+            "each function that it calls passes alone, so the cause lies in how they are put together"
+        )
+        return (
+            f"On {voice.target(self.target)}, {voice.tensor(self.gradient)} is not the derivative, "
+            f"{_blameless(voice)}: {why}."
+        )
+
+
+@dataclass(frozen=True)
+class PrecisionLostInComposition(Fact):
+    target: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"{voice.target(self.target)} loses precision, {_blameless(voice)}: each function that it calls "
+            "keeps its own, so the cause lies in how they are put together."
+        )
+
+
+@dataclass(frozen=True)
+class VariesByItself(Fact):
+    """A tensor changes from run to run, and no one function of the framework is shown to do that."""
+
+    target: str
+    tensor: Name
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"{voice.target(self.target)} gives another {voice.tensor(self.tensor)} each time, "
+            f"{_blameless(voice)}: the call uses uninitialised memory, an unseeded generator, "
+            "or something that is not defined."
+        )
+
+
+@dataclass(frozen=True)
+class SecondRunExcused(Fact):
+    target: str
+    tensor: Name
+    cause: Literal["state", "gpu"]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        symptom = (
+            f"On {voice.target(self.target)}, its second run on the same inputs gives another "
+            f"{voice.tensor(self.tensor)}"
+        )
+        if self.cause == "state":
+            return f"{symptom}, since the call draws random numbers or changes its own state."
+        return f"{symptom}. A GPU may add in any order, so nobody is blamed."
+
+
+@dataclass(frozen=True)
+class GpuNoise(Fact):
+    target: str
+    tensor: Name
+    change: float
+    runs: int
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"On {voice.target(self.target)}, {voice.tensor(self.tensor)} changes by up to {self.change:.2g} "
+            f"over {self.runs} runs, which can explain the difference. "
+            "A GPU may add in any order, so nobody is blamed."
+        )
+
+
+@dataclass(frozen=True)
+class RunsInAnotherSpelling(Fact):
+    target: str
+    spelling: str  # the catalogue's name for the other form of the call
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{voice.target(self.target)} runs the same computation {self.spelling}."
+
+
+WitnessExcuse = Literal[
+    "jump", "basis", "writes_twice", "random", "changes_layer", "training", "baked_in", "translated"
+]
+
+
+@dataclass(frozen=True)
+class WitnessExcused(Fact):
+    """A target differs from its build's eager result or from the case's reference, and may do so."""
+
+    target: str
+    witness: Literal["eager", "reference"]
+    excuse: WitnessExcuse
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        witness = "its eager result"
+        if self.witness == "reference":
+            witness = voice.either("the case's reference", "the NumPy formula")
+        advice = voice.either("; do that in 'setup'", "")
+        excuses = {
+            "jump": (
+                "the result sits on a jump or is ill-conditioned, and moves as far with the last bits of "
+                "its numbers"
+            ),
+            "basis": "it may follow from the signs or the basis that a decomposition is free to choose",
+            "writes_twice": "it writes to one index twice, and which value is kept is not defined",
+            "random": "the call draws random numbers",
+            "changes_layer": f"the call builds or changes a layer while it is traced{advice}",
+            "training": (
+                "a batch norm is in training mode, and an export is made for inference; call eval() first"
+            ),
+            "baked_in": (
+                "it agrees when traced on the inputs that it runs on, so tracing baked in a size or a value"
+            ),
+            "translated": "the converter rewrote its call",
+        }
+        return f"{voice.target(self.target)} is not {witness}, {_blameless(voice)}: {excuses[self.excuse]}."
+
+
+# What else a reader should know.
+
+
+@dataclass(frozen=True)
+class FaultNotRepeated(Fact):
+    target: str
+    kind: FaultKind
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{voice.target(self.target)}: a {self.kind} fault showed in only one of two runs."
+
+
+@dataclass(frozen=True)
+class ReferenceFailed(Fact):
+    detail: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{voice.either('call.reference', 'The NumPy formula')} gave no result: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Translated(Fact):
+    """A converter wrote the Paddle call from the PyTorch one, or refused to."""
+
+    converter: str
+    call: str  # empty if it is too long to quote
+    rewritten: bool
+    may_be_the_cause: bool
+    refusal: str = ""
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        if self.refusal:
+            return f"{self.converter}, the converter for this release of Paddle, failed: {self.refusal}."
+        shown = f": {self.call}" if self.call else ""
+        if not self.rewritten:
+            return f"{self.converter} translated the call, and changed no more than the prefix{shown}"
+        doubt = ", so the translation may be the cause" if self.may_be_the_cause else ""
+        return f"{self.converter} rewrote the call{doubt}{shown}"
+
+
+@dataclass(frozen=True)
+class WrongEverywhere(Fact):
+    gradient: Name
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"{voice.tensor(self.gradient)} fails finite differences on every "
+            f"{voice.either('target', 'side')}. Correct code can do that too (detach, ties), so "
+            f"{voice.either('nobody is blamed for it', 'it proves no bug')}."
+        )
+
+
+@dataclass(frozen=True)
+class GradcheckObstacle(Fact):
+    """An excuse: why a gradient could not be held against finite differences."""
+
+    kind: Literal[
+        "switched_off", "by_design", "absent", "setup", "route", "immovable", "shape", "failed", "unsettled"
+    ]
+    detail: str = ""  # the catalogue's reason for "by_design", or the message of a run that "failed"
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return {
+            "switched_off": "gradcheck is switched off",
+            "by_design": self.detail,
+            "absent": "there is no gradient to check",
+            "setup": "it reaches the call through the setup",
+            "route": "the route's output is not the eager one",
+            "immovable": "it has no element that a small step can move",
+            "shape": "the gradient does not have its input's shape",
+            "failed": self.detail,
+            "unsettled": "the step sizes disagree",
+        }[self.kind]
+
+
+@dataclass(frozen=True)
+class GradientUnchecked(Fact):
+    gradient: Name
+    obstacle: GradcheckObstacle
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{voice.tensor(self.gradient)} is unchecked: {self.obstacle.words(voice)}."
+
+
+@dataclass(frozen=True)
+class NarrowedByTheCall(Fact):
+    target: str
+    dtype: str
+    function: str
+    place: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        target = voice.target(self.target)
+        return f"As the call asks, {target} computes in {self.dtype}: {self.function}, in {self.place}."
+
+
+@dataclass(frozen=True)
+class IgnoresInput(Fact):
+    target: str
+    input: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"The output of {voice.target(self.target)} does not depend on {self.input}."
+
+
+@dataclass(frozen=True)
+class NumpySidesWith(Fact):
+    targets: tuple[str, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        targets = listing(map(voice.target, self.targets))
+        return f"The same {voice.either('text', 'expression')} runs in NumPy, which sides with {targets}."
+
+
+@dataclass(frozen=True)
+class ShowsLittle(Fact):
+    """Everything agrees, but only values of these kinds were compared."""
+
+    has_nan: bool
+    has_tiny: bool  # values below atol
+    has_empty: bool
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        kinds = {"NaN": self.has_nan, "below atol": self.has_tiny, "empty": self.has_empty}
+        compared = " or ".join(kind for kind, is_present in kinds.items() if is_present)
+        advice = " Use larger values or a smaller atol." if self.has_tiny else ""
+        return f"This shows little: everything compared is {compared}.{advice}"
