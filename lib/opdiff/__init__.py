@@ -1,12 +1,12 @@
-"""Find out where, why and since when a deep-learning operator gives different numbers."""
+"""Find out where, why and since when a deep-learning operator gives different numbers.
 
-from .api import assert_agree, call, check, history, inside, load, op, run, shrink
-from .core.case import Case
+Each name is imported when it is first used, so that a command or a test loads only what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .core.errors import InputError, Unavailable
-from .dumps import assert_close, compare
-from .models import Located, locate
-from .result import Result
-from .sweeps import sweep
 
 __all__ = [
     "Case",
@@ -28,3 +28,30 @@ __all__ = [
     "shrink",
     "sweep",
 ]
+
+if TYPE_CHECKING:
+    from .api import assert_agree, call, check, history, inside, load, op, run, shrink
+    from .core.case import Case
+    from .dumps import assert_close, compare
+    from .models import Located, locate
+    from .result import Result
+    from .sweeps import sweep
+else:  # a type checker that saw `__getattr__` would accept any misspelt name
+    _OFFERED = {
+        ".api": ("assert_agree", "call", "check", "history", "inside", "load", "op", "run", "shrink"),
+        ".core.case": ("Case",),
+        ".dumps": ("assert_close", "compare"),
+        ".models": ("Located", "locate"),
+        ".result": ("Result",),
+        ".sweeps": ("sweep",),
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _OFFERED.items():
+            if name in names:
+                globals()[name] = getattr(import_module(module, __name__), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

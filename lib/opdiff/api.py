@@ -20,8 +20,6 @@ from .core.target import Target
 from .execution import converter, functions, runner
 from .execution.runner import TIMEOUT
 from .formats import casefile, storage
-from .models import Located, saving
-from .models.records import Survey
 from .repro import reproduction
 from .result import History, Result, Shrunk
 
@@ -77,6 +75,9 @@ def load(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> A
     """The Case of a .toml file, or the result that `save` wrote."""
     if Path(path).suffix.lower() == ".toml":
         return casefile.read(path, size_limit)
+    from .models import Located, saving
+    from .models.records import Survey
+
     saved = storage.load(path, {saving.KIND: saving.decode})
     return (Located if isinstance(saved, Survey) else Result)(**vars(saved))
 

@@ -1,20 +1,24 @@
-"""The command line: one module per command, and here the exit codes that they share."""
+"""The command line: one module per command, and here the exit codes that they share.
+
+Every start declares all the commands. So a command's module imports at its top only what its options need,
+and the command imports the library when it runs.
+"""
 
 import difflib
 import os
 import signal
 import sys
 import traceback
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from ..core.errors import InputError, OwnFailure, Unavailable
-from ..execution.index import redact
 from . import check, compare, env, history, importing, locate, new, report, shrink, streams, sweep
 
 _FOR_GIT_BISECT = {2: 128, 3: 125, 4: 128}  # git takes anything else from 1 to 127 for a bad commit
+_CLOSED_PIPE = 128 + signal.SIGPIPE  # as a shell reports it
+_MISSPELT = 0.75  # how alike, by difflib's ratio, a misspelt flag is to the one that was meant
 
 app = typer.Typer(
     add_completion=False,
@@ -43,8 +47,13 @@ def opdiff(
     show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Find out where, why and since when a deep-learning operator gives different numbers."""
-    if show_version or not context.invoked_subcommand:
-        print(f"opdiff {version('opdiff')}" if show_version else context.get_help())
+    if show_version:
+        from importlib.metadata import version
+
+        print(f"opdiff {version('opdiff')}")
+        raise typer.Exit
+    if not context.invoked_subcommand:
+        print(context.get_help())
         raise typer.Exit
 
 
@@ -56,17 +65,18 @@ def main() -> None:
     code = _exit_code()
     sys.stdout.flush()
     if output.failure and code in (0, 1, 3):  # a verdict that nobody could read
-        closed = isinstance(output.failure, BrokenPipeError)
-        code = 141 if closed else _fail(f"the output cannot be written: {output.failure.strerror}", 2)
+        if isinstance(output.failure, BrokenPipeError):
+            code = _CLOSED_PIPE
+        else:
+            code = _fail(f"the output cannot be written: {output.failure.strerror}", 2)
     sys.exit(_FOR_GIT_BISECT.get(code, code) if _is_bisecting(sys.argv[1:]) else code)
 
 
 def _is_bisecting(arguments: list[str]) -> bool:
-    """Typer cannot say so of a command line that it refuses, which may misspell this very flag."""
+    """Whether `--bisect-run` was meant. Typer cannot tell on a line that it refuses, as for a typo."""
     options = [word for word in arguments if word.startswith("-")]
-    return bool(
-        difflib.get_close_matches("--bisect-run", options, cutoff=1 if "history" in arguments else 0.75)
-    )
+    cutoff = 1 if "history" in arguments else _MISSPELT  # that command has a `--bisect` of its own
+    return bool(difflib.get_close_matches("--bisect-run", options, cutoff=cutoff))
 
 
 def _exit_code() -> int:
@@ -90,5 +100,7 @@ def _exit_code() -> int:
 
 
 def _fail(message: str, code: int) -> int:
+    from ..execution.index import redact
+
     print(f"error: {redact(message)}", file=sys.stderr)
     return code

@@ -3,15 +3,15 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Protocol
 
 import typer
 
-from ..backends.saved import files as saved
-from ..core import arrays
-from ..core.case import Case
 from ..core.errors import InputError
-from ..formats import casefile
+
+if TYPE_CHECKING:
+    from ..analysis.diagnosis import Diagnosis
+    from ..core.case import Case
 
 CaseFile = Annotated[Path, typer.Argument(metavar="CASE", help="A case file (.toml).", show_default=False)]
 Targets = Annotated[
@@ -23,15 +23,33 @@ Targets = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Timeout = Annotated[float, typer.Option(help="Seconds that one call may take, start-up not counted.")]
 SizeLimit = Annotated[str, typer.Option(help="Refuse inputs that together are larger than this.")]
+Heatmap = Annotated[Path | None, typer.Option(help="Draw the worst slice into this .png, .svg or .pdf.")]
 SIZE_LIMIT = "1GiB"
 
 
-def read_case(path: Path, size_limit: str) -> Case:
+class Printable(Protocol):
+    """A result that prints as a table, and can give the same as JSON."""
+
+    def to_json(self) -> object: ...
+
+
+def read_case(path: Path, size_limit: str) -> "Case":
+    from ..backends.saved import files as saved
+    from ..core import arrays
+    from ..formats import casefile
+
     if path.suffix != ".toml" and saved.is_saved(path):
         command = f"opdiff locate {shlex.quote(str(path))} -i INPUTS.npz -t TARGET -t TARGET"
         raise InputError(f"{path}: is a saved model, not a case; run: {command}")
     return casefile.read(path, arrays.parse_size(size_limit))
 
 
-def show(result: Any, as_json: bool) -> None:
+def require_a_result(diagnosis: "Diagnosis", case: Path) -> None:
+    """A call that raises on every target is a mistake in the case file, and no finding."""
+    if diagnosis.rejected:
+        first = diagnosis.runs[0].outcome
+        raise InputError(f"{case}: call: it raises on every target; on {first.target}, {first.detail}")
+
+
+def show(result: Printable, as_json: bool) -> None:
     print(json.dumps(result.to_json(), indent=2, allow_nan=False) if as_json else result)

@@ -2,10 +2,7 @@ from typing import Annotated
 
 import typer
 
-from .. import dumps
-from ..core import arrays
 from . import common, figures
-from .check import Heatmap
 
 ArrayFile = Annotated[
     str,
@@ -25,7 +22,7 @@ def compare(
     a: ArrayFile,
     b: ArrayFile,
     as_json: common.Json = False,
-    heatmap: Heatmap = None,
+    heatmap: common.Heatmap = None,
     rtol: Limit = None,
     atol: Limit = None,
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
@@ -33,8 +30,14 @@ def compare(
     every: Every = False,
 ) -> None:
     """Compare saved arrays or weights, and name the pattern of their mismatch. Needs no framework."""
+    from .. import dumps
+    from ..core import arrays
+
     figures.require_path(heatmap)
     comparison = dumps.compare(a, b, rtol, atol, arrays.parse_size(size_limit), weights)
-    common.show(comparison.table() if every and not as_json else comparison, as_json)
+    if every and not as_json:
+        print(comparison.table())
+    else:
+        common.show(comparison, as_json)
     figures.save(comparison.heatmap, heatmap)
     raise typer.Exit(int(comparison.verdict == "diverge"))

@@ -1,18 +1,8 @@
-import json
-import shutil
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated
 
 import typer
 
-from .. import backends
-from ..backends.recipe import folder_stem
-from ..backends.targets import parse_target
-from ..core.errors import InputError, Unavailable
-from ..core.target import Target
-from ..execution import environments, gpus, launch, pool, runner
-from ..execution.environments import Environment
-from ..execution.launch import Launch
-from ..render.blocks import Block
+from ..core.errors import InputError
 from . import common
 
 app = typer.Typer(help="The cached environments, one per release.", no_args_is_help=True)
@@ -21,57 +11,22 @@ Names = Annotated[
 ]
 
 
-class Entry(NamedTuple):
-    name: str
-    state: Literal["ready", "half-built", "not built", "cannot run"]
-    bytes: int = 0
-    detail: str = ""
-
-
 @app.command("list")
 def list_(as_json: common.Json = False) -> None:
     """Show what is cached, its size, and what this machine can run."""
-    root, cached = environments.root(), environments.cached()
-    free = shutil.disk_usage(next(each for each in (root, *root.parents) if each.exists())).free
-    entries = [Entry(each.name, "ready" if each.ready else "half-built", each.size) for each in cached]
-    devices = ["cpu", "gpu"] if gpus.visible() else ["cpu"]
-    for name, framework in backends.frameworks().items():
-        releases = framework.wheels.releases if framework.wheels else ()
-        targets = (Target(name, release, device=device) for release in releases for device in devices)
-        entries += filter(None, (_unbuilt(target, cached, free) for target in targets))
-    entries.sort(key=lambda entry: entry.name)
-    found = [gpu.name for gpu in gpus.visible()]
-    if as_json:
-        machine = {"format": 1, "cache": str(root), "free": free, "gpus": found}
-        print(json.dumps(machine | {"environments": [each._asdict() for each in entries]}, indent=2))
-        return
-    rows = [[each.name, each.state, _gigabytes(each.bytes), each.detail] for each in entries]
-    total = _gigabytes(sum(each.size for each in cached)) or "nothing"
-    remarks = [
-        f"The cache, {root}, holds {total}; {_gigabytes(free)} is free.",
-        f"GPUs: {', '.join(found)}." if found else f"GPU targets are skipped: {gpus.absence()}.",
-    ]
-    print(Block("", ["Environment", "State", "Size", ""], rows, remarks))
+    from . import cache
+
+    cache.show(as_json)
 
 
 @app.command()
 def build(targets: Names = None) -> None:
     """Build the environments that targets need, and see that they start."""
+    from . import cache
+
     if not targets:
         raise InputError("name at least one target, such as paddle==2.5.0")
-    failures = 0
-    for target in [parse_target(text) for text in targets]:
-        try:
-            with runner.stopping_afterwards(target):
-                about = pool.worker(Launch.of(target)).about()
-            if export := backends.route_of(target).export:
-                with runner.exporter(export, about):
-                    runner.runtime_worker(target, export).about()
-            print(f"{target}: ready, version {about.version}")
-        except Unavailable as reason:
-            failures += 1
-            print(f"{target}: skipped: {reason}")
-    raise typer.Exit(3 if failures else 0)
+    raise typer.Exit(0 if cache.build(targets) else 3)
 
 
 @app.command()
@@ -82,46 +37,8 @@ def remove(
     ] = False,
 ) -> None:
     """Remove environments from opdiff's cache, by the names that 'env list' shows."""
+    from . import cache
+
     if bool(targets) == everything:
         raise InputError("name the environments to remove, or give --all")
-    cached = environments.cached()
-    chosen = cached if everything else [each for name in targets or () for each in _named(name, cached)]
-    refusals = []
-    for environment in dict.fromkeys(chosen):
-        name, size = environment.name, environment.size
-        try:
-            environments.remove(environment)
-            print(f"Removed {name} ({size / 1e9:.1f} GB)")
-        except InputError as refusal:
-            refusals.append(str(refusal))
-    if refusals:
-        raise InputError("; ".join(refusals))
-
-
-def _named(name: str, cached: list[Environment]) -> list[Environment]:
-    if found := [each for each in cached if name in (each.name, each.prefix.name)]:
-        return found
-    target = parse_target(name)
-    if target.python or not (wheels := backends.framework(target.framework).wheels):
-        raise InputError(f"{name} is not in opdiff's cache, and opdiff never removes anything else")
-    wanted = wheels.recipe(target.release or wheels.releases[-1], None).name
-    wanted += "" if target.device == "cpu" else ":gpu"
-    stem = folder_stem(wanted)
-    if found := [each for each in cached if each.prefix.name.rpartition("-")[0] == stem]:
-        return found
-    raise InputError(f"{wanted} is not in the cache; see 'opdiff env list'")
-
-
-def _unbuilt(target: Target, cached: list[Environment], free: int) -> Entry | None:
-    try:
-        recipe = launch.recipe_for(target, None if target.gpu_index is None else gpus.require(0))
-        if Environment.of(recipe) in cached:
-            return None
-        environments.require_room(recipe, free)
-    except Unavailable as reason:
-        return Entry(str(target), "cannot run", detail=str(reason))
-    return Entry(str(target), "not built", detail=f"up to about {recipe.gigabytes:g} GB")
-
-
-def _gigabytes(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size else ""
+    cache.remove(targets or ())

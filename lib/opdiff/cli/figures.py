@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..core import files, output, progress
+from ..core import files, progress
 from ..core.errors import InputError, require_known, within
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FORMATS = (".png", ".svg", ".pdf")
 
@@ -17,7 +20,9 @@ def require_path(path: Path | None) -> None:
         files.require_folder(path.parent)
 
 
-def save(draw: Callable[[], Any], path: Path | None) -> None:
+def save(draw: Callable[[], "Figure"], path: Path | None) -> None:
+    from ..core import output
+
     if not path:
         return
     try:

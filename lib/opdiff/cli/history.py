@@ -3,9 +3,8 @@ from typing import Annotated
 
 import typer
 
-from .. import api
+from ..core import defaults
 from . import common, figures
-from .check import require_a_result
 
 
 def history(
@@ -24,13 +23,15 @@ def history(
     timeline: Annotated[
         Path | None, typer.Option(help="Draw the timeline into this .png, .svg or .pdf.")
     ] = None,
-    timeout: common.Timeout = api.TIMEOUT,
+    timeout: common.Timeout = defaults.CALL_TIMEOUT,
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
 ) -> None:
     """Run one case on every release, and group the releases by behaviour."""
+    from .. import api
+
     figures.require_path(timeline)
     found = api.history(common.read_case(case, size_limit), of, against, releases, bisect, timeout)
     if all(diagnosis.rejected for diagnosis in found.diagnoses.values()):
-        require_a_result(found.groups[0].diagnosis, case)
+        common.require_a_result(found.groups[0].diagnosis, case)
     common.show(found, as_json)
     figures.save(found.timeline, timeline)

@@ -3,9 +3,8 @@ from typing import Annotated
 
 import typer
 
-from ..core import arrays
+from ..core import defaults
 from ..core.errors import InputError
-from ..models import entry
 from . import common, figures
 
 Models = Annotated[
@@ -33,14 +32,17 @@ def locate(
     out: Annotated[Path | None, typer.Option(help="Write each place's case, and the result, here.")] = None,
     figure: Annotated[Path | None, typer.Option(help="Draw the error by depth into this file.")] = None,
     as_json: common.Json = False,
-    timeout: Annotated[float, typer.Option(help="Seconds that each side may take.")] = entry.TIMEOUT,
+    timeout: Annotated[float, typer.Option(help="Seconds that each side may take.")] = defaults.MODEL_TIMEOUT,
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
 ) -> None:
     """Find every place where two models part, or one model on two targets, and say what to change."""
+    from .. import models as locating
+    from ..core import arrays
+
     if len(models) > 2:
         raise InputError("give one model or two; quote one that has arguments, as in 'port.py:build(1, 2)'")
     figures.require_path(figure)
-    located = entry.locate(
+    located = locating.locate(
         models[0],
         models[1] if len(models) > 1 else None,
         inputs,

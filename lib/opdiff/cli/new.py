@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..core import output
 from ..core.errors import InputError
-from ..repro import markdown
 from . import common
 
 
@@ -21,6 +19,8 @@ def new(
     """Start a notebook for a new issue, from the template. It never overwrites one."""
     import nbformat
 
+    from ..core import output
+    from ..repro import markdown
     from ..suite import plan
 
     stem = name.removesuffix(".ipynb")

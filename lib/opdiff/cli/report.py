@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from ..core.errors import InputError, unknown
-from . import importing
 
 # Typer has no repeated option of two values, so -p is taken from the arguments that it leaves.
 SETTINGS = {"ignore_unknown_options": True}
@@ -36,15 +35,16 @@ def report(
     -p NAME VALUE sets a parameter, in each notebook that has it.
     A SCRIPT.py is imported first, which runs its code with your rights.
     """
-    from .. import suite  # papermill and nbconvert take a second to import
+    from .. import suite
     from ..formats import findings
     from ..render.report import tally
+    from ..suite.scripts import plan_with_scripts
 
     if fail_on_change and not since:
         raise InputError("--fail-on-change needs --since")
     names, overrides = _split(subjects or [])
     earlier = findings.read(since) if since else None
-    planned = importing.plan_with_scripts(names, profile, overrides, out)
+    planned = plan_with_scripts(names, profile, overrides, out)
     document = suite.publish(planned, out, jobs, earlier, whole=not names)
 
     ran = {run.name for run in planned}
@@ -56,10 +56,13 @@ def report(
         print(f"Since {since}:", *lines or ["no finding differs"], sep="\n  ")
     print(f"{tally(document)} Open {out / 'index.html'}")
     failed = any(each["error"] for each in document["reports"] if each["name"] in ran)
-    raise typer.Exit(4 if failed else int(fail_on_change and bool(document["changes"])))
+    if failed:
+        raise typer.Exit(4)
+    raise typer.Exit(int(fail_on_change and bool(document["changes"])))
 
 
 def _split(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The subjects, and the parameters that `-p` sets."""
     names, overrides, rest = [], {}, list(arguments)
     while rest:
         word = rest.pop(0)

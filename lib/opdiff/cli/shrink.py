@@ -3,13 +3,9 @@ from typing import Annotated
 
 import typer
 
-from .. import api
-from ..analysis.shrink import BUDGET
-from ..core import output, progress, words
+from ..core import defaults
 from ..core.errors import InputError, Unavailable
-from ..repro import reproduction
 from . import common
-from .check import require_a_result
 
 
 def shrink(
@@ -18,16 +14,20 @@ def shrink(
     out: Annotated[Path, typer.Option(help="The folder for case.toml, repro.py and issue.md.")],
     budget: Annotated[
         float, typer.Option(min=0, help="Seconds to search for. The best so far is kept.")
-    ] = BUDGET,
-    timeout: common.Timeout = api.TIMEOUT,
+    ] = defaults.SHRINK_BUDGET,
+    timeout: common.Timeout = defaults.CALL_TIMEOUT,
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
 ) -> None:
     """Find the smallest case that fails in the same way, and write a bug report for it."""
+    from .. import api
+    from ..core import output, progress, words
+    from ..repro import reproduction
+
     if (out / "case.toml").resolve() == case.resolve():
         raise InputError(f"{case}: the shrunk case would overwrite it; choose another --out")
     output.require_free(out, reproduction.FILES)
     result = api.check(common.read_case(case, size_limit), targets, timeout)
-    require_a_result(result, case)
+    common.require_a_result(result, case)
     if result.verdict == "incomplete":
         absent = next(run.outcome for run in result.runs if not run.outcome.ok)
         raise Unavailable(f"there is nothing to shrink: {absent.target} is {absent.status}: {absent.detail}")

@@ -18,7 +18,7 @@ class Forgiving(io.FileIO):
 
 
 def install() -> Forgiving:
-    """Returns what lies under stdout."""
+    """Replace both streams. The file under stdout is returned, since it records a write that failed."""
     output, sys.stdout = _wrapped(sys.stdout)
     _, sys.stderr = _wrapped(sys.stderr)
     return output

@@ -3,13 +3,12 @@ from typing import Annotated
 
 import typer
 
-from .. import api, sweeps
-from ..core import arrays
+from ..core import defaults
 from . import common
 
 _DEFAULT_CASES = (
-    f"{sweeps.CASES_PER_OPERATOR} per catalogued operator, {sweeps.CASES_PER_SAMPLED} per one of PyTorch's, "
-    f"and {sweeps.CASES_PER_LINE} per config line"
+    f"{defaults.CASES_PER_OPERATOR} per catalogued operator, "
+    f"{defaults.CASES_PER_SAMPLED} per one of PyTorch's, and {defaults.CASES_PER_LINE} per config line"
 )
 _OPERATORS = "Catalogued operators, or PyTorch's: torch.cross, 'torch.linalg.*'. By default, the catalogue."
 _JOBS = "Processes, each with a worker per target. By default, one per core for a large sweep."
@@ -37,12 +36,15 @@ def sweep(
         Path | None,
         typer.Option(metavar="FOLDER", help="An earlier sweep: show only the groups that it lacks."),
     ] = None,
-    budget: Annotated[float, typer.Option(help="Seconds to shrink each group for.")] = sweeps.BUDGET,
-    timeout: common.Timeout = api.TIMEOUT,
+    budget: Annotated[float, typer.Option(help="Seconds to shrink each group for.")] = defaults.SWEEP_BUDGET,
+    timeout: common.Timeout = defaults.CALL_TIMEOUT,
     size_limit: Annotated[str, typer.Option(help="Skip config lines that need more than this.")] = "64MiB",
     as_json: common.Json = False,
 ) -> None:
     """Search for divergences on hard inputs, and group them by cause."""
+    from .. import sweeps
+    from ..core import arrays
+
     result = sweeps.sweep(
         targets,
         out,

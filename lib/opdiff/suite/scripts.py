@@ -1,0 +1,44 @@
+"""Plan the runs of a report whose subjects may be scripts, which are imported as cases first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .. import backends
+from ..core import arrays, files, progress
+from . import plan
+from .plan import PlannedRun
+
+
+def plan_with_scripts(
+    subjects: Sequence[str], profile: str, overrides: Mapping[str, str], out: Path
+) -> list[PlannedRun]:
+    """The runs of a report. Each script becomes a case in a folder under `out`, and brings its targets."""
+    scripts = {name: Path(name) for name in subjects if name.lower().endswith(".py") and Path(name).is_file()}
+    if not scripts:
+        return plan.make(subjects, profile, overrides)
+    from .. import importing
+
+    # Bad input is refused before any script's code runs.
+    plan.make(["template" if name in scripts else name for name in subjects], profile, overrides)
+    files.require_folder(out)
+    size_limit = (
+        arrays.parse_size(overrides["size_limit"]) if "size_limit" in overrides else arrays.SIZE_LIMIT
+    )
+    cases: dict[str, str] = {}
+    targets = {}
+    for name, script in scripts.items():
+        imported = importing.import_script(script, size_limit=size_limit)
+        namesakes = sum(Path(each).stem == script.stem for each in cases)
+        folder = f"{script.stem}-{namesakes + 1}" if namesakes else script.stem
+        path = out / f"{folder}.imported" / f"{script.stem}.toml"
+        imported.save(path)
+        progress.say("\n".join([*imported.notes, f"Wrote {path}"]))
+        cases[name] = str(path)
+        has_own_targets = any(each not in backends.installable() for each in imported.targets)
+        if has_own_targets and "targets" not in overrides:
+            targets[str(path)] = {"targets": imported.targets}
+    planned = plan.make([cases.get(name, name) for name in subjects], profile, overrides)
+    return [
+        replace(run, values={**run.values, **targets.get(run.values.get("case", ""), {})}) for run in planned
+    ]
