@@ -55,9 +55,12 @@ def test_numpy_code_becomes_the_reference(tmp_path):
     )
 
 
-def test_two_spellings_are_subtracted_and_neither_is_blamed(tmp_path):
-    result = opdiff.check(*imported(tmp_path, "two_ways"))
-    assert (result.verdict, result.at_fault, result[TORCH]["out"].tolist()) == ("diverge", (), [-3, 0])
+def test_two_spellings_become_two_calls_and_neither_is_blamed(tmp_path):
+    case, targets = imported(tmp_path, "two_ways")
+    assert case.calls == {"torch.first": "torch.fmod(x, 3)", "torch.second": "x - 3 * torch.floor(x / 3)"}
+    result = opdiff.check(case, targets)
+    assert (result.verdict, result.at_fault) == ("diverge", ())
+    assert [result[each]["out"].tolist() for each in targets] == [[-2, 2], [1, 2]]
 
 
 def test_a_gpu_becomes_a_target(tmp_path):

@@ -22,7 +22,7 @@ def diagnose(
 
     With `confirm`, a fault counts only if it shows again in workers that have run nothing else.
     """
-    case = converter.fitted(case, targets)
+    case, targets = converter.fitted(case, targets), case.runs_on(targets)
     first = weigh(Evidence(case, targets, timeout))
     if not (confirm and first.at_fault):
         return first

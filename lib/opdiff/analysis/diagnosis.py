@@ -187,6 +187,12 @@ class Diagnosis:
         return self.explained or self.diverging_verdicts == {"unstable"}
 
     @property
+    def predates_named_calls(self) -> bool:
+        """Whether its runs hold the difference of the case's two calls, as opdiff once saved that."""
+        targets = (run.outcome.target for run in self.runs if run.outcome.status not in ABSENT)
+        return any(not each.call and self.case.call_names(each.framework) for each in targets)
+
+    @property
     def exit_code(self) -> int:
         return 2 if self.rejected else EXIT_CODES[self.verdict]
 

@@ -194,9 +194,10 @@ class Evidence:
         tensor, twin, framework = tensors.gradient(name), self.eager_twin(outcome), outcome.target.framework
         if self.exemption:
             return Gradcheck(obstacle=self.exemption)
-        if tensor not in outcome.tensors or framework not in self.case.calls:
+        case = self.case.for_run(outcome.target)
+        if tensor not in outcome.tensors or framework not in case.calls:
             return Gradcheck(obstacle=GradcheckObstacle("absent"))
-        if name not in self.case.inputs or name in self.case.setup_inputs(framework):
+        if name not in case.inputs or name in case.setup_inputs(framework):
             return Gradcheck(obstacle=GradcheckObstacle("setup"))
         # Slopes are taken eagerly, so they speak for a route only if it computes the same function.
         if twin is not outcome and not all(

@@ -11,7 +11,7 @@ from ..backends.targets import parse_release, parse_target
 from ..core import progress
 from ..core.case import Case
 from ..core.errors import InputError, Unavailable, within
-from ..core.target import REFERENCE
+from ..core.target import REFERENCE, Target
 from ..core.tensors import Name
 from ..core.vocabulary import ABSENT, Overall
 from ..execution import index, pool, runner
@@ -100,7 +100,9 @@ def trace(
     with within("releases"):
         ordered = sort_releases(index.releases(subject.framework) if releases is None else releases)
     for case in cases:
-        if baseline and (outcome := runner.run(case, baseline, timeout)).status in ABSENT:
+        first = _pair(case, baseline, subject)[0]
+        is_fixed = baseline and first.framework == baseline.framework
+        if is_fixed and (outcome := runner.run(case, first, timeout)).status in ABSENT:
             raise Unavailable(
                 f"there is nothing to compare with: {baseline} is {outcome.status}: {outcome.detail}"
             )
@@ -108,7 +110,7 @@ def trace(
     def on_release(release: str, chosen: Sequence[Case] = cases) -> list[Diagnosis]:
         target = replace(subject, release=release, typed="")
         with runner.stopping_afterwards(target), runner.stopping_afterwards(target.via("eager")):
-            found = [diagnose(case, [baseline or target.via("eager"), target], timeout) for case in chosen]
+            found = [diagnose(case, _pair(case, baseline, target), timeout) for case in chosen]
         progress.say(f"{target}: {', '.join(diagnosis.runs[1].verdict for diagnosis in found)}")
         return found
 
@@ -124,6 +126,21 @@ def trace(
         Timeline(case, of, against, ordered, column, bisect)
         for case, column in zip(cases, columns, strict=True)
     ]
+
+
+def _pair(case: Case, baseline: Target | None, target: Target) -> list[Target]:
+    """Gives the two runs that stand for one release, which runs the second of two named calls.
+
+    Without a baseline, the release is held against its own eager result, of the first call if there are two.
+    """
+    names = case.call_names(target.framework)
+    if names and baseline == REFERENCE and REFERENCE.framework not in case.calls:
+        baseline = None
+    if baseline is None:
+        baseline = replace(target.via("eager"), call="")
+    if not baseline.call and (own := case.call_names(baseline.framework)):
+        baseline = baseline.calling(own[0])
+    return [baseline, target.calling(names[1]) if names and not target.call else target]
 
 
 def sort_releases(releases: Sequence[str]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 from .. import backends
 from ..backends.converter import WRITES
 from ..core import calls, dtypes, tensors
+from ..core.case import call_key
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.vocabulary import FAILED
@@ -36,8 +37,8 @@ def causes(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
     documented = (each for a, b in pairs for each in explain.conventions(evidence.case, a, b, evidence.fits))
     for convention in dict.fromkeys(documented):
         yield DocumentedConvention(convention.summary, convention.links)
-    if any(a.target.framework != b.target.framework for a, b in pairs) and evidence.is_random:
-        yield DrawsRandomNumbers()
+    if any(call_key(a.target) != call_key(b.target) for a, b in pairs) and evidence.is_random:
+        yield DrawsRandomNumbers(all(a.target.framework == b.target.framework for a, b in pairs))
 
 
 def remarks(evidence: Evidence, rulings: Rulings, runs: Sequence[Run]) -> Iterator[Fact]:

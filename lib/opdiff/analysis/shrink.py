@@ -11,7 +11,7 @@ from ..core.case import Case
 from ..core.errors import InputError
 from ..core.outcome import Outcome
 from ..core.tensors import Name
-from ..core.vocabulary import FaultKind, Verdict
+from ..core.vocabulary import FaultKind, Status, Verdict
 from ..execution import runner
 from ..worker.measure import Tolerance, agree
 from . import simpler
@@ -19,15 +19,23 @@ from .check import diagnose
 from .diagnosis import Diagnosis
 
 BUDGET = 20.0
+_MESSAGE_LENGTH = 80  # characters at the start of an error that must stay the same
+_LEAST_TIMEOUT = 2  # seconds that a candidate gets, however little of the budget is left
+
+
+class Ending(NamedTuple):
+    """How a run ended, without what changes as its case shrinks."""
+
+    status: Status
+    signal: str | None
+    message: str  # of an error, without its numbers
 
 
 class Symptom(NamedTuple):
     """What shrinking must keep."""
 
-    endings: tuple[str, ...]  # per target
-    verdicts: frozenset[
-        tuple[int, Name, Verdict]
-    ]  # the target's position, a tensor, and its diverging verdict
+    endings: tuple[Ending, ...]  # of each target
+    verdicts: frozenset[tuple[int, Name, Verdict]]  # a target's position, a tensor and its diverging verdict
     faults: frozenset[tuple[str, FaultKind, str | None]]
     rules: frozenset[str]  # on which a diverging target and the baseline differ
 
@@ -63,7 +71,9 @@ def shrink(
     timeout: float = runner.TIMEOUT,
     admits: Callable[[Case], bool] = lambda case: True,
 ) -> Smallest:
-    """`admits` may ask more of a smaller case than the same symptom."""
+    """Searches for the smallest case with the same symptom. `admits` may ask more of it than that."""
+    if diagnosis.predates_named_calls:
+        diagnosis = diagnose(diagnosis.case, [run.outcome.target for run in diagnosis.runs], timeout)
     if diagnosis.verdict != "diverge":
         raise InputError("nothing diverges on these targets, so there is nothing to shrink")
     search = _Descent(diagnosis, budget, timeout)
@@ -79,10 +89,10 @@ def shrink(
     return Smallest(diagnosis, search.attempts, finished)
 
 
-def _ending(outcome: Outcome) -> str:
+def _ending(outcome: Outcome) -> Ending:
     """An error stays the same error while the numbers in its message change."""
-    message = re.sub(r"[\W\d]+", " ", outcome.detail)[:80] if outcome.status == "error" else ""
-    return f"{outcome.status} {outcome.signal or message}"
+    message = re.sub(r"[\W\d]+", " ", outcome.detail)[:_MESSAGE_LENGTH] if outcome.status == "error" else ""
+    return Ending(outcome.status, outcome.signal, message)
 
 
 class _Descent:
@@ -106,7 +116,7 @@ class _Descent:
                 return not self.is_late
 
     def take_first(self, candidates: Iterable[Case], admits: Callable[[Case], bool]) -> bool:
-        """Whether one of them fails alike, and so became the best."""
+        """Makes the first candidate that fails alike the best, and says whether there was one."""
         for candidate in candidates:
             self.is_late = time.monotonic() > self.deadline
             if self.is_late:
@@ -125,8 +135,9 @@ class _Descent:
             return False
         self.tried.add(digest.digest())
         self.attempts += 1
-        hangs = any(ending.startswith("timeout") for ending in self.wanted.endings)
-        timeout = self.timeout if hangs else min(self.timeout, max(self.deadline - time.monotonic(), 2))
+        hangs = any(ending.status == "timeout" for ending in self.wanted.endings)
+        time_left = max(self.deadline - time.monotonic(), _LEAST_TIMEOUT)
+        timeout = self.timeout if hangs else min(self.timeout, time_left)
         return (
             self._looks_alike(case, timeout)
             and symptom(diagnose(case, self.targets, timeout, confirm=False)) == self.wanted

@@ -16,6 +16,10 @@ UNDECIDED = (
     "Undecided: nothing here proves that either side is wrong. They may differ by design, "
     "so compare what their documentation promises."
 )
+_SAVED_AS_A_DIFFERENCE = (
+    "This result was saved as the first call minus the second, against zeros, and its verdicts may be wrong. "
+    "Check its `case` again to compare the two calls themselves."
+)
 _KINDS = {
     "documented": "against its documentation",
     "consistency": "contradicts itself",
@@ -101,6 +105,8 @@ def conclusions(diagnosis: Diagnosis) -> list[str]:
         lines.append(
             f"{diagnosis.baseline.name} is the baseline, since {diagnosis.runs[0].name} did not run."
         )
+    if diagnosis.predates_named_calls:
+        lines.append(_SAVED_AS_A_DIFFERENCE)
     return [*lines, *diagnosis.notes]
 
 

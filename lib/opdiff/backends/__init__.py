@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Mapping
 from functools import cache
 
-from ..core.case import Case
+from ..core.case import Case, framework_of
 from ..core.errors import InputError, require_known, within
 from ..core.target import Target
 from .base import Framework, Route
@@ -47,7 +47,7 @@ def require_runnable(case: Case) -> Case:
     if taken := sorted(provided_names() & case.inputs.keys()):
         raise InputError(f"inputs: {taken[0]!r} cannot name an input, since a call sees it as a variable")
     with within("call"):
-        require_known("framework", case.calls, frameworks())
+        require_known("framework", case.frameworks, frameworks())
     with within("setup"):
-        require_known("framework", case.setups, frameworks())
+        require_known("framework", map(framework_of, case.setups), frameworks())
     return case

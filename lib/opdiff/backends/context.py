@@ -40,6 +40,8 @@ def is_before(version: str, *release: int) -> bool:
 
 @dataclass(frozen=True)
 class Context:
+    """One run of a case on a target, as a route's steps need to know it. Its case has a single call."""
+
     case: Case
     target: Target
     version: str
@@ -49,9 +51,12 @@ class Context:
     simple: bool = False
     aborts: bool = False  # the run is known to end in SIGABRT
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "case", self.case.for_run(self.target))
+
     @cached_property
     def variables(self) -> dict[str, str]:
-        """By input, and by each name that the setup gives."""
+        """The variable that stands for each input, and for each name that the setup defines."""
         setup = self.case.setups.get(self.target.framework)
         given = [*self.case.inputs, *(sorted(_defined_by(setup)) if setup else ())]
         variables = {}
@@ -72,7 +77,7 @@ class Context:
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
-        """By variable: the inputs, and those that a route traces instead."""
+        """The inputs and those that a route traces in their place, by variable."""
         arrays = {self.variables[name]: x for name, x in self.case.inputs.items()}
         arrays |= {f"{self.variables[name]}_traced": x for name, x in self.traced.items()}
         return arrays
@@ -82,7 +87,7 @@ class Context:
         return {} if self.target.route == "eager" else dict(self.case.trace_inputs)
 
     def varying_axes(self, name: str) -> list[int]:
-        """Those whose size is not the one that the input is traced at."""
+        """Lists the axes of an input whose size is not the one that it is traced at."""
         shape = self.case.inputs[name].shape
         return [
             axis
@@ -91,7 +96,7 @@ class Context:
         ]
 
     def expression(self, name: str) -> str:
-        """Of an input, or of a parameter such as `net.0.weight`."""
+        """Spells an input, or a parameter such as `net.0.weight`, as source."""
         first, *rest = name.split(".")
         return self.variables.get(first, first) + "".join(
             f"[{x}]" if x.isdecimal() else f".{x}" for x in rest
@@ -104,7 +109,7 @@ class Context:
 
     @property
     def layers(self) -> list[str]:
-        """The variables of the setup that may hold one."""
+        """The variables of the setup that may hold a layer."""
         made = (node for node in syntax.parse(self.setup).body if isinstance(node, ast.Assign))
         names = (
             name
@@ -130,7 +135,7 @@ class Context:
         return is_before(self.version, *release)
 
     def call(self) -> list[str]:
-        """A simple call of one expression is written in place."""
+        """Gives the lines that make the call. A simple call of one expression is written in place."""
         if self.simple and list(self.variables) == list(self.variables.values()):
             match syntax.parse(self.definition).body:
                 case [ast.FunctionDef(body=[ast.Return(ast.expr() as expression)])]:

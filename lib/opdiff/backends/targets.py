@@ -1,4 +1,4 @@
-"""Read a target: FRAMEWORK[==RELEASE | @PYTHON][:ROUTE[==RELEASE]][:DEVICE]."""
+"""Read a target: FRAMEWORK[==RELEASE | @PYTHON][:ROUTE[==RELEASE]][:DEVICE][#CALL]."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from ..core.errors import InputError, unknown, within
 from ..core.target import Target
 
 _DEVICE = re.compile(r"cpu|gpu\d*")
+_CALL = re.compile(r"(.+)#([A-Za-z_]\w*)\s*")
 
 
 def parse_target(text: str | Target) -> Target:
@@ -20,6 +21,8 @@ def parse_target(text: str | Target) -> Target:
     with within(f"target {text!r}"):
         if not isinstance(text, str):
             raise InputError("expected text such as 'paddle==3.3.1:static'")
+        if named := _CALL.fullmatch(text):
+            return _parse(named[1]).calling(named[2])
         return _parse(text)
 
 

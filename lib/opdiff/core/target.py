@@ -15,15 +15,28 @@ class Target:
     runtime_release: str | None = None
     device: str = "cpu"
     typed: str = field(default="", compare=False)
+    call: str = ""  # which of a case's two named calls it runs; empty where the case has one
 
     def __str__(self) -> str:
         if self.typed:
             return self.typed
-        build = f"=={self.release}" if self.release else f"@{self.python}" if self.python else ""
-        route = "" if self.route == "eager" else f":{self.route}"
-        runtime = f"=={self.runtime_release}" if self.runtime_release else ""
-        device = "" if self.device == "cpu" else f":{self.device}"
-        return self.framework + build + route + runtime + device
+        text = self.framework
+        if self.release:
+            text += f"=={self.release}"
+        elif self.python:
+            text += f"@{self.python}"
+        if self.route != "eager":
+            text += f":{self.route}"
+        if self.runtime_release:
+            text += f"=={self.runtime_release}"
+        if self.device != "cpu":
+            text += f":{self.device}"
+        return f"{text}#{self.call}" if self.call else text
+
+    def calling(self, name: str) -> "Target":
+        """The same build, route and device, running the case's call of this name."""
+        typed = f"{self.typed}#{name}" if self.typed and not self.call else ""
+        return replace(self, call=name, typed=typed)
 
     def via(self, route: str) -> "Target":
         """The same build and device on another route."""

@@ -7,18 +7,19 @@ from textwrap import dedent
 
 from ..core import calls, syntax
 from ..core.case import Case
+from ..core.target import Target
 
 _CHANGES_STATE = re.compile(
     r"_*(set_(?!value|state_dict|dict)|enable|disable|use_|seterr|chdir|putenv|environ|[sd]e[tl]attr|exec$|enter__)"
 )
 
 
-def key(case: Case, framework: str) -> object:
+def key(case: Case, target: Target) -> object:
     """Calls with equal keys may follow each other. A catalogued operator changes nothing, and has None.
 
     Runs of one call, as in shrinking, share a process unless its text shows that it changes state.
     """
-    case = case.part_of or case
+    case, framework = (case.part_of or case).for_run(target), target.framework
     if case.op or case.is_sample:
         return None
     texts = case.setups.get(framework, ""), case.calls[framework]

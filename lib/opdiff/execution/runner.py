@@ -35,14 +35,15 @@ def require_timeout(seconds: float) -> None:
 
 
 def run(case: Case, target: Target, timeout: float = TIMEOUT, wide: bool = False) -> Outcome:
-    """With `wide`, the inputs and the framework's default dtype are float64."""
+    """Runs one case on one target. With `wide`, the inputs and the default dtype are float64."""
     return run_batch([case], target, timeout, wide)[0]
 
 
 def run_batch(
     cases: Sequence[Case], target: Target, timeout: float = TIMEOUT, wide: bool = False
 ) -> list[Outcome]:
-    """One outcome per case, for one round trip. The cases share a process."""
+    """Runs the cases in one process and one round trip, and gives an outcome for each."""
+    cases = [case.for_run(target) for case in cases]
     callable_here = [case for case in cases if target.framework in case.calls]
     try:
         outcomes = iter(_in_worker(callable_here, target, timeout, wide) if callable_here else ())
@@ -63,7 +64,7 @@ def examine(
     try:
         worker = pool.worker(Launch.of(eager := target.via("eager")))
         job = jobs.of(_context(case, eager, worker.about(), wide))
-        return worker.ask([Request(task, job, arguments)], timeout, isolation.key(case, target.framework))[0]
+        return worker.ask([Request(task, job, arguments)], timeout, isolation.key(case, target))[0]
     except Unavailable as reason:
         return Reply("skipped", str(reason))
 
@@ -71,7 +72,7 @@ def examine(
 def run_as(
     case: Case, target: Target, task: str, timeout: float, wide: bool = False, **arguments: Any
 ) -> Outcome:
-    """By a function of worker/ that answers as a run on the eager route does."""
+    """Runs a case through a function of worker/ that answers as a run on the eager route does."""
     reply, eager = examine(case, target, task, timeout, wide, **arguments), target.via("eager")
     if reply.status == "skipped":
         return Outcome(eager, "skipped", reply.detail)
@@ -180,7 +181,7 @@ def exporter(export: Export, about: About) -> Iterator[str | None]:
 
 def _context(case: Case, target: Target, about: About, wide: bool) -> Context:
     # The setup runs in the case's own dtypes, so the gradient of what it reads has no float64 version.
-    narrow = case.setup_inputs(target.framework) if wide else ()
+    narrow = case.for_run(target).setup_inputs(target.framework) if wide else ()
     grad = (
         tuple(name for name in case.grad if name not in narrow) if backends.route_of(target).gradients else ()
     )
@@ -198,7 +199,7 @@ def _in_worker(cases: Sequence[Case], target: Target, timeout: float, wide: bool
     contexts = [_context(case, target, about, wide) for case in cases]
     if target.route != "eager" or any(case.lengths for case in cases):
         return [_on_route(worker, context, timeout) for context in contexts]
-    keys = {isolation.key(case, target.framework) for case in cases}
+    keys = {isolation.key(case, target) for case in cases}
     requests = [Request("adapter.run", jobs.of(context), {}) for context in contexts]
     replies = worker.ask(requests, timeout, keys.pop() if len(keys) == 1 else object())
     return [jobs.outcome(context, about, reply) for context, reply in zip(contexts, replies, strict=True)]
@@ -213,7 +214,7 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
     if refusal:
         return jobs.outcome(context, about, Reply("unsupported", refusal))
     with scratch.folder() as folder:
-        job, key = jobs.of(context, str(folder / "model")), isolation.key(case, target.framework)
+        job, key = jobs.of(context, str(folder / "model")), isolation.key(case, target)
         if route.export:
             reply, runtime_version = _exported(worker, job, key, target, route.export, timeout)
         else:
@@ -233,7 +234,7 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
 def _exported(
     worker: Worker, job: Job, key: object, target: Target, export: Export, timeout: float
 ) -> tuple[Reply, str]:
-    """The runtime's reply, with what the exporter knew; and the runtime's version."""
+    """Exports the model and runs it. Gives the runtime's reply and the runtime's version."""
     runtime, about = runtime_worker(target, export), worker.about()
     version = runtime.about().version
     with exporter(export, about) as packages:
@@ -260,5 +261,8 @@ def _without_call(case: Case, target: Target) -> Outcome:
     if target == REFERENCE and case.op and operators.find(case.op).reference:
         values, here = operators.evaluate(case), _own_environment()
         return Outcome(target, "ok", "", values, np.__version__, "cpu", "eager", environment=here)
+    if names := case.call_names(target.framework):
+        advice = f"the case has two calls in {target.framework}; name one, as in {target.calling(names[0])}"
+        return Outcome(target, "unsupported", advice)
     lack = f"{case.op} has no {target.framework} form for these arguments"
     return Outcome(target, "unsupported", lack if case.op else f"the case has no call.{target.framework}")

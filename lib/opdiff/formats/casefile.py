@@ -19,7 +19,7 @@ from ..core.case import Case
 from ..core.errors import InputError, require_known, within
 from ..core.files import read_text
 from ..execution import converter
-from ..formats import arrayfiles
+from ..formats import arrayfiles, two_ways
 
 _OPTIONS = {
     "title": str,
@@ -28,7 +28,6 @@ _OPTIONS = {
     "atol": object,
     "gradcheck": bool,
     "seed": int,
-    "two_ways": bool,
 }
 _ARRAYS = ("inputs", "trace_inputs")
 _NOTES = "finding"  # what docs/findings.md says of the case; opdiff itself passes over it
@@ -64,7 +63,7 @@ def read(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> C
 
 @arrayfiles.opened_once()
 def from_document(document: Mapping[str, Any], folder: Path, size_limit: int = arrays.SIZE_LIMIT) -> Case:
-    require_known("key", document, _KEYS)
+    require_known("key", (key for key in document if key != two_ways.KEY), _KEYS)
     if ("op" in document) == ("call" in document):
         raise InputError("give either 'op' or 'call'" + (", not both" if "op" in document else ""))
     if "setup" in document and "op" in document:
@@ -109,10 +108,12 @@ def from_document(document: Mapping[str, Any], folder: Path, size_limit: int = a
     if translates and (case := converter.translated(case)).conversion and case.conversion.refusal:
         failure = f"{case.conversion.converter} failed: {case.conversion.refusal}"
         raise InputError(f"translate: {failure}; write call.{WRITES} yourself")
-    return case
+    return two_ways.migrated(case) if _typed(document, two_ways.KEY, bool) else case
 
 
 def _require_one_side(document: Mapping[str, Any]) -> None:
+    if any("." in key for key in _by_framework(document, "call")):
+        raise InputError("translate: it takes one call in a framework, and here there are two")
     if READS not in _by_framework(document, "call"):
         raise InputError(f"translate: it makes call.{WRITES} from call.{READS}, which is missing")
     for key in ("setup", "call"):
@@ -121,10 +122,18 @@ def _require_one_side(document: Mapping[str, Any]) -> None:
 
 
 def _by_framework(document: Mapping[str, Any], key: str) -> dict[str, str]:
+    """Reads the calls or the setups, under the keys that `Case` has for them."""
     if not isinstance(given := document.get(key, {}), dict):
         return dict.fromkeys(backends.installable(), _typed(document, key, str))
-    with within(key):
-        return {framework: _typed(given, framework, str) for framework in given}
+    sources: dict[str, str] = {}
+    for framework, source in given.items():
+        if isinstance(source, dict):
+            with within(f"{key}.{framework}"):
+                sources |= {f"{framework}.{name}": _typed(source, name, str) for name in source}
+        else:
+            with within(key):
+                sources[framework] = _typed(given, framework, str)
+    return sources
 
 
 def to_document(case: Case, describe: Callable[[str, np.ndarray], dict[str, Any]]) -> dict[str, Any]:
@@ -153,13 +162,13 @@ def to_document(case: Case, describe: Callable[[str, np.ndarray], dict[str, Any]
 
 
 def dumps(case: Case) -> str:
-    """The case with its data inline."""
+    """Gives the text of a case file, with its data inline."""
     made = f"# The {WRITES} side was written by {case.conversion.converter}.\n" if case.conversion else ""
     return made + _text(to_document(case, _inline))
 
 
 def write(case: Case, path: Path, comments: Sequence[str] = ()) -> None:
-    """Into a file that the user has named. Each large input goes into STEM.NAME.npy beside it."""
+    """Writes the case into a file that the user named. Each large input goes into STEM.NAME.npy beside it."""
     with output.together(path.parent, [path.name]) as draft_of:
         write_drafts(case, draft_of, path.name, f"{path.stem}.", comments)
 
@@ -167,7 +176,7 @@ def write(case: Case, path: Path, comments: Sequence[str] = ()) -> None:
 def write_drafts(
     case: Case, draft_of: Callable[[str], Path], name: str, prefix: str = "", comments: Sequence[str] = ()
 ) -> None:
-    """As part of `output.together`. The files of large inputs lie beside it, and start with `prefix`."""
+    """Writes the case as part of `output.together`. Large inputs go into files that start with `prefix`."""
 
     def describe(key: str, array: np.ndarray) -> dict[str, Any]:
         if array.size <= _INLINE_LIMIT:
@@ -194,7 +203,12 @@ def _text(document: dict[str, Any], multiline: bool = False) -> str:
     tables = {part: document.pop(part) for part in _ARRAYS if part in document}
     dotted = {key: document.pop(key) for key in ("setup", "call") if isinstance(document.get(key), dict)}
     lines = [entry(key, value) for key, value in document.items()]
-    lines += [f"{key}.{entry(*each)}" for key, sources in dotted.items() for each in sources.items()]
+    for key, sources in dotted.items():
+        for owner, source in sources.items():
+            framework, _, name = owner.partition(".")
+            lines.append(
+                f"{key}.{framework}.{entry(name, source)}" if name else f"{key}.{entry(owner, source)}"
+            )
     for part, specs in tables.items():
         lines += ["", f"[{part}]", *(_line(name, spec) for name, spec in specs.items())]
     return "\n".join([*lines, ""])

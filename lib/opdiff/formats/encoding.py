@@ -18,7 +18,7 @@ from ..core.outcome import Outcome, exception_in
 from ..core.target import Target
 from ..core.vocabulary import VERDICTS
 from ..worker.measure import Difference
-from . import factfields
+from . import factfields, two_ways
 
 Entry = Mapping[str, Any]
 # The keys whose values are stored as they are.
@@ -34,10 +34,9 @@ _CASE = (
     "title",
     "source",
     "setups",
-    "two_ways",
     "trace_inputs",
 )
-_TARGET = ("framework", "release", "python", "route", "runtime_release", "device", "typed")
+_TARGET = ("framework", "release", "python", "route", "runtime_release", "device", "typed", "call")
 _OUTCOME = ("status", "detail", "version", "device", "route", "runtime_version", "signal", "artifacts")
 _RUN = ("gradcheck", "explained_by", "unexplained")
 _DIFFERENCE = ("size", "mismatched", "nonfinite", "max_abs", "limit", "passing_atol", "passing_rtol")
@@ -71,12 +70,13 @@ def encode_case(case: Case) -> Entry:
 
 
 def decode_case(entry: Entry) -> Case:
-    return Case(
+    case = Case(
         **_read(entry, *_CASE),
         grad=tuple(entry["grad"]),
         lengths={name: tuple(counts) for name, counts in entry["lengths"].items()},
         without_passes=tuple(entry.get("without_passes", ())),
     )
+    return two_ways.migrated(case) if entry.get(two_ways.KEY) else case
 
 
 def encode_fault(fault: Fault) -> Entry:

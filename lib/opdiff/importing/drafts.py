@@ -1,21 +1,20 @@
 """From each side's results to a case."""
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
 from .. import backends
 from ..core import dtypes, words
-from ..core.case import Case
+from ..core.case import Case, framework_of
 from . import gradients, layout, trees
 from .inputs import Input, Inputs
 from .leaves import Leaves
 from .sides import Line, Side
 from .trace import Event, Part, Trace
 
-Results = Mapping[str, Sequence[Part]]  # by side
-Combine = Callable[[list[ast.expr]], ast.expr]
+Results = Mapping[str, Sequence[Part]]  # by the key that each side has among the case's calls
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Draft:
     notes: list[str]
 
 
-def as_tuple(results: list[ast.expr]) -> ast.expr:
+def _as_tuple(results: list[ast.expr]) -> ast.expr:
     return results[0] if len(results) == 1 else ast.Tuple(results, ast.Load())
 
 
@@ -34,14 +33,14 @@ class Drafter:
     def __init__(self, trace: Trace, leaves: Leaves) -> None:
         self.trace, self.leaves = trace, leaves
 
-    def as_written(self, results: Results, is_eager: bool = True, combine: Combine = as_tuple) -> Draft:
+    def as_written(self, results: Results, is_eager: bool) -> Draft:
         """Any backward pass stays in the call, so its values are the script's own."""
         code = (event.step.statement for event in self.trace.events)
         goes_backward = any(trees.called(x) in ("backward", "grad") for each in code for x in ast.walk(each))
         inputs = Inputs(self.trace, self.leaves, goes_backward)
-        return self._draft(results, inputs, *self._lines(results, inputs, is_eager), combine)
+        return self._draft(results, inputs, *self._lines(results, inputs, is_eager))
 
-    def with_grad(self, results: Results) -> Draft | None:
+    def with_grad(self, results: Results, is_eager: bool) -> Draft | None:
         """None unless every side's gradients are of the same inputs and weights, from one backward pass."""
         found = {side: [gradients.of(each, self.trace) for each in parts] for side, parts in results.items()}
         passes = {side: [*filter(None, each)] for side, each in found.items()}
@@ -49,6 +48,11 @@ class Drafter:
             len({x.root.value.identity for x in each}) > 1 for each in passes.values()
         ):
             return None
+        if len({each[0].is_averaged for each in passes.values()}) > 1:
+            return None  # the reductions may be the very difference
+        is_one_framework = len(set(map(framework_of, results))) < len(results)
+        if is_one_framework and any(each[0].is_weighted for each in passes.values()):
+            return None  # and so may the upstream gradients
         forward = {
             side: [part for part, each in zip(results[side], found[side], strict=True) if not each]
             for side in results
@@ -62,7 +66,7 @@ class Drafter:
             return None
 
         inputs = Inputs(self.trace, self.leaves, keeps_backward=False)
-        lines, events = self._lines(forward, inputs, is_eager=True)
+        lines, events = self._lines(forward, inputs, is_eager)
         if any(trees.attributes(x.statement) & {"backward", "grad"} for each in lines.values() for x in each):
             return None
         live = self.leaves.differentiated
@@ -90,7 +94,7 @@ class Drafter:
                 layout.renamed(line, {layer: "__layer" for layer, _ in each}) for line in lines[side]
             ]
         grad = [*(each.placeholder for each in marked), *(f"__layer{path}" for path in paths.pop())]
-        return self._draft(forward, inputs, lines, events, as_tuple, grad) if grad else None
+        return self._draft(forward, inputs, lines, events, grad) if grad else None
 
     def _lines(
         self, results: Results, inputs: Inputs, is_eager: bool
@@ -107,7 +111,6 @@ class Drafter:
         inputs: Inputs,
         lines: dict[str, list[Line]],
         events: dict[str, set[Event]],
-        combine: Combine,
         grad: Sequence[str] = (),
     ) -> Draft:
         placeholders = {each.placeholder for each in inputs.shared}
@@ -131,8 +134,10 @@ class Drafter:
 
         setups, calls = {}, {}
         for side, own in lines.items():
-            result = combine([ast.Name(names[each], ast.Load()) for each in _result_names(results[side])])
-            setups[side], calls[side] = layout.split(side, layout.with_names(own, names), result)
+            result = _as_tuple([ast.Name(names[each], ast.Load()) for each in _result_names(results[side])])
+            setups[side], calls[side] = layout.split(
+                framework_of(side), layout.with_names(own, names), result
+            )
         case = Case(
             {names[each.placeholder]: each.array for each in inputs.shared},
             calls,

@@ -7,10 +7,25 @@ from . import trees
 from .leaves import unwrapped
 from .trace import Part, Trace
 
+_UPSTREAM_KEYWORDS = ("gradient", "grad_tensor", "grad_outputs")
+
 
 class Gradient(NamedTuple):
-    root: Part  # what is differentiated
-    holders: list[Part]  # and with respect to what
+    """One backward pass of the script, and the tensors whose gradients are a result."""
+
+    scalar: Part  # what the script differentiates
+    holders: list[Part]
+    is_weighted: bool  # the script gives an upstream gradient of its own
+
+    @property
+    def root(self) -> Part:
+        """What the case differentiates."""
+        return _unreduced(self.scalar)
+
+    @property
+    def is_averaged(self) -> bool:
+        """Whether `root` leaves out a closing mean, which scales the gradient as a sum does not."""
+        return self.root != self.scalar and trees.called((self.scalar.origin or self.scalar).node) == "mean"
 
 
 def of(part: Part, trace: Trace) -> Gradient | None:
@@ -19,7 +34,7 @@ def of(part: Part, trace: Trace) -> Gradient | None:
         part = inner
     node, name, subject = part.node, trees.called(part.node), trees.receiver(part.node)
     if name == "backward" and subject:
-        return Gradient(_unreduced(part.at(subject)), [])
+        return Gradient(part.at(subject), [], _is_weighted(node))
     if isinstance(node, ast.Attribute) and node.attr == "grad":
         return _held_by(part.at(node.value), trace)
     if name == "gradient" and subject and part.at(subject).value.kind == "tensor":
@@ -35,7 +50,7 @@ def of(part: Part, trace: Trace) -> Gradient | None:
             returned = [each.identity for each in call.value.parts.values()]
             if call is part or part.value.identity in returned:
                 chosen = holders if call is part else holders[returned.index(part.value.identity) :][:1]
-                return Gradient(_unreduced(roots[0]), chosen)
+                return Gradient(roots[0], chosen, _is_weighted(call.node, 2))
     return None
 
 
@@ -58,11 +73,15 @@ def _held_by(holder: Part, trace: Trace) -> Gradient | None:
     if len(passes) != 1 or trees.called(passes[0].expression) != "backward":
         return None
     root = trees.receiver(passes[0].expression)
-    return (
-        Gradient(_unreduced(Part(passes[0], root)), [holder])
-        if root and Part(passes[0], root).value.has_tensors
-        else None
-    )
+    if not root or not Part(passes[0], root).value.has_tensors:
+        return None
+    return Gradient(Part(passes[0], root), [holder], _is_weighted(passes[0].expression))
+
+
+def _is_weighted(call: ast.AST | None, position: int = 0) -> bool:
+    """Whether a call of `backward` or `grad` is given an upstream gradient, at this position or by name."""
+    assert isinstance(call, ast.Call)
+    return len(call.args) > position or any(each.arg in _UPSTREAM_KEYWORDS for each in call.keywords)
 
 
 def _argument(call: Part, position: int, name: str) -> list[Part]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backends import idioms
 from ..core import arrays, dtypes, syntax
+from ..core.case import framework_of
 from . import trees
 from .leaves import Leaves
 from .trace import Event, Part, Trace
@@ -24,7 +25,7 @@ _PERMUTED_RANK_LIMIT = 5
 class Use:
     """One side's tensor or array."""
 
-    side: str
+    side: str  # a key of the case's calls
     value: Value
     part: Part
     weight: str  # such as net.bias
@@ -93,7 +94,7 @@ class Inputs:
             return value.source
         if not value.digest:
             raise trees.refusal(part.event.line, "its data cannot be read as arrays")
-        name = f"__{side}_{value.identity}_{value.digest}"
+        name = f"__{side.replace('.', '_')}_{value.identity}_{value.digest}"
         if name not in self.uses:
             self.uses[name] = Use(side, value, part, weight, self.trace.array(value))
         return ast.Name(name, ast.Load())
@@ -133,7 +134,7 @@ class Inputs:
         if use.value.kind == "array" and use.side != "reference":
             return f"{use.code}.detach().cpu().numpy()"
         if use.value.needs_gradient and self.keeps_backward and not use.weight:
-            return idioms.SPELLINGS[use.side].leaf.format(use.code)
+            return idioms.SPELLINGS[framework_of(use.side)].leaf.format(use.code)
         later = (event.after[name].value for event in self.trace.events for name in event.written)
         digests = {x.digest for each in later for x in each.within() if x.identity == use.value.identity}
         is_changed = use.value.kind == "tensor" and not use.weight and digests - {use.value.digest}
@@ -168,7 +169,7 @@ def _distance(use: Use, candidate: Input, code: str) -> tuple[bool, ...]:
 
 def _ways(candidate: Input, use: Use) -> Iterator[str]:
     """The simplest code that makes it from the input, by a cast, a reshape or another order of axes."""
-    have, want, spelling = candidate.array, use.array, idioms.SPELLINGS[use.side]
+    have, want, spelling = candidate.array, use.array, idioms.SPELLINGS[framework_of(use.side)]
     if have.size != want.size or dtypes.is_inexact(have.dtype) != dtypes.is_inexact(want.dtype):
         return
     if (have.dtype.kind in "bc" or want.dtype.kind in "bc") and have.dtype.kind != want.dtype.kind:

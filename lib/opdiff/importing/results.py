@@ -16,7 +16,7 @@ _NOT_THE_FRAMEWORKS = (
     "ModuleNotFoundError",
     "ImportError",
     "FileNotFoundError",
-    "Assert",
+    "AssertionError",
     "SystemExit",
 )
 
@@ -39,7 +39,7 @@ def source(part: Part) -> Part:
 
 def culprit(event: Event) -> Part | None:
     """The framework's function that raised or crashed, if that is why the event failed."""
-    if not event.failure or event.failure.startswith(_NOT_THE_FRAMEWORKS):
+    if not event.failure or event.exception in _NOT_THE_FRAMEWORKS:
         return None
     part = next((Part(event, node) for node in event.step.parts if node not in event.probes), None)
     if part:  # where the function itself is missing, its call

@@ -3,26 +3,24 @@
 import ast
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from textwrap import shorten
 
-import numpy as np
-
 from .. import backends
-from ..backends import idioms
-from ..core import dtypes, syntax
-from ..core.case import Case
+from ..core import syntax
+from ..core.case import Case, call_key
 from ..core.errors import InputError
 from ..core.target import REFERENCE, Target
 from . import routes, trees
 from .checking import Checker
-from .drafts import Draft, Drafter, Results, as_tuple
+from .drafts import Drafter, Results
 from .leaves import Leaves, unwrapped
 from .results import Finder, Pair, only_shows
 from .trace import Part
 
 
 class Separation:
+    """Decides what a script compares, and turns that into a case that has been checked."""
+
     def __init__(self, checker: Checker, builds: Sequence[Target], on_gpu: bool) -> None:
         trace = checker.trace
         self.trace, self.builds, self.on_gpu = trace, list(builds), on_gpu
@@ -73,7 +71,7 @@ class Separation:
         if self.on_gpu and all(a.value.each("digest") == b.value.each("digest") for a, b in pairs):
             shown = [a for a, _ in pairs] or self.finder.printed(name) or self.finder.computed(name)[-1:]
             return (self._checked({name: shown}, [build]), [build, build.on("gpu")]) if shown else None
-        return (self._difference(build, pairs), [REFERENCE, build]) if pairs else None
+        return self._two_calls(build, pairs) if pairs else None
 
     def _eager_and_route(
         self, build: Target, pairs: list[Pair], route: str
@@ -95,64 +93,30 @@ class Separation:
             self.notes.append(f"The script's second way is left to {target}, and was not checked against it.")
         elif complaint := self.checker.complaint(case, target, [b for _, b in pairs]):
             with suppress(InputError):  # the script's own options may matter
-                return self._difference(build, pairs), [REFERENCE, build]
+                return self._two_calls(build, pairs)
             self.notes.append(
-                f"{target} does not give what line {complaint[0].line} gave: it exports in its own way."
+                f"{target} does not give what line {complaint.event.line} gave: it exports in its own way."
             )
         return case, [build, target]
 
-    def _checked(self, results: Results, targets: Sequence[Target]) -> Case:
-        draft = self.drafter.as_written(results)
+    def _checked(self, results: Results, targets: Sequence[Target], is_eager: bool = True) -> Case:
+        """Drafts the case, and requires that it gives the script's values. It takes `grad` where it can."""
+        draft = self.drafter.as_written(results, is_eager)
         self.checker.require(draft, targets)
         failed = [x.event for parts in results.values() for x in parts if x.has_failed]
         self.notes += [f"Line {each.line} fails, and so does the case: {each.failure}" for each in failed]
         with suppress(InputError):  # then the backward pass stays in the call
-            if better := self.drafter.with_grad(results):
+            if better := self.drafter.with_grad(results, is_eager):
                 self.checker.require(better, targets, failed[0] if failed else None)
                 draft = better
-        return self._accepted(draft)
+        self.notes += draft.notes
+        return draft.case
 
-    def _difference(self, build: Target, pairs: Sequence[Pair]) -> Case:
-        """A case has one call for a framework, so it returns the first way minus the second."""
-        name, forms = build.framework, [self._common_form(*each) for each in pairs]
-        results = {name: [part for pair in pairs for part in pair]}
-        self.checker.require(self.drafter.as_written(results, is_eager=False), [build])
-
-        def subtracted(ways: list[ast.expr]) -> ast.expr:
-            sides = zip(pairs, forms, ways[::2], ways[1::2], strict=True)
-            return as_tuple([self._minus(name, pair, form.dtype, a, b) for pair, form, a, b in sides])
-
-        case = self._accepted(self.drafter.as_written(results, False, subtracted))
-        like = {
-            x.dtype: f"{key}.dtype" for key, x in reversed([*case.inputs.items()])
-        }  # to follow a float64 rerun
-        zeros = [f"np.zeros({list(x.shape)}, {like.get(x.dtype, repr(x.dtype.name))})" for x in forms]
-        self.notes.append("The call returns the first way minus the second, and the reference is zero.")
-        return replace(case, calls={**case.calls, "reference": ", ".join(zeros)}, two_ways=True)
-
-    def _common_form(self, a: Part, b: Part) -> np.ndarray:
-        """An array with the shape and the dtype of their difference."""
-        if a.value.kind != "tensor" or b.value.kind != "tensor":
-            raise trees.refusal(b.event.line, "two ways in one framework must each end in one tensor")
-        x, y = self.trace.array(a.value), self.trace.array(b.value)
-        if x.shape != y.shape:
-            raise trees.refusal(
-                b.event.line, f"the two ways give the shapes {list(x.shape)} and {list(y.shape)}"
-            )
-        if x.dtype == y.dtype and x.dtype.kind in "fc":
-            return x
-        return np.empty(x.shape, "complex128" if "c" in (x.dtype.kind, y.dtype.kind) else "float64")
-
-    def _minus(self, framework: str, pair: Pair, dtype: np.dtype, *ways: ast.expr) -> ast.expr:
-        arrays, cast = [self.trace.array(each.value) for each in pair], idioms.SPELLINGS[framework].cast
-        a, b = (
-            ast.unparse(way) if x.dtype == dtype else cast.format(ast.unparse(way), dtype)
-            for way, x in zip(ways, arrays, strict=True)
-        )
-        if all(np.isfinite(dtypes.widen(x)).all() for x in arrays):
-            return syntax.expression(f"{a} - {b}")
-        same = f"({a} == {b}) | ({a} != {a}) & ({b} != {b})"  # or else inf - inf would be a difference
-        return syntax.expression(f"{framework}.where({same}, {framework}.zeros_like({a}), {a} - {b})")
+    def _two_calls(self, build: Target, pairs: Sequence[Pair]) -> tuple[Case, list[Target]]:
+        """Makes a call of each way. A wrapper such as `torch.compile` stays: it may be the difference."""
+        targets = [build.calling("first"), build.calling("second")]
+        results = dict(zip(map(call_key, targets), zip(*pairs, strict=True), strict=True))
+        return self._checked(results, targets, is_eager=False), targets
 
     def _tell(self, pairs: Sequence[Pair]) -> None:
         for pair in pairs:
@@ -162,16 +126,12 @@ class Separation:
             )
             self.notes.append(f"Compared: {a} with {b}.")
 
-    def _accepted(self, draft: Draft) -> Case:
-        self.notes += draft.notes
-        return draft.case
-
     def _route(self, *results: Part) -> str:
         earlier = (event.step.statement for each in results for event in each.event.lineage(each.node))
         return routes.taken([*earlier, *(each.node for each in results)])
 
     def _is_numpy(self, result: Part) -> bool:
-        """Computed without a framework, from arrays or from the inputs' values."""
+        """Whether a result is computed without a framework, from arrays or from the inputs' values."""
         if result.value.frameworks:
             return False
         events = sorted(result.event.lineage(result.node), key=lambda each: each.position)
@@ -184,7 +144,7 @@ class Separation:
 
     def _nothing_to_compare(self) -> InputError:
         for event in self.trace.events:
-            if event.failure and not event.failure.startswith(("Assert", "SystemExit")):
+            if event.failure and event.exception not in ("AssertionError", "SystemExit"):
                 return trees.refusal(
                     event.line, f"the script fails here, and leaves nothing to compare: {event.failure}"
                 )

@@ -8,6 +8,7 @@ from typing import Any
 from .. import backends
 from ..backends import idioms
 from ..core import syntax
+from ..core.case import framework_of
 from . import routes, trees, weights
 from .inputs import Inputs
 from .leaves import Leaves, unwrapped
@@ -29,8 +30,9 @@ class Line:
 class Side:
     """With `is_eager`, wrappers such as `to_static` are left out."""
 
-    def __init__(self, name: str, trace: Trace, leaves: Leaves, inputs: Inputs, is_eager: bool) -> None:
-        self.name, self.trace, self.leaves, self.inputs, self.is_eager = name, trace, leaves, inputs, is_eager
+    def __init__(self, key: str, trace: Trace, leaves: Leaves, inputs: Inputs, is_eager: bool) -> None:
+        self.key, self.framework = key, framework_of(key)
+        self.trace, self.leaves, self.inputs, self.is_eager = trace, leaves, inputs, is_eager
         self._lines: dict[tuple[int, int, str], Line] = {}  # by position, order there, and subject
         self._pending: list[Event] = []
         self.events: set[Event] = set()
@@ -42,7 +44,9 @@ class Side:
             line = self._line(part.event, trees.assignment(name, part.node), computes=True)
             self._lines[part.event.position, 0, f"{number:4}"] = line
         for event in self.trace.events[: max(part.event.position for part in results)]:
-            is_own = event.frameworks() == {self.name} and routes.taken([event.step.statement]) == "eager"
+            is_own = (
+                event.frameworks() == {self.framework} and routes.taken([event.step.statement]) == "eager"
+            )
             if is_own and event.is_a_setting:
                 self._pending.append(event)
         while self._pending:
@@ -52,7 +56,7 @@ class Side:
                 for name in (
                     event.written & event.before.keys() - event.reads().keys() - event.step.variables[1]
                 ):
-                    if event.before[name].frameworks == {self.name}:  # through a view, or an optimizer
+                    if event.before[name].frameworks == {self.framework}:  # through a view, or an optimizer
                         self._need(event, name, event.before[name], wants_gradients=True, runs=False)
                 self._lines[event.position, 1, ""] = replace(line, changes=frozenset(event.written))
         return [self._lines[key] for key in sorted(self._lines)]
@@ -60,7 +64,7 @@ class Side:
     def _computes(self, event: Event) -> bool:
         """As against defining, building or configuring something."""
         bound = [event.after[name].value for name in event.written & event.step.variables[1]]
-        if self.name == REFERENCE or any(event.after[name].value.has_tensors for name in event.written):
+        if self.framework == REFERENCE or any(event.after[name].value.has_tensors for name in event.written):
             return True
         if any(each.kind in ("layer", "other") for each in bound):
             return False
@@ -73,7 +77,7 @@ class Side:
 
     def _line(self, event: Event, statement: ast.stmt, computes: bool) -> Line:
         rewrite = self._rewriter(event)
-        own = [each for each in event.step.contexts if event.frameworks(each) == {self.name}]
+        own = [each for each in event.step.contexts if event.frameworks(each) == {self.framework}]
         contexts, statement = tuple(trees.rebuilt(own, rewrite)), trees.rebuilt(statement, rewrite)
         is_whole = not event.step.is_simple
         reads = trees.variables(statement)[0].union(*map(trees.identifiers, contexts))
@@ -113,18 +117,18 @@ class Side:
     def _given(self, part: Part) -> ast.expr | None:
         """What stands for an expression that is data, and not this side's to compute."""
         value, node = part.value, part.node
-        if self.name == REFERENCE:
+        if self.framework == REFERENCE:
             inner = unwrapped(part)
             is_input = value.kind == "array" and (
                 self.inputs.was_read(value)
                 or (inner and inner.value.has_tensors and self.leaves.is_given(inner))
             )
-            return self.inputs.add(self.name, value, part) if is_input else None
-        if value.frameworks == {self.name} and self.leaves.starts_here(part):
-            return self.inputs.add(self.name, value, part)
-        if self.name in part.frameworks or isinstance(node, ast.Name | ast.List | ast.Tuple | ast.Dict):
+            return self.inputs.add(self.key, value, part) if is_input else None
+        if value.frameworks == {self.framework} and self.leaves.starts_here(part):
+            return self.inputs.add(self.key, value, part)
+        if self.framework in part.frameworks or isinstance(node, ast.Name | ast.List | ast.Tuple | ast.Dict):
             is_short = isinstance(node, ast.Name) and 0 < len(value.literal) <= _INLINE_LIMIT
-            is_constant = is_short and self.name not in part.frameworks and not self._is_filled(part)
+            is_constant = is_short and self.framework not in part.frameworks and not self._is_filled(part)
             return value.source if is_constant else None
         needs_the_script = part.frameworks or part.event.draws
         return self._captured(value, part) if value.kind == "array" or needs_the_script else None
@@ -139,18 +143,18 @@ class Side:
         is_arrays = (
             "array" in value.each("kind") and not value.frameworks and "other" not in value.each("kind")
         )
-        return self.inputs.add(self.name, value, part) if is_arrays else None
+        return self.inputs.add(self.key, value, part) if is_arrays else None
 
     def _need(self, reader: Event, name: str, variable: Variable, wants_gradients: bool, runs: bool) -> None:
         value, last = variable.value, variable.history[-1]
         here = Part(reader, ast.Name(name, ast.Load()))
-        if value.frameworks - {self.name}:
+        if value.frameworks - {self.framework}:
             raise trees.refusal(reader.line, _mixed(name, value))
-        is_read = self.name == REFERENCE and self.inputs.was_read(value)
-        is_data = is_read or (self.name != REFERENCE and self.name not in variable.frameworks)
+        is_read = self.framework == REFERENCE and self.inputs.was_read(value)
+        is_data = is_read or (self.framework != REFERENCE and self.framework not in variable.frameworks)
         if is_data and (given := self._captured(value, here)):
             self._lines[last.position, 2, name] = Line(
-                trees.assignment(name, given), computes=self.name == REFERENCE
+                trees.assignment(name, given), computes=self.framework == REFERENCE
             )
             return
 
@@ -162,7 +166,7 @@ class Side:
             is_bound = event is variable.history[0]
             is_new = is_bound or not earlier or earlier.value.digest != now.digest
             if is_new and not is_bound and (now.identity, now.digest) in self.leaves.handed_over:
-                given = self.inputs.add(self.name, now, here)
+                given = self.inputs.add(self.key, now, here)
                 self._lines[event.position, 2, name] = Line(trees.assignment(name, given), computes=True)
                 return
             if not is_bound and earlier:
@@ -182,10 +186,12 @@ class Side:
             return
         state = weights.worth_loading(self.trace, event.after[name].value)
         part = Part(event, ast.Name(name, ast.Load()))
-        given = {key: self.inputs.add(self.name, each, part, f"{name}.{key}") for key, each in state.items()}
+        given = {key: self.inputs.add(self.key, each, part, f"{name}.{key}") for key, each in state.items()}
         if given:
             table = ast.Dict([ast.Constant(each) for each in given], list(given.values()))
-            loading = syntax.expression(idioms.SPELLINGS[self.name].load.format(name, ast.unparse(table)))
+            loading = syntax.expression(
+                idioms.SPELLINGS[self.framework].load.format(name, ast.unparse(table))
+            )
             self._lines[key] = Line(ast.Expr(loading), changes=frozenset([name]))
 
 

@@ -11,10 +11,13 @@ import numpy as np
 
 from ..backends import idioms
 from ..core.errors import within
+from ..core.outcome import exception_in
 from ..formats import arrayfiles
 from . import trees
 from .steps import Step
 from .values import Value
+
+CRASH = "crash"  # stands in for the class of an exception, in the failure of a step that killed the process
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Event:
     before: dict[str, Variable]
     probes: dict[ast.AST, Value]
     draws: bool
-    failure: str
+    failure: str  # the message of what it raised, if anything
     after: dict[str, Variable] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # bound or changed
     ancestors: frozenset["Event"] = frozenset()  # with itself
@@ -42,6 +45,11 @@ class Event:
     @property
     def line(self) -> int:
         return self.step.line
+
+    @property
+    def exception(self) -> str | None:
+        """The class of what it raised, or CRASH if it killed the process."""
+        return exception_in(self.failure)
 
     @property
     def expression(self) -> ast.expr | None:

@@ -8,6 +8,7 @@ from ..analysis.diagnosis import Judgement, Run, alike_faults
 from ..analysis.facts import Voice
 from ..analysis.facts.remarks import Translated
 from ..core import words
+from ..core.case import call_key
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import Name
@@ -41,7 +42,8 @@ def write(report: Report) -> str:
     ]
     if other_code := [block for block in _code(report.others) if block not in blocks]:
         names = words.listing(report.name(side.outcome) for side in report.others if side.code)
-        blocks += [f"## The same in {prose(names)}", *other_code]
+        lead = "For comparison:" if report.is_between_calls else "The same in"
+        blocks += [f"## {lead} {prose(names)}", *other_code]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -196,7 +198,7 @@ def _doubt(report: Report) -> str:
         subject.status == "error"
         and witness
         and witness.ok
-        and witness.target.framework == subject.target.framework
+        and call_key(witness.target) == call_key(subject.target)
     ):
         return f"{report.name(witness)} runs the same call. Is the error intended?"
     return _UNDECIDED[subject.status]

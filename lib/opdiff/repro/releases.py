@@ -7,13 +7,17 @@ from .. import backends
 from ..backends.context import release_numbers
 from ..core import words
 from ..core.outcome import Outcome
+from ..core.target import Target
 from ..execution import index
 from .markdown import prose
 from .report import Report
 
 
 def remarks(report: Report) -> Iterator[str]:
-    """Of the subject's framework and runtime. A development build counts as the newest."""
+    """Says whether a newer release of the subject's framework or runtime exists, or behaves otherwise.
+
+    A development build counts as the newest.
+    """
     target = report.subject.target
     framework, export = backends.framework(target.framework), backends.route_of(target).export
     kin = [side.outcome for side in report.sides if side.outcome.target.framework == target.framework]
@@ -31,13 +35,12 @@ def _untried(project: str, newest: str, tried: list[str | None]) -> Iterator[str
 
 
 def _unaffected(report: Report) -> Iterator[str]:
-    """The other releases that ran in the same way, and agree with a sound side."""
+    """Names the other releases that ran in the same way, and agree with a sound side."""
     subject = report.subject
-    way = subject.target.framework, subject.target.route, subject.target.device
     sound = [
         run.outcome
         for run in report.diagnosis.runs
-        if (run.outcome.target.framework, run.outcome.target.route, run.outcome.target.device) == way
+        if _way(run.outcome.target) == _way(subject.target)
         if run.outcome.ok and not run.diverges and run.name not in report.accused
     ]
     affected = [_numbers(side.outcome) for side in report.subjects]
@@ -46,6 +49,10 @@ def _unaffected(report: Report) -> Iterator[str]:
         yield f"**{lead}:** it does not show in {prose(words.listing(newer))}."
     if older := [report.name(each) for each in sound if report.faults and _numbers(each) < min(affected)]:
         yield f"**It is a regression:** it does not show in {prose(words.listing(older))}."
+
+
+def _way(target: Target) -> tuple[str, ...]:
+    return target.framework, target.route, target.device, target.call
 
 
 def _numbers(outcome: Outcome) -> tuple[int, ...]:

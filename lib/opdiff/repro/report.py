@@ -12,6 +12,7 @@ from ..analysis.diagnosis import Diagnosis, Fault, Judgement, Run
 from ..analysis.facts import Voice
 from ..backends import projects
 from ..backends.projects import Project
+from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import OUT, Name
@@ -53,6 +54,17 @@ class Report:
     @property
     def subject(self) -> Outcome:
         return self.subjects[-1].outcome
+
+    @property
+    def case(self) -> Case:
+        """The case as the subject ran it, with a single call."""
+        return self.diagnosis.case.for_run(self.subject.target)
+
+    @property
+    def is_between_calls(self) -> bool:
+        """Whether the subject is held against the other of two calls in its framework."""
+        own, other = self.subject.target, self.witness
+        return bool(other and other.target.framework == own.framework and other.target.call != own.call)
 
     @property
     def others(self) -> list[Side]:
@@ -170,5 +182,6 @@ def _name(outcome: Outcome, everyone: Sequence[Outcome]) -> str:
     mode = projects.mode(target) if any(each.route != "eager" for each in kin) else ""
     pinned = f" {target.runtime_release}" if target.runtime_release else ""
     on_gpu = any(each.target.device != "cpu" for each in everyone)
-    details = ", ".join(filter(None, [mode + pinned, target.device.upper() if on_gpu else ""]))
+    call = f"call {code(target.call)}" if target.call else ""
+    details = ", ".join(filter(None, [call, mode + pinned, target.device.upper() if on_gpu else ""]))
     return f"{release(outcome)} ({details})" if details else release(outcome)

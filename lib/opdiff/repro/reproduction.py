@@ -99,7 +99,7 @@ def _attempt(diagnosis: Diagnosis, outcomes: Sequence[Outcome], simple: bool, ti
     sections = {
         outcome: Section(case, outcome, shown, _outputs(outcome, like), simple)
         for outcome in outcomes
-        if outcome.target.framework in case.calls
+        if outcome.target.framework in case.frameworks
     }
     source = script.whole(case, list(sections.values()))
 

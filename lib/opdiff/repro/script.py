@@ -18,6 +18,8 @@ from ..core.tensors import Name, Tensors
 from ..worker.upstream import upstream
 
 _SPELT_OUT = 2000  # elements; larger arrays are packed
+_ALWAYS_SPELT_OUT = 8  # elements; a larger array is written as np.full or np.arange where it can be
+_COUNTED = 256  # elements, up to which np.arange is exact in every float dtype
 _SINCE = """import re
 from importlib import import_module
 
@@ -44,7 +46,7 @@ class Shown(NamedTuple):
 def heading(outcome: Outcome) -> str:
     """What a section prints first. It names no release, since the reader's is the one that runs."""
     target = outcome.target
-    return f"--- {target.framework}, {target.route}, {target.device[:3]}"
+    return "--- " + ", ".join(filter(None, [target.framework, target.route, target.device[:3], target.call]))
 
 
 def comment(text: str) -> str:
@@ -64,9 +66,9 @@ class Section:
         outputs: Tensors,
         simple: bool,
     ) -> None:
-        """`simple` is as in Context."""
-        self.case, self.outcome, self.outputs = case, outcome, outputs
+        """`simple` asks for a shorter script, as `Context.simple` does."""
         target = outcome.target
+        self.case, self.outcome, self.outputs = case.for_run(target), outcome, outputs
         self.framework, self.route = backends.framework(target.framework), backends.route_of(target)
         shown = [line for line in shown if line.tensor in outcome.tensors or not outcome.ok]
         wants_gradient = not outcome.ok or any(line.tensor.is_gradient for line in shown)
@@ -78,19 +80,20 @@ class Section:
 
     @property
     def plain(self) -> str:
-        """For a reader who has that framework, and the runtime if there is one."""
+        """The section's code alone, for a reader who has its framework and its runtime."""
         lines = (line for code in self.stages().values() for line in code.splitlines())
         return "\n".join(line for line in lines if line.strip() != self.announcement)
 
     def stages(self) -> dict[str, str]:
-        """By the module that each needs: the framework, then for an export the runtime."""
+        """Gives the code by the module that it needs: the framework's, and for an export the runtime's."""
         context, export = self.context, self.route.export
         opening = [
             line
             for line in self.framework.opening(context)
             if "F." in context.definition + context.setup or not line.endswith(" as F")
         ]
-        path = [] if self.route.name == "eager" else [f'path = "./{self.framework.name}_model"']
+        stem = "_".join(filter(None, [self.framework.name, context.target.call, "model"]))
+        path = [] if self.route.name == "eager" else [f'path = "./{stem}"']
         steps = [
             *path,
             *self._tensors(),
@@ -112,7 +115,7 @@ class Section:
         return self.framework.tensor(self.context, array(x), x.dtype, needs_gradient)
 
     def _tensors(self) -> list[str]:
-        """Steps on arrays need none but the setup's."""
+        """Gives the lines that make the input tensors. A route that takes arrays needs only the setup's."""
         context = self.context
         read = [context.variables[name] for name in self.case.setup_inputs(self.framework.name)]
         wanted = [context.expression(name) for name in context.grad]
@@ -171,7 +174,7 @@ class Section:
 
 
 def whole(case: Case, sections: Sequence[Section]) -> str:
-    """For a reader who may lack any of the frameworks, and has one release of each."""
+    """Joins the sections, for a reader who may lack any of the frameworks and has one release of each."""
     # The title stays off the first two lines, where a comment can choose the file's encoding.
     about = "A reproduction, written by opdiff.\nEach section runs where its framework is installed.\n"
     blocks = [comment(about + "\n".join(filter(None, [case.title, case.source])))]
@@ -223,15 +226,16 @@ def _assignment(variable: str, entries: Mapping[str, str] | Mapping[int, str]) -
 
 
 def array(x: np.ndarray) -> str:
-    """NumPy has no bfloat16, and float32 holds each of its values."""
+    """Spells an array as source. NumPy has no bfloat16, and float32 holds each of its values."""
     x = x.astype(np.float32) if x.dtype == dtypes.BFLOAT16 else x
     if not x.size:
         return f"np.zeros({list(x.shape)}, '{x.dtype}')"
-    if x.size > 8 and x.tobytes() == x.flat[:1].tobytes() * x.size:
+    if x.size > _ALWAYS_SPELT_OUT and x.tobytes() == x.flat[:1].tobytes() * x.size:
         return f"np.full({list(x.shape)}, {calls.literal(arrays.to_lists(x.flat[:1])[0])}, '{x.dtype}')"
-    if 8 < x.size <= 256 and x.dtype.kind in "fi" and np.array_equal(x.reshape(-1), np.arange(x.size)):
+    may_count = _ALWAYS_SPELT_OUT < x.size <= _COUNTED and x.dtype.kind in "fi"
+    if may_count and np.array_equal(x.reshape(-1), np.arange(x.size)):
         return f"np.arange({x.size}, dtype='{x.dtype}').reshape({list(x.shape)})"
-    if 8 < x.size <= 256 and x.dtype.kind in "fi" and np.array_equal(x.reshape(-1), np.arange(x.size) + 1):
+    if may_count and np.array_equal(x.reshape(-1), np.arange(x.size) + 1):
         return f"np.arange(1, {x.size + 1}, dtype='{x.dtype}').reshape({list(x.shape)})"
     if x.size <= _SPELT_OUT:
         return f"np.array({calls.literal(arrays.to_lists(x))}, '{x.dtype}')"

@@ -12,6 +12,8 @@ from ..analysis.diagnosis import Fault
 from ..analysis.facts.reasons import WrongGradient, WrongGradientAlone
 from ..backends import projects
 from ..core import syntax, words
+from ..core.case import Case, call_key
+from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import OUT, Name
 from ..operators import behaviours
@@ -19,6 +21,8 @@ from .markdown import code
 from .report import Report, release, tensor
 
 _LONGEST = 150  # characters; conditions are left out beyond it
+_QUOTED = 50  # characters of a call that is quoted whole
+_NAMED = 3  # functions of a call that is too long to quote
 _CONDITIONS = "\0"  # marks their place, where that is not the end
 _SIGNALS = {
     "SIGSEGV": "segmentation fault",
@@ -59,7 +63,9 @@ def _joined(needed: list[str]) -> str:
 
 def _variant(report: Report) -> str:
     """Options that choose a kernel, and that could not be left out to see whether they matter."""
-    case, needed = report.diagnosis.case, " ".join(clauses(report))
+    case, needed = report.case, " ".join(clauses(report))
+    if report.is_between_calls:  # the calls themselves are quoted
+        return ""
     chosen = [
         f"{key}={value}"
         for key, value in keywords(case.calls.get(report.subject.target.framework, "")).items()
@@ -69,16 +75,35 @@ def _variant(report: Report) -> str:
 
 
 def _function(report: Report) -> str:
-    case, framework = report.diagnosis.case, report.subject.target.framework
+    case, framework = report.case, report.subject.target.framework
     named = next((fault.function for fault in report.faults if fault.function), None)
     if named := named or operators.function_name(case, framework):
         return code(re.sub(r"^\w+\.nn\.functional\.", "F.", named))
+    if report.witness and report.is_between_calls:
+        return _call_beside(report, report.subject, report.witness)
     call = case.calls.get(framework) or case.op or ""
-    called = _called(f"{dedent(case.setups.get(framework, ''))}\n{dedent(call)}", framework)
+    called = _called(_source(case, framework), framework)
     last = ast.unparse(syntax.parse(dedent(call)).body[-1])
-    if len(called) != 1 and len(last) <= 50 and "\n" not in call.strip() and not case.setups:
+    if len(called) != 1 and len(last) <= _QUOTED and "\n" not in call.strip() and not case.setups:
         return code(last)
-    return words.listing(map(code, called[-3:])) if called else code(last[:50])
+    return words.listing(map(code, called[-_NAMED:])) if called else code(last[:_QUOTED])
+
+
+def _call_beside(report: Report, own: Outcome, other: Outcome) -> str:
+    """Names one of two calls in a framework: by its text, or by the functions that the other lacks."""
+    framework = own.target.framework
+    cases = [report.diagnosis.case.for_run(each.target) for each in (own, other)]
+    call, other_call = (dedent(each.calls[framework]).strip() for each in cases)
+    if len(call) <= _QUOTED and "\n" not in call and call != other_call:
+        return code(call)
+    called, also_called = (_called(_source(each, framework), framework) for each in cases)
+    if distinct := [name for name in called if name not in also_called]:
+        return words.listing(map(code, distinct[-_NAMED:]))
+    return f"the call {code(own.target.call)}"
+
+
+def _source(case: Case, framework: str) -> str:
+    return f"{dedent(case.setups.get(framework, ''))}\n{dedent(case.calls.get(framework, ''))}"
 
 
 def _symptom(report: Report) -> str:
@@ -116,7 +141,8 @@ def _when(report: Report, condition: Condition) -> str:
     """Empty if the subject's own call does not show it."""
     framework, name = report.subject.target.framework, condition.input
     given, other = (
-        keywords(each.calls.get(framework, "")) for each in (report.diagnosis.case, condition.without)
+        keywords(each.calls.get(call_key(report.subject.target), ""))
+        for each in (report.diagnosis.case, condition.without)
     )
     match condition.kind:
         case "backward":
@@ -197,6 +223,8 @@ def _other(report: Report) -> str:
     own, other = subject.target, witness.target
     if other.framework != own.framework:
         return backends.framework(other.framework).title
+    if report.is_between_calls:
+        return _call_beside(report, witness, subject)
     if witness.version != subject.version:
         return release(witness)
     if other.route != own.route:

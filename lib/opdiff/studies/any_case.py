@@ -30,8 +30,9 @@ def prepared(study: Study, case: Case) -> Case:
         if study.parameters.get(key) is not None
     }
     case = converter.fitted(replace(case, **chosen), study.targets)
-    first = study.run(case, study.targets[0])
-    if first.status == "error" and all(study.run(case, target).status == "error" for target in study.targets):
+    targets = case.runs_on(study.targets)
+    first = study.run(case, targets[0])
+    if first.status == "error" and all(study.run(case, target).status == "error" for target in targets):
         raise InputError(f"the call raises on every target; on {first.target}, {first.detail}")
     return case
 
@@ -136,11 +137,9 @@ def key_figure(result: Result) -> str:
 def history_of(result: Result) -> dict[str, str]:
     """The route of the last Paddle target, against the baseline or, for a route, each release's own eager."""
     route = next((run.outcome.target.route for run in reversed(result.on("paddle"))), "eager")
-    return (
-        {"against": result.baseline.name}
-        if route == "eager"
-        else {"of": f"paddle:{route}", "against": "eager"}
-    )
+    if route == "eager" and not result.case.call_names("paddle"):
+        return {"against": result.baseline.name}
+    return {"of": "paddle" if route == "eager" else f"paddle:{route}", "against": "eager"}
 
 
 def _judged(result: Result) -> list[tuple[Run, Name, Judgement]]:

@@ -34,7 +34,7 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
         each
         for each in involved(rulings)
         if (each.target.route, each.target.device) == ("eager", "cpu")
-        and each.target.framework in evidence.case.calls
+        and each.target.framework in evidence.case.frameworks
     ]
     for outcome, varying in zip(own, evidence.on_each(partial(_varying, evidence), own), strict=True):
         if not varying:

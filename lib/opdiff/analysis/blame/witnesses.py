@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ... import operators
 from ...backends.converter import WRITES
-from ...core.case import Case
+from ...core.case import Case, call_key
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import Name
@@ -59,8 +59,6 @@ def _reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
             continue
         if judgement.verdict == "precision" and imprecise != (outcome,):
             continue
-        if evidence.case.two_ways:
-            continue
         if _is_rewritten(evidence.case, outcome):
             yield WitnessExcused(str(outcome.target), "reference", "translated")
         elif excuse := _is_open(evidence, reference, outcome, name):
@@ -102,7 +100,7 @@ def _tracing_changes_it(evidence: Evidence, outcome: Outcome) -> WitnessExcuse |
     case, recorded = evidence.case, evidence.recording(outcome)
     if recorded.call_draws and evidence.depends_on_seed(outcome):
         return "random"
-    if recorded.keeps_state or _CHANGES_A_LAYER.search(case.calls[outcome.target.framework]):
+    if recorded.keeps_state or _CHANGES_A_LAYER.search(case.calls[call_key(outcome.target)]):
         return "changes_layer"
     trains = (
         each.short_name == "batch_norm" and each.argument(5, "training") is True
