@@ -26,7 +26,8 @@ from .result import History, Result, Shrunk
 CaseOrFile = Case | str | os.PathLike[str]
 Targets = Sequence[str | Target]
 Call = str | Callable[..., Any]
-_OPTIONS = ("grad", "lengths", "rtol", "atol", "gradcheck", "seed", "title", "source")
+Calls = Call | Mapping[str, Call]
+_OPTIONS = ("grad", "lengths", "trace_inputs", "rtol", "atol", "gradcheck", "seed", "title", "source")
 
 
 def op(name: str, /, *, size_limit: int = arrays.SIZE_LIMIT, **arguments: Any) -> Case:
@@ -36,45 +37,48 @@ def op(name: str, /, *, size_limit: int = arrays.SIZE_LIMIT, **arguments: Any) -
     require_known(f"argument of {name}", arguments, (*inputs, *operator.attrs, *_OPTIONS))
     given = {key: arguments.pop(key) for key in inputs if key in arguments}
     attrs = {key: _plain(arguments.pop(key)) for key in operator.attrs if key in arguments}
-    return operators.make_case(name, _inputs(given, size_limit), attrs, **_options(arguments))
+    return operators.make_case(name, _inputs(given, size_limit), attrs, **_options(arguments, size_limit))
 
 
 def call(
     both: Call | None = None,
     /,
     *,
-    paddle: Call | None = None,
-    torch: Call | None = None,
+    paddle: Calls | None = None,
+    torch: Calls | None = None,
     reference: Call | None = None,
+    setup: str | Mapping[str, str] | None = None,
     inputs: Mapping[str, Any] | None = None,
     size_limit: int = arrays.SIZE_LIMIT,
     **arguments: Any,
 ) -> Case:
-    """A case for any call, as text or a plain function. Other keywords are inputs, or a case's options."""
+    """A case for any call, as text or a plain function. Other keywords are inputs, or a case's options.
+
+    To compare two calls in one framework, give that framework a dictionary of the two, by name.
+    """
     options = {key: arguments.pop(key) for key in _OPTIONS if key in arguments}
-    # Until these were options they could name inputs, and they still do when given arrays.
-    if isinstance(setup := arguments.get("setup"), str | Mapping):
-        shared = dict.fromkeys(backends.installable(), arguments.pop("setup"))
-        options["setups"] = shared if isinstance(setup, str) else dict(setup)
-    if isinstance(arguments.get("trace_inputs"), Mapping):
-        options["trace_inputs"] = _inputs(arguments.pop("trace_inputs"), size_limit)
     values = _inputs({**(inputs or {}), **arguments}, size_limit)
+    given: dict[str, Calls | None] = dict.fromkeys(backends.installable(), both)
     own = {"paddle": paddle, "torch": torch, "reference": reference}
-    given = dict.fromkeys(backends.installable(), both) | {key: each for key, each in own.items() if each}
-    sources = {
-        framework: each if isinstance(each, str) else functions.as_call(each, values)
-        for framework, each in given.items()
-        if each is not None
-    }
+    given |= {framework: each for framework, each in own.items() if each}
+    sources: dict[str, str] = {}
+    for framework, calls in given.items():
+        if isinstance(calls, Mapping):
+            sources |= {f"{framework}.{name}": _source(each, values) for name, each in calls.items()}
+        elif calls is not None:
+            sources[framework] = _source(calls, values)
     if not sources:
         raise InputError("give a call: one for both frameworks, or paddle=… and torch=…")
-    return backends.require_runnable(Case(values, sources, **_options(options)))
+    return backends.require_runnable(
+        Case(values, sources, setups=_setups(setup), **_options(options, size_limit))
+    )
 
 
 def load(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> Any:
     """The Case of a .toml file, or the result that `save` wrote."""
     if Path(path).suffix.lower() == ".toml":
         return casefile.read(path, size_limit)
+    # Only a saved result can need these, and every command that reads a case file would pay for them.
     from .models import Located, saving
     from .models.records import Survey
 
@@ -165,11 +169,37 @@ def _inputs(values: Mapping[str, Any], size_limit: int) -> dict[str, np.ndarray]
     return inputs
 
 
-def _options(options: dict[str, Any]) -> dict[str, Any]:
+def _source(call: Call, inputs: Mapping[str, np.ndarray]) -> str:
+    return call if isinstance(call, str) else functions.as_call(call, inputs)
+
+
+def _setups(setup: str | Mapping[str, str] | None) -> dict[str, str]:
+    if setup is None:
+        return {}
+    if isinstance(setup, str):
+        return dict.fromkeys(backends.installable(), setup)
+    if not isinstance(setup, Mapping):
+        raise _mistaken_for_an_input("setup", "text, or a dictionary of it by framework", setup)
+    return dict(setup)
+
+
+def _mistaken_for_an_input(option: str, expected: str, given: object) -> InputError:
+    return InputError(
+        f"{option}: expected {expected}, and got a {type(given).__name__}; "
+        f"an input of that name goes in inputs={{{option!r}: …}}"
+    )
+
+
+def _options(options: dict[str, Any], size_limit: int) -> dict[str, Any]:
+    """The options in the types that a `Case` holds."""
+    traced = options.get("trace_inputs", {})
+    if not isinstance(traced, Mapping):
+        raise _mistaken_for_an_input("trace_inputs", "a dictionary of inputs", traced)
     grad, lengths = options.get("grad", ()), options.get("lengths", {})
     return options | {
         "grad": (grad,) if isinstance(grad, str) else tuple(dict.fromkeys(grad)),
         "lengths": {name: tuple(map(int, counts)) for name, counts in lengths.items()},
+        "trace_inputs": _inputs(traced, size_limit),
     }
 
 

@@ -29,15 +29,17 @@ _OUTCOMES = {
     "another shape": style.SKY,
     "fails to run": style.INK,
 }
-_FAILS = list(_OUTCOMES).index("fails to run")
+_SAME, _OTHER_VALUES, _OTHER_SHAPE, _FAILS = range(len(_OUTCOMES))
 
 
-class Survey(NamedTuple):
+class PoolingMap(NamedTuple):
+    """What each target gives, against the baseline, for each setting of average pooling."""
+
     baseline: str
     kinds: dict[str, np.ndarray]  # by target: each setting's position in _OUTCOMES
 
     def failures(self, target: str) -> str:
-        """Such as "10 of 192"."""
+        """How many settings fail to run on this target, in words such as "10 of 192"."""
         kinds = self.kinds.get(target, np.zeros(0))
         return f"{np.count_nonzero(kinds == _FAILS)} of {kinds.size}"
 
@@ -47,12 +49,8 @@ class Survey(NamedTuple):
         return _draw_map(heatmap.distinct(self.kinds, Tolerance(0, 0)), self.baseline)
 
 
-def draw(study: Study) -> Picture | Block:
-    return survey(study).picture()
-
-
-def survey(study: Study) -> Survey:
-    """Eager and predictor against the baseline, over sizes, windows and options."""
+def survey(study: Study) -> PoolingMap:
+    """Hold eager mode and the predictor against the baseline, over sizes, windows and options."""
     generator = np.random.default_rng(study.parameters["seed"])
     images = [generator.uniform(1, 2, (1, 1, size, size)).astype("float32") for size in _SIZES]
     cases = [
@@ -78,7 +76,7 @@ def survey(study: Study) -> Survey:
             targets, pool.side_by_side(partial(_outputs, study, cases), targets), strict=True
         )
     }
-    return Survey(str(baseline), panels)
+    return PoolingMap(str(baseline), panels)
 
 
 def _outputs(study: Study, cases: Sequence[Case], target: Target) -> list[np.ndarray | None]:
@@ -98,9 +96,9 @@ def _outputs(study: Study, cases: Sequence[Case], target: Target) -> list[np.nda
 def _kind(expected: np.ndarray, actual: np.ndarray | None) -> int:
     if actual is None:
         return _FAILS
-    return (
-        2 if actual.shape != expected.shape else int(not agree(expected, actual, Tolerance.of(actual.dtype)))
-    )
+    if actual.shape != expected.shape:
+        return _OTHER_SHAPE
+    return _SAME if agree(expected, actual, Tolerance.of(actual.dtype)) else _OTHER_VALUES
 
 
 def _draw_map(panels: dict[str, np.ndarray], baseline: str) -> Picture:

@@ -5,22 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import api, dumps, operators
+from .. import api, operators
 from ..analysis.diagnosis import Run
-from ..analysis.simpler import seed_of_unit_upstream
 from ..core import dtypes
 from ..core.case import Case
 from ..core.errors import InputError
-from ..core.target import Target
 from ..core.tensors import OUT
 from ..notebook import Study
 from ..operators.grid_sample import padded_coordinates, pixel_coordinates
 from ..result import Result
 from ..worker.measure import Tolerance, mismatches
-from .common import eager_twin, require_image_shape
+from .common import require_image_shape
 
-ROW = (1, 3, 7)
 MODES, PADDINGS = ("nearest", "bilinear"), ("zeros", "border", "reflection")
+_LONGEST_MOVE = 3  # of a generated flow, in pixels
+_MOST_STEPS = 1e9  # in that move, however small a step is
 
 
 def inputs(study: Study) -> tuple[np.ndarray, np.ndarray]:
@@ -54,48 +53,20 @@ def grid_for(x: np.ndarray, flow_step: float, align_corners: bool, seed: int) ->
     """Each pixel moved by a random multiple of `flow_step`, or for a step of 0 by a Gaussian amount."""
     samples, _, height, width = x.shape
     generator, shape = np.random.default_rng(seed), (samples, height, width, 2)
-    steps = int(np.clip(3 / flow_step, 1, 1e9)) if flow_step > 0 else 0
-    flow = (
-        generator.integers(-steps, steps + 1, shape) * flow_step if steps else generator.normal(0, 1.5, shape)
-    )
+    if flow_step > 0:
+        steps = int(np.clip(_LONGEST_MOVE / flow_step, 1, _MOST_STEPS))
+        flow = generator.integers(-steps, steps + 1, shape) * flow_step
+    else:
+        flow = generator.normal(0, _LONGEST_MOVE / 2, shape)
     pixels = (np.dstack(np.meshgrid(range(width), range(height))) + flow).astype(x.dtype)
     sizes = np.array([width, height], x.dtype)  # normalised in the image's dtype, as optical-flow code does
-    return (
-        2 * pixels / np.maximum(sizes - 1, 1) - 1 if align_corners else (2 * pixels + 1) / sizes - 1
-    ).astype(x.dtype)
-
-
-def half_pixels(rank: int = 2) -> Case:
-    """The row 0, 1, 2, 3, 4, sampled at 0.5, 1.5, 2.5 and 3.5."""
-    x = np.broadcast_to(np.arange(5, dtype="float32"), (1, 1, *[2] * (rank - 1), 5))
-    grid = np.full((*[1] * rank, 4, rank), -1, "float32")
-    grid[..., 0] = -0.75, -0.25, 0.25, 0.75
-    title = f"Nearest sampling at half pixels, {rank}-D"
-    return api.op("grid_sample", x=x, grid=grid, mode="nearest", padding_mode="border", title=title)
-
-
-def along_row(
-    pixels: np.ndarray | list[float],
-    padding_mode: str,
-    grad: tuple[str, ...] = ("x", "grid"),
-    title: str = "",
-) -> Case:
-    """Bilinear samples of ROW, where a grid unit is one pixel. A lone sample's upstream gradient is 1."""
-    grid = np.stack([np.subtract(pixels, 1), np.zeros(len(pixels))], -1).astype("float32")[None, None]
-    x = np.array([[[ROW, ROW]]], "float32")
-    return api.op(
-        "grid_sample",
-        x=x,
-        grid=grid,
-        padding_mode=padding_mode,
-        grad=grad,
-        seed=seed_of_unit_upstream(),
-        title=title,
-    )
+    if align_corners:
+        return (2 * pixels / np.maximum(sizes - 1, 1) - 1).astype(x.dtype)
+    return ((2 * pixels + 1) / sizes - 1).astype(x.dtype)
 
 
 def mismatching(result: Result, run: Run) -> np.ndarray:
-    """[sample, row, column]: true where any channel differs from the baseline."""
+    """For each sample, row and column of the output, whether any channel differs from the baseline."""
     a, b = result.baseline["out"], run["out"]
     return np.asarray(mismatches(a, b, Tolerance.of(a.dtype, result.case.rtol, result.case.atol)).any(1))
 
@@ -103,37 +74,6 @@ def mismatching(result: Result, run: Run) -> np.ndarray:
 def is_compared(result: Result, name: str) -> bool:
     judgement = result[name].tensors.get(OUT)
     return bool(judgement and judgement.difference)
-
-
-def torch_upgrades(result: Result) -> list[tuple[Run, Run]]:
-    """PyTorch 1.12.1 beside 2.1.0, on each device where both ran."""
-    ran = [run for run in result.on("torch", "eager") if run.outcome.ok]
-    old, new = (
-        [run for run in ran if (run.outcome.version or "").startswith(each)] for each in ("1.12.1", "2.1.0")
-    )
-    return [(a, b) for a, b in itertools.product(old, new) if a.outcome.device == b.outcome.device]
-
-
-def differ(a: Run, b: Run) -> bool:
-    return not np.array_equal(a["out"], b["out"], equal_nan=True)
-
-
-def share_changed_by_export(result: Result, run: Run) -> float:
-    pair = dumps.compare(eager_twin(result, run)["out"], run["out"], result.case.rtol, result.case.atol)
-    difference = pair.pairs["out"].judgement.difference
-    return difference.mismatched / difference.size if difference else 1
-
-
-def one_sided_slopes(study: Study, case: Case) -> tuple[Target, np.ndarray, np.ndarray]:
-    """Along x, from the float64 forward pass of the last Paddle build that runs, or else the reference's."""
-    step, wide = 2.0**-10, replace(case.widened(), grad=())
-    source = next(
-        (build for build in reversed(study.paddle) if study.run(wide, build).ok), Target("reference")
-    )
-    grids = (wide.inputs["grid"] + [move, 0] for move in (-step, 0, step))
-    moved = (replace(wide, inputs={**wide.inputs, "grid": grid}) for grid in grids)
-    before, here, after = (study.run(each, source)["out"].reshape(-1) for each in moved)
-    return source, (here - before) / step, (after - here) / step
 
 
 def distances(case: Case) -> tuple[np.ndarray, np.ndarray]:

@@ -11,14 +11,13 @@ from matplotlib.patches import Patch
 from ..analysis.diagnosis import Run
 from ..core.case import Case
 from ..core.target import Target
-from ..notebook import Study, remark
+from ..notebook import remark
 from ..render import cells, charts, heatmap, planes, style
 from ..render.blocks import Block
 from ..render.cells import Scale
 from ..render.style import Picture
 from ..result import Result
 from ..worker.measure import Tolerance
-from ..worker.upstream import upstream
 from . import warp
 
 _CLASSES = {
@@ -28,7 +27,6 @@ _CLASSES = {
     "no tie, differs": "black",
 }
 _PIXELS = np.arange(-0.75, 3, 0.25)
-_Row = tuple[Target, np.ndarray, dict[str, np.ndarray]]  # whose slopes, their pairs, and the gradients
 
 
 def inputs(case: Case) -> Picture:
@@ -141,34 +139,18 @@ def gradients_and_slopes(
     """Both functions take a target, a pixel coordinate and a padding. The slopes are the last target's."""
     if not targets:
         return remark("Not run: no target gave a gradient.")
+    source = targets[-1]
 
-    def along_row(padding: str) -> _Row:
-        gradients = {str(each): np.array([gradient(each, x, padding) for x in _PIXELS]) for each in targets}
-        return targets[-1], np.array([slopes(targets[-1], x, padding) for x in _PIXELS]), gradients
-
-    return _rows("The gradient by the grid, along the row", along_row)
-
-
-def gradient_along_row(study: Study) -> Picture:
-    def along_row(padding: str) -> _Row:
-        case = warp.along_row(_PIXELS, padding)
-        source, *slopes = warp.one_sided_slopes(study, case)
-        outcomes = [study.run(case, build) for build in (*study.torch, *study.paddle)]
-        flow = upstream(case.seed, 0, (1, 1, 1, len(_PIXELS))).reshape(-1)
-        gradients = {str(each.target): each["grad.grid"][0, 0, :, 0] / flow for each in outcomes if each.ok}
-        return source, np.stack(slopes, 1), gradients
-
-    return _rows(f"The gradient by the grid along the row {list(warp.ROW)}", along_row)
-
-
-def _rows(title: str, along_row: Callable[[str], _Row]) -> Picture:
-    with style.picture(10.4, 3.3, title) as figure:
+    with style.picture(10.4, 3.3, "The gradient by the grid, along the row") as figure:
         for axis, padding in zip(figure.subplots(1, 3, sharey=True), warp.PADDINGS, strict=True):
-            source, slopes, gradients = along_row(padding)
+            gradients = {
+                str(each): np.array([gradient(each, x, padding) for x in _PIXELS]) for each in targets
+            }
+            one_sided = np.array([slopes(source, x, padding) for x in _PIXELS])
             label = f"one-sided slopes of {source}'s float64 forward pass"
             axis.plot(
                 np.repeat(_PIXELS, 2),
-                slopes.reshape(-1),
+                one_sided.reshape(-1),
                 color=style.GREY,
                 linewidth=7,
                 alpha=0.35,
