@@ -11,13 +11,14 @@ import opdiff
 import pytest
 from helpers import ROOT
 from opdiff import operators
-from opdiff.analysis import explain
+from opdiff.analysis import conditions, explain
+from opdiff.analysis.edits import Trait
+from opdiff.analysis.edits.wording import label
 from opdiff.backends.targets import parse_target
 from opdiff.core import dtypes
 from opdiff.execution import runner
 from opdiff.formats import casefile
 from opdiff.operators.generators import Draw
-from opdiff.sweeps import traits
 from opdiff.worker.measure import Tolerance, agree
 
 TORCH, PADDLE = parse_target("torch==2.13.0"), parse_target("paddle==3.3.1")
@@ -35,7 +36,7 @@ def ordinary_cases(name):
         draw = Draw(f"ordinary {name} {turn}")
         draw.style, draw.dtype = "plain", np.dtype("float32" if name == "interpolate" else "float64")
         case = operators.hard_case(name, draw)
-        if "an empty axis" not in traits.of(case):
+        if Trait("empty") not in conditions.traits_of(case):
             yield operators.make_case(name, case.inputs, case.attrs)
 
 
@@ -48,7 +49,7 @@ def test_hard_inputs_cover_every_argument_and_every_kind_of_value(name):
         assert {optional in case.inputs for case in cases} == {True, False}
     assert {each for case in cases for each in case.grad} == set(operator.differentiable)
     assert any(not case.grad for case in cases)
-    seen, first = {trait for case in cases for trait in traits.of(case)}, operator.inputs[0]
+    seen, first = {label(each) for case in cases for each in conditions.traits_of(case)}, operator.inputs[0]
     kinds = ("NaN", "infinity", "extremes", "large values", "zeros", "round numbers")
     assert {f"{kind} in {first}" for kind in kinds} | {"an empty axis", "float64", "16-bit floats"} <= seen
     assert any(1 in case.inputs[first].shape for case in cases)

@@ -8,9 +8,11 @@ import numpy as np
 import opdiff
 import pytest
 from helpers import NEW, OLD, ROOT, TORCH, cli
+from opdiff.analysis import conditions
+from opdiff.analysis.edits import Trait
 from opdiff.backends.targets import parse_target
 from opdiff.execution import gpus, scripts
-from opdiff.sweeps import grouping, journal, tasks, traits
+from opdiff.sweeps import grouping, journal, tasks
 from opdiff.sweeps.divergences import Divergence
 from opdiff.sweeps.subjects import Subject
 from opdiff.sweeps.tasks import CaseKey, Options, Record
@@ -126,10 +128,10 @@ def test_a_common_cause_is_one_row_and_hides_no_rare_one():
 
     def isolate(examples):
         asked.extend(examples)
-        return [grouping.Cause(each.traits & {"NaN"} or each.traits - {"bias"}, each) for each in examples]
+        return [grouping.Cause(each.marks & {"NaN"} or each.marks - {"bias"}, each) for each in examples]
 
     clusters = grouping.group(lambda: iter(records), isolate)
-    assert [(each.cause.traits, each.cases) for each in clusters] == [
+    assert [(each.cause.marks, each.cases) for each in clusters] == [
         ({"NaN"}, 1000),
         ({"stride", "padding"}, 1),
     ]
@@ -139,8 +141,13 @@ def test_a_common_cause_is_one_row_and_hides_no_rare_one():
 def test_a_case_loses_each_trait_that_its_failure_can_do_without():
     x = np.array([np.nan, 0, 1e4, 0.3, np.inf, 0.5]).reshape(1, 1, 3, 2)
     case = opdiff.op("avg_pool", x=x, kernel_size=1, stride=2, ceil_mode=True, data_format="NHWC", grad="x")
-    plain = traits.essential(case, lambda each: np.isnan(each.inputs["x"]).any() and "stride" in each.attrs)
-    assert len(traits.of(case)) == 10 and traits.of(plain) == {"NaN in x", "stride given"}
+    plain = conditions.essential(
+        case, lambda each: np.isnan(each.inputs["x"]).any() and "stride" in each.attrs
+    )
+    assert len(conditions.traits_of(case)) == 10 and conditions.traits_of(plain) == {
+        Trait("NaN", "x"),
+        Trait("given", "stride"),
+    }
     assert plain.inputs["x"].shape == (1, 2, 1, 3)
 
 

@@ -4,23 +4,47 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from opdiff.analysis.diagnosis import Fault
+from opdiff.analysis.edits import Trait
+from opdiff.analysis.facts.judged import PartedRule
+from opdiff.analysis.facts.reasons import StoredReason
+from opdiff.core import tensors
 from opdiff.core.errors import InputError
-from opdiff.sweeps import bugs, changes, coverage
+from opdiff.sweeps import bugs, changes, coverage, views
+from opdiff.sweeps.causes import GroupCause
 from opdiff.sweeps.summary import Group, Summary
 
 REWRITTEN = {"rewritten": True, "torch": "a", "paddle": "b"}
+ZEROS, NAN, FLOAT64 = Trait("zeros", "x"), Trait("NaN", "x"), Trait("float64")
+
+
+def needs(*traits, **fields):
+    return GroupCause(frozenset(traits), **fields)
 
 
 def group(op, cause, kind="undecided", verdict="value", tensor="out", **more):
-    return Group(op, verdict, kind, tensor, cause, 1, {"paddle": 1}, suspects=("paddle",), **more)
+    return Group(
+        op, verdict, kind, tensors.parse(tensor), cause, 1, {"paddle": 1}, suspects=("paddle",), **more
+    )
 
 
 def test_a_function_and_its_layers_share_a_row_whichever_input_shows_the_bug():
     rows = bugs.rows(
         [
-            group("torch.nn.functional.lp_pool1d", "zeros in x", "gradient", "nonfinite", "grad.x"),
-            group("torch.nn.LPPool2d", "float64, zeros in input", "gradient", "value", "grad.input"),
-            group("torch.nn.functional.lp_pool1d", "ceil_mode given", "gradient", tensor="grad.x"),
+            group("torch.nn.functional.lp_pool1d", needs(ZEROS), "gradient", "nonfinite", "grad.x"),
+            group(
+                "torch.nn.LPPool2d",
+                needs(FLOAT64, Trait("zeros", "input")),
+                "gradient",
+                "value",
+                "grad.input",
+            ),
+            group(
+                "torch.nn.functional.lp_pool1d",
+                needs(Trait("given", "ceil_mode")),
+                "gradient",
+                tensor="grad.x",
+            ),
         ]
     )
     assert sorted(len(row.groups) for row in rows) == [1, 2]
@@ -28,8 +52,8 @@ def test_a_function_and_its_layers_share_a_row_whichever_input_shows_the_bug():
 
 def test_a_fault_in_a_function_that_the_call_only_uses_is_named():
     def named(op, function):
-        fault = {"target": "paddle", "kind": "gradient", "function": function}
-        return bugs.other_function(group(op, "ordinary inputs", "gradient", at_fault=[fault]))
+        fault = Fault("paddle", "gradient", StoredReason(""), function=function)
+        return bugs.other_function(group(op, needs(), "gradient", faults=(fault,)))
 
     assert named("torch.cholesky_inverse", "paddle.diag_embed") == "paddle.diag_embed"
     assert named("torch.nn.NLLLoss", "paddle.nn.functional.nll_loss") == ""
@@ -37,7 +61,7 @@ def test_a_fault_in_a_function_that_the_call_only_uses_is_named():
 
 
 def test_operators_that_raise_one_error_share_a_row():
-    cause = "the target raises ValueError: no 0-D tensors"
+    cause = needs(error="ValueError: no 0-D tensors", raised_by="target")
     (row,) = bugs.rows(group(op, cause, verdict="error") for op in ("torch.sort", "torch.flip"))
     assert (row.section, row.ops) == ("rejected", ["torch.sort", "torch.flip"])
 
@@ -45,11 +69,13 @@ def test_operators_that_raise_one_error_share_a_row():
 def test_faults_lead_and_noise_has_a_section_of_its_own():
     rows = bugs.rows(
         [
-            group("torch.a", "extremes in x"),
-            group("torch.b", "NaN in x"),
-            group("torch.c", "ordinary inputs", translation=REWRITTEN),
-            group("torch.d", "ordinary inputs"),
-            group("torch.e", "SIGSEGV, an empty axis", "crash", "crash", translation=REWRITTEN),
+            group("torch.a", needs(Trait("extremes", "x"))),
+            group("torch.b", needs(NAN)),
+            group("torch.c", needs(), translation=REWRITTEN),
+            group("torch.d", needs()),
+            group(
+                "torch.e", needs(Trait("empty"), signal="SIGSEGV"), "crash", "crash", translation=REWRITTEN
+            ),
         ]
     )
     assert rows[0].section == "crash"
@@ -62,7 +88,7 @@ def test_faults_lead_and_noise_has_a_section_of_its_own():
 
 
 def test_each_operator_counts_once_in_its_family_under_its_gravest_finding():
-    groups = (group("torch.a", "SIGSEGV", "crash", "crash"), group("torch.a", "zeros in x"))
+    groups = (group("torch.a", needs(signal="SIGSEGV"), "crash", "crash"), group("torch.a", needs(ZEROS)))
     tally = {(op, "paddle"): Counter(agree=1) for op in ("torch.a", "torch.b")}
     families = {"torch.a": "linalg", "torch.b": "linalg", "torch.c": "fft"}
     summary = Summary(Path(), 0, 2, {}, {}, tally, groups, families=families)
@@ -72,20 +98,47 @@ def test_each_operator_counts_once_in_its_family_under_its_gravest_finding():
 @pytest.mark.parametrize(
     "later, is_new",
     [
-        (group("torch.a", "float64, zeros in x"), False),
-        (group("torch.a", "NaN in x"), True),
-        (group("torch.a", "zeros in x", tensor="grad.x"), True),
-        (group("torch.b", "zeros in x"), True),
+        (group("torch.a", needs(FLOAT64, ZEROS)), False),
+        (group("torch.a", needs(NAN)), True),
+        (group("torch.a", needs(ZEROS), tensor="grad.x"), True),
+        (group("torch.b", needs(ZEROS)), True),
     ],
 )
 def test_a_known_cause_with_more_traits_is_not_new(later, is_new):
-    assert changes.Earlier([vars(group("torch.a", "zeros in x"))]).lacks(later) == is_new
+    assert changes.Earlier([group("torch.a", needs(ZEROS)).to_json()]).lacks(later) == is_new
+    in_words = {
+        "op": "torch.a",
+        "verdict": "value",
+        "kind": "undecided",
+        "tensor": "out",
+        "cause": "zeros in x",
+    }
+    assert changes.Earlier([in_words]).lacks(later) == is_new
+
+
+def test_a_known_cause_with_fewer_traits_is_not_new_unless_it_has_none():
+    earlier = changes.Earlier([group("torch.a", needs(FLOAT64, ZEROS)).to_json()])
+    assert [earlier.lacks(group("torch.a", each)) for each in (needs(ZEROS), needs())] == [False, True]
+
+
+def test_an_error_is_never_taken_for_the_traits_or_rules_that_it_mentions():
+    error = needs(error="ValueError: mode = a for b, extremes in x", raised_by="target")
+    tie = GroupCause(rules=frozenset([PartedRule("tie", "half_away", "half_even")]))
+    rows = bugs.rows(
+        [group("torch.a", error, verdict="error"), group("torch.b", needs()), group("torch.c", tie)]
+    )
+    summary = Summary(Path(), 0, 3, {"torch": "", "paddle": ""}, {}, {}, ())
+    assert [views.finding(summary, row) for row in rows] == [
+        "paddle raises ValueError: mode = a for b, extremes in x",
+        "out differs: ordinary inputs",
+        "out differs: paddle rounds an exact half away from zero, where torch rounds an exact half to even",
+    ]
 
 
 def test_a_group_has_gone_only_if_its_operator_was_compared():
-    earlier = changes.Earlier(vars(group(op, "zeros in x")) for op in ("torch.a", "torch.b"))
+    earlier = changes.Earlier(group(op, needs(ZEROS)).to_json() for op in ("torch.a", "torch.b"))
     tally = {("torch.a", "paddle"): Counter(agree=3), ("torch.b", "paddle"): Counter(unsupported=3)}
-    assert [each["op"] for each in earlier.vanished([], tally)] == ["torch.a"]
+    assert [each.op for each in earlier.vanished([], tally)] == ["torch.a"]
 
 
 @pytest.mark.parametrize("text", ['{"groups": [{"op"', "[]", '{"groups": [{}]}'])

@@ -17,8 +17,7 @@ from ..execution import runner
 from ..worker.measure import Tolerance, agree
 from . import edits
 from .diagnosis import Diagnosis
-from .edits import Edit, Trait, wording
-from .edits.keywords import spelt as keywords  # noqa: F401
+from .edits import Edit, Trait
 from .edits.traits import ARGUMENT_KINDS, DTYPE_KINDS, SHAPE_KINDS, VALUE_KINDS
 
 _MOST_TRIALS = 24
@@ -35,24 +34,6 @@ class Condition(NamedTuple):
 
     trait: Trait
     without: Case  # the case without the trait, on which the targets agree
-
-    @property
-    def kind(self) -> str:
-        if self.trait.kind in ("backward", "omitted", "frozen"):
-            return self.trait.kind
-        if self.trait.kind in ARGUMENT_KINDS or not self.trait.name:
-            return "argument"
-        if self.trait.kind in DTYPE_KINDS:
-            return "dtype"
-        return "shape" if self.trait.kind in SHAPE_KINDS else "values"
-
-    @property
-    def input(self) -> str:
-        return self.trait.name
-
-    @property
-    def feature(self) -> str:
-        return self.trait.value if self.trait.kind in DTYPE_KINDS else wording.predicate(self.trait)
 
 
 def traits_of(case: Case) -> frozenset[Trait]:

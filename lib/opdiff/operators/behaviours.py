@@ -1,6 +1,5 @@
 """What each value of a rule does, in words that follow the name of a function."""
 
-import re
 from collections.abc import Mapping
 
 _BEHAVIOURS = {
@@ -100,8 +99,6 @@ _BEHAVIOURS = {
         "multiplied": "gives NaN for a zero probability times an infinite logarithm",
     },
 }
-# How results and journals store a rule on which two sides part: the rule, this side's value, the other's.
-PARTED = re.compile(r"\b(\w+) = (\w+) for (\w+)\b")
 
 
 def of(rule: str, value: str) -> str:

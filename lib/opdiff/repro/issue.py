@@ -13,7 +13,7 @@ from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import Name
 from ..operators import behaviours
-from . import releases, title
+from . import clauses, releases, title
 from .confirmation import Side
 from .markdown import code, fenced, prose, text
 from .report import Report, tensor
@@ -40,7 +40,8 @@ def write(report: Report) -> str:
         *_code(report.subjects),
         *(_findings(report) if report.confirmed else _unconfirmed(report)),
     ]
-    if other_code := [block for block in _code(report.others) if block not in blocks]:
+    quoted = [side.code for side in report.subjects]
+    if other_code := _code([side for side in report.others if side.code not in quoted]):
         names = words.listing(report.name(side.outcome) for side in report.others if side.code)
         lead = "For comparison:" if report.is_between_calls else "The same in"
         blocks += [f"## {lead} {prose(names)}", *other_code]
@@ -116,9 +117,9 @@ def _findings(report: Report) -> Iterator[str]:
         lead = "Also wrong, in" if str(side.outcome.target) in report.accused else "For comparison, in"
         yield from _printed(report, lead if report.faults else "In", side)
     yield _bullets(list(_differences(report)))
-    if needed := title.clauses(report):
+    if needed := clauses.needs(report):
         yield f"It goes away without {'this' if len(needed) == 1 else 'any one of these'}:"
-        yield _bullets(needed)
+        yield _bullets([clauses.said(each) for each in needed])
     yield "## Which side is wrong, and why"
     yield from dict.fromkeys(prose(_capital(each)) for each in _reasons(report) if each)
 

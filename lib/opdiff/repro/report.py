@@ -105,15 +105,23 @@ class Report:
         found = {name: each for run in runs for name, each in run.tensors.items() if each.diverges}
         return dict(sorted(found.items(), key=lambda entry: entry[0].is_gradient))
 
+    @property
+    def rules(self) -> dict[str, str]:
+        """The subject's value of each rule to which its witness gives another."""
+        own = self.run(self.subject)
+        return own.rules_unlike(self.run(self.witness) or self.diagnosis.baseline) if own else {}
+
     @cached_property
     def names(self) -> dict[str, str]:
         """The reader's name for each target: "Paddle 3.3.1", with the mode and device if those differ."""
         outcomes = [*(run.outcome for run in self.diagnosis.runs), *(side.outcome for side in self.sides)]
         names = {str(each.target): _name(each, outcomes) for each in outcomes}
-        shared, seen = Counter(names.values()), Counter[str]()
-        for target, name in names.items():
-            seen[name] += 1
-            names[target] += f", build {seen[name]}" if shared[name] > 1 else ""
+        looks = {str(each.target): _looks(each) for each in outcomes}
+        shared, seen = Counter(looks.values()), Counter[tuple]()
+        for target, look in looks.items():
+            seen[look] += 1
+            if shared[look] > 1:
+                names[target] += f", build {seen[look]}"
         return names
 
     def name(self, outcome: Outcome) -> str:
@@ -148,9 +156,26 @@ def tensor(name: Name) -> str:
 
 
 def release(outcome: Outcome) -> str:
-    version = re.sub(r"\+(cpu|cu\d+)$", "", outcome.version or outcome.target.release or "")
+    version = _version(outcome)
     title = backends.framework(outcome.target.framework).title
     return f"{title} {'develop' if version == '0.0.0' else version}".strip()
+
+
+def _version(outcome: Outcome) -> str:
+    return re.sub(r"\+(cpu|cu\d+)$", "", outcome.version or outcome.target.release or "")
+
+
+def _looks(outcome: Outcome) -> tuple[str | None, ...]:
+    """All that a reader is told of a run. Two interpreters with one release look the same."""
+    target = outcome.target
+    return (
+        target.framework,
+        _version(outcome),
+        target.route,
+        target.runtime_release,
+        target.device,
+        target.call,
+    )
 
 
 def _faults(diagnosis: Diagnosis, sides: Sequence[Side]) -> list[Fault]:

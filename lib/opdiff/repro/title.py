@@ -3,27 +3,29 @@
 import ast
 import re
 from textwrap import dedent
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from .. import backends, operators
-from ..analysis.conditions import Condition, keywords
 from ..analysis.diagnosis import Fault
+from ..analysis.edits import keywords
+from ..analysis.edits.traits import DTYPE_KINDS
 from ..analysis.facts.reasons import WrongGradient, WrongGradientAlone
 from ..backends import projects
 from ..core import syntax, words
-from ..core.case import Case, call_key
+from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import OUT, Name
 from ..operators import behaviours
+from . import clauses
 from .markdown import code
 from .report import Report, release, tensor
 
 _LONGEST = 150  # characters; conditions are left out beyond it
 _QUOTED = 50  # characters of a call that is quoted whole
 _NAMED = 3  # functions of a call that is too long to quote
-_CONDITIONS = "\0"  # marks their place, where that is not the end
 _SIGNALS = {
     "SIGSEGV": "segmentation fault",
     "SIGABRT": "abort (SIGABRT)",
@@ -32,49 +34,40 @@ _SIGNALS = {
 }
 
 
+class _Symptom(NamedTuple):
+    """What the function does. The conditions go between these two parts."""
+
+    what: str
+    contrast: str = ""  # such as ", unlike PyTorch"
+
+
 def write(report: Report) -> str:
-    """With code in backticks."""
+    """Writes the title, with code in backticks and as many conditions as fit."""
     if not report.confirmed:
         return f"{_function(report)}: a difference that a standalone script did not reproduce"
-    symptom, _, contrast = _symptom(report).partition(_CONDITIONS)
-    needed, opening = clauses(report), f"{_function(report)}{_variant(report)}: {symptom}"
-    whens = (f" when {_joined(needed[:count])}" for count in range(len(needed), 0, -1))
-    return (
-        next((opening + each for each in whens if len(opening + each + contrast) <= _LONGEST), opening)
-        + contrast
-    )
+    symptom, needed = _symptom(report), clauses.needs(report)
+    opening = f"{_function(report)}{_variant(report, needed)}: {symptom.what}"
+    for count in range(len(needed), 0, -1):
+        if len(title := f"{opening} when {clauses.joined(needed[:count])}{symptom.contrast}") <= _LONGEST:
+            return title
+    return opening + symptom.contrast
 
 
-def clauses(report: Report) -> list[str]:
-    """The conditions in the subject's own spelling. A behaviour already says which values it is about."""
-    is_told = bool(_behaviour(report)) or any(
-        each.verdict == "unstable" for each in report.differences.values()
-    )
-    frozen = [f"`{each.input}` is given" for each in report.conditions if each.kind == "frozen"]
-    said = (_when(report, each) for each in report.conditions if not (is_told and each.kind == "values"))
-    return [each for each in dict.fromkeys(said) if each and each not in frozen]
-
-
-def _joined(needed: list[str]) -> str:
-    """As in "`x` is float16 and has large values"."""
-    subjects = ["", *(each.partition(" ")[0] + " " for each in needed)]
-    return words.listing(each.removeprefix(last) for each, last in zip(needed, subjects, strict=False))
-
-
-def _variant(report: Report) -> str:
-    """Options that choose a kernel, and that could not be left out to see whether they matter."""
-    case, needed = report.case, " ".join(clauses(report))
+def _variant(report: Report, needed: list[clauses.Need]) -> str:
+    """Names the options that choose a kernel, and that could not be left out to see whether they matter."""
     if report.is_between_calls:  # the calls themselves are quoted
         return ""
+    told = {clause.name for need in needed for clause in need if clause.kind == "set"}
     chosen = [
         f"{key}={value}"
-        for key, value in keywords(case.calls.get(report.subject.target.framework, "")).items()
-        if re.fullmatch(r"'N\w+C'|'SAME'|'same'", value) and f"`{key}=" not in needed
+        for key, value in keywords.spelt(report.case.calls.get(report.subject.target.framework, "")).items()
+        if re.fullmatch(r"'N\w+C'|'SAME'|'same'", value) and key not in told
     ]
     return f" with {code(', '.join(chosen))}" if chosen else ""
 
 
 def _function(report: Report) -> str:
+    """Names what the report is about: the function at fault, or else the call."""
     case, framework = report.case, report.subject.target.framework
     named = next((fault.function for fault in report.faults if fault.function), None)
     if named := named or operators.function_name(case, framework):
@@ -106,30 +99,31 @@ def _source(case: Case, framework: str) -> str:
     return f"{dedent(case.setups.get(framework, ''))}\n{dedent(case.calls.get(framework, ''))}"
 
 
-def _symptom(report: Report) -> str:
+def _symptom(report: Report) -> _Symptom:
     subject, kind = report.subject, report.faults[0].kind if report.faults else None
     mode = "" if subject.target.route == "eager" else f" with {projects.mode(subject.target)}"
     device = "" if subject.target.device == "cpu" else " on GPU"
     if not subject.ok:
-        return _failure(report) + mode + device
+        return _Symptom(_failure(report) + mode + device)
     faulty = (fault.tensor for fault in report.faults if fault.tensor)
     name = next(faulty, None) or next(iter(report.differences), OUT)
     what = "result" if name == OUT else code(tensor(name))
     if kind == "nondeterministic":
-        return f"{what} changes from run to run{device}"
+        return _Symptom(f"{what} changes from run to run{device}")
     if kind == "gradient":
         if _is_second_order(report.faults[0]):
-            return f"wrong second derivative{device}"
+            return _Symptom(f"wrong second derivative{device}")
         wrong = "wrong" if name in report.differences else "not the derivative of the result"
-        return f"{what} is {_special(report, name) or wrong}{device}"
+        return _Symptom(f"{what} is {_special(report, name) or wrong}{device}")
     if kind == "precision":
-        return f"{what} {'overflows' if _special(report, name) == 'inf' else 'loses precision'}" + (
-            "" if any(each.kind == "dtype" for each in report.conditions) else f" in {subject[name].dtype}"
-        )
-    if behaviour := _behaviour(report):
-        return behaviour + mode + device + ("" if kind else f"{_CONDITIONS}, unlike {_other(report)}")
+        verb = "overflows" if _special(report, name) == "inf" else "loses precision"
+        is_dtype_told = any(each.trait.kind in DTYPE_KINDS for each in report.conditions)
+        return _Symptom(f"{what} {verb}" if is_dtype_told else f"{what} {verb} in {subject[name].dtype}")
+    if report.rules:
+        behaviour = behaviours.of(*next(iter(report.rules.items())))
+        return _Symptom(behaviour + mode + device, "" if kind else f", unlike {_other(report)}")
     if kind in ("documented", "consistency"):
-        return f"{what} is {_special(report, name) or 'wrong'}{device}"
+        return _Symptom(f"{what} is {_special(report, name) or 'wrong'}{device}")
     return _contrast(report, name, what + mode + device)
 
 
@@ -137,34 +131,8 @@ def _is_second_order(fault: Fault) -> bool:
     return isinstance(fault.why, WrongGradient | WrongGradientAlone) and fault.why.culprit.is_second_order
 
 
-def _when(report: Report, condition: Condition) -> str:
-    """Empty if the subject's own call does not show it."""
-    framework, name = report.subject.target.framework, condition.input
-    given, other = (
-        keywords(each.calls.get(call_key(report.subject.target), ""))
-        for each in (report.diagnosis.case, condition.without)
-    )
-    match condition.kind:
-        case "backward":
-            return ""
-        case "argument":
-            changed = {key: value for key, value in given.items() if other.get(key) != value}
-            return " and ".join(
-                f"`{key}` is given" if value in report.diagnosis.case.inputs else code(f"{key}={value}")
-                for key, value in changed.items()
-            )
-        case "omitted":
-            omitted = [key for key in condition.without.inputs if key not in report.diagnosis.case.inputs]
-            return " and ".join(f"`{key}=None`" for key in omitted)
-        case "frozen":
-            return projects.frozen(framework, name)
-        case "dtype":
-            return f"`{name}` is {condition.feature}"
-    return f"`{name}` {condition.feature}"
-
-
 def _called(source: str, framework: str) -> list[str]:
-    """The framework's functions and layers or, if it calls none, the methods."""
+    """Lists the framework's functions and layers that the source calls or, if there are none, the methods."""
     roots = backends.framework(framework).provided - {"np"}
     calls = [node.func for node in ast.walk(syntax.parse(source)) if isinstance(node, ast.Call)]
     dotted = sorted((each for each in calls if isinstance(each, ast.Attribute)), key=lambda each: each.lineno)
@@ -175,7 +143,7 @@ def _called(source: str, framework: str) -> list[str]:
 
 def _failure(report: Report) -> str:
     subject = report.subject
-    stage = " in backward" if any(each.kind == "backward" for each in report.conditions) else ""
+    stage = " in backward" if any(each.trait.kind == "backward" for each in report.conditions) else ""
     if subject.status == "error":
         return f"raises {code(subject.exception)}{stage}" if subject.exception else f"fails{stage}"
     if subject.status == "timeout":
@@ -183,13 +151,8 @@ def _failure(report: Report) -> str:
     return _SIGNALS.get(subject.signal or "", "killed") + stage
 
 
-def _behaviour(report: Report) -> str:
-    own, other = report.run(report.subject), report.run(report.witness) or report.diagnosis.baseline
-    return behaviours.of_all(dict(list(own.rules_unlike(other).items())[:1])) if own else ""
-
-
-def _special(report: Report, name: Name) -> str:
-    """What the subject gives in place of a number."""
+def _special(report: Report, name: Name) -> Literal["", "None", "NaN", "inf", "all zeros"]:
+    """Says what the subject gives in place of a number, if it does."""
     subject, witness = report.subject, report.witness
     if name.input in subject.no_gradient:
         return "None"
@@ -205,20 +168,23 @@ def _special(report: Report, name: Name) -> str:
     return "all zeros" if other.any() and not own.any() and name.is_gradient else ""
 
 
-def _contrast(report: Report, name: Name, what: str) -> str:
+def _contrast(report: Report, name: Name, what: str) -> _Symptom:
     subject, witness, other = report.subject, report.witness, _other(report)
     if witness and name in witness.tensors and name in subject.tensors:
-        own, theirs = subject[name], witness[name]
-        if own.shape != theirs.shape:
-            return f"{what} has shape `{list(own.shape)}`{_CONDITIONS}, but `{list(theirs.shape)}` in {other}"
-        if own.dtype != theirs.dtype and witness.target != REFERENCE:
-            return f"{what} is {own.dtype}{_CONDITIONS}, but {theirs.dtype} in {other}"
-    special = _special(report, name)
-    return f"{what} is {special}{_CONDITIONS}, unlike {other}" if special else f"{what} differs from {other}"
+        actual, expected = subject[name], witness[name]
+        if actual.shape != expected.shape:
+            return _Symptom(
+                f"{what} has shape `{list(actual.shape)}`", f", but `{list(expected.shape)}` in {other}"
+            )
+        if actual.dtype != expected.dtype and witness.target != REFERENCE:
+            return _Symptom(f"{what} is {actual.dtype}", f", but {expected.dtype} in {other}")
+    if special := _special(report, name):
+        return _Symptom(f"{what} is {special}", f", unlike {other}")
+    return _Symptom(f"{what} differs from {other}")
 
 
 def _other(report: Report) -> str:
-    """The witness, by what sets it apart from the subject."""
+    """Names the witness by what sets it apart from the subject."""
     subject, witness = report.subject, report.witness or report.diagnosis.baseline.outcome
     own, other = subject.target, witness.target
     if other.framework != own.framework:

@@ -122,6 +122,7 @@ def _finding(found: Sweep, kind: Kind, rows: list[Row]) -> Finding:
     )
     blamed = tuple(dict.fromkeys(name for row in rows for name in views.at_fault(row)))
     figure, *besides = views.tallied(rows)
+    unblamed = "Nobody" if kind == "convention" else "Undecided"
     return Finding(
         kind,
         claim,
@@ -130,7 +131,7 @@ def _finding(found: Sweep, kind: Kind, rows: list[Row]) -> Finding:
         + (f"That includes {words.listing(besides)}. " if besides else "")
         + (confirmed if examples else "No script was run."),
         f"{figure}, new" if found.since else figure,
-        words.listing(blamed) if blamed else "Nobody" if kind == "convention" else "Undecided",
+        words.listing(blamed) if blamed else unblamed,
         blamed,
         **_liveness(found, rows, blamed),
     )

@@ -6,19 +6,22 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..operators.behaviours import PARTED
+from ..analysis.edits import Trait
 from .divergences import FAULTS, KINDS, Kind
 from .summary import Group
 
 Section = Literal[Kind, "translated", "nonfinite", "rejected", "noise"]
 
 _NAMESPACE = re.compile(r"^torch\.((nn\.functional|nn|linalg|special|Tensor)\.)?")
-_DTYPES = {"float64", "16-bit floats"}
-_DEGENERATE = {"extremes", "an empty axis"}
+_PRECISIONS = {Trait("float64"), Trait("16-bit floats")}
+_DEGENERATE = {Trait("extremes"), Trait("empty")}
+_NONFINITE = {Trait("NaN"), Trait("infinity")}
 
 
 @dataclass(frozen=True)
 class Row:
+    """The groups that stand for one bug."""
+
     section: Section
     groups: Sequence[Group]  # the first stands for them all
 
@@ -36,22 +39,27 @@ class Row:
 
     @property
     def example(self) -> Group | None:
-        """Whose script is shown. It has the row's own evidence, and was confirmed if any was."""
+        """The group whose script is shown. It has the row's own evidence, and was confirmed if any was."""
         shrunk = (group for group in self.groups if group.case and group.kind == self.lead.kind)
         return min(shrunk, key=lambda group: not group.confirmed, default=None)
 
 
 def rows(groups: Iterable[Group]) -> list[Row]:
-    """Faults come first; within a kind, those that ordinary sizes and magnitudes reach."""
+    """Merges groups into rows. Faults come first and, within a kind, those that ordinary inputs reach."""
     merged: dict[Hashable, list[Group]] = defaultdict(list)
-    hosts: dict[Hashable, list[tuple[frozenset[str], Hashable]]] = defaultdict(list)
-    for group in sorted(groups, key=lambda each: (KINDS.index(each.kind), len(_needs(each)))):
+    hosts: dict[Hashable, list[tuple[frozenset[Trait], Hashable]]] = defaultdict(list)
+    for group in sorted(
+        groups, key=lambda each: (KINDS.index(each.kind), len(_needs(each)) + len(each.why.rules))
+    ):
         # With more traits and less evidence, it is the same divergence: a NaN only spoilt the proof.
-        alike, needs = hosts[_function(group.op), group.verdict, group.tensor], _needs(group)
+        alike, needs = (
+            hosts[_function(group.op), group.verdict, group.tensor, group.why.signal],
+            _needs(group),
+        )
         covering = (key for traits, key in alike if group.kind == "undecided" and traits <= needs)
         key = next(covering, None) or _identity(group)
         merged[key].append(group)
-        if group.verdict != "error" and group.kind != "convention" and not PARTED.search(group.cause):
+        if group.verdict != "error" and not group.why.rules:
             alike.append((needs, key))
     found = (Row(_section(members[0]), members) for members in merged.values())
     return sorted(found, key=lambda row: (KINDS.index(row.lead.kind), _is_degenerate(row.lead), row.lead.op))
@@ -71,44 +79,46 @@ def is_rewritten(group: Group) -> bool:
 
 
 def other_function(group: Group) -> str:
-    """The function at fault, where the call only uses it: OpInfo's wrapper or the converter put it there."""
-    functions = (fault.get("function") for fault in group.at_fault if fault["kind"] == group.kind)
+    """Names the function at fault, where OpInfo's wrapper or the converter put it into the call."""
+    functions = (fault.function for fault in group.faults if fault.kind == group.kind)
     own = _function(group.op.rpartition(".")[2])
     return next((each for each in functions if each and _function(each.rpartition(".")[2]) != own), "")
 
 
 def message(group: Group) -> str:
-    """Of an error, without what only says where it was raised."""
-    text = re.sub(r"^the \w+ raises ", "", group.cause)
-    return re.sub(r"(?<=: )(\(\w+\) )?(\w+\(\): )?", "", text, count=1).strip()
+    """Gives the message of a group's error, without what only says where it was raised."""
+    return re.sub(r"(?<=: )(\(\w+\) )?(\w+\(\): )?", "", group.why.error, count=1).strip()
 
 
 def _identity(group: Group) -> Hashable:
+    """Gives a key that is equal for the groups of one bug."""
     function = _function(group.op)
     if group.verdict == "error":
         return message(group), group.suspects, is_rewritten(group)
     if group.kind == "convention":
-        return function, group.cause
-    if rules := frozenset(rule for rule, _, _ in PARTED.findall(group.cause)):
+        return function, group.why.conventions
+    if rules := frozenset(each.rule for each in group.why.rules):
         return function, rules
     # A fault is in Paddle's own function however the call was written, and may give NaN or a wrong number.
-    shows = group.tensor.startswith("grad.") if group.kind in FAULTS else (group.verdict, is_rewritten(group))
+    shows = group.tensor.is_gradient if group.kind in FAULTS else (group.verdict, is_rewritten(group))
     frameworks = frozenset(re.split(r"\W", each)[0] for each in group.blamed or group.suspects)
-    return function, group.kind, shows, frameworks, _needs(group)
+    return function, group.kind, shows, frameworks, group.why.signal, _needs(group)
 
 
 def _function(op: str) -> str:
-    """The same for a function, its method and its layer, in any number of dimensions."""
+    """Gives one name for a function, its method and its layer, in any number of dimensions."""
     return re.sub(r"_|[123]d$|_?loss$", "", _NAMESPACE.sub("", op).lower())
 
 
-def _needs(group: Group) -> frozenset[str]:
-    """Its traits, whichever input has them and whichever value an option takes."""
-    own = group.tensor.removeprefix("grad.")  # that an input with a gradient is given goes without saying
-    traits = set(group.cause.split(", ")) - _DTYPES - {"ordinary inputs", f"{own} given"}
-    if group.cause in _DTYPES:  # alone, it is the cause
-        traits = {group.cause}
-    return frozenset(re.sub(r" (in|of|=) \S+$", "", trait) for trait in traits)
+def _needs(group: Group) -> frozenset[Trait]:
+    """Gives the group's traits, whichever input has them and whichever value an option takes."""
+    traits = group.why.traits
+    if len(traits) > 1 or group.why.signal:  # a precision counts only where it is the whole cause
+        traits -= _PRECISIONS
+    traits -= {Trait("given", group.tensor.input)}  # an input that has a gradient is given, of course
+    return frozenset(
+        Trait(each.kind, each.name if each.kind in ("option", "given") else "") for each in traits
+    )
 
 
 def _is_degenerate(group: Group) -> bool:
@@ -122,6 +132,6 @@ def _section(group: Group) -> Section:
         return "rejected"
     if group.verdict == "unstable" or _is_degenerate(group):
         return "noise"
-    if _needs(group) & {"NaN", "infinity"}:
+    if _needs(group) & _NONFINITE:
         return "nonfinite"
     return "translated" if is_rewritten(group) else "undecided"

@@ -1,60 +1,82 @@
 """Which groups an earlier sweep lacks, and which of its groups have gone."""
 
 import json
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from ..analysis.facts import StoredText
 from ..core import files
 from ..core.errors import InputError, within
+from . import causes
+from .causes import GroupCause
 from .divergences import Tally
-from .summary import Group
+from .summary import EarlierGroup, Group
 
 FILE = "sweep.json"
-_FIELDS = ("op", "verdict", "kind", "tensor", "cause")
 
 
 class Earlier:
-    """Another seed may reach a bug with more traits or fewer, so a cause matches one that it contains."""
+    """The groups of an earlier sweep, read from their JSON."""
 
-    def __init__(self, groups: Iterable[Mapping[str, Any]]) -> None:
-        self._groups = [{field: each[field] for field in _FIELDS} for each in groups]
-        self._causes: dict[tuple, list[set[str]]] = defaultdict(list)
+    def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
+        self._groups = [_decode(entry) for entry in entries]
+        self._by_symptom: dict[tuple[str, ...], list[EarlierGroup]] = defaultdict(list)
         for each in self._groups:
-            self._causes[_symptom(each)].append(_traits(each))
+            self._by_symptom[_symptom(each)].append(each)
 
     def lacks(self, group: Group) -> bool:
-        return not self._has(vars(group))
+        return not self._like(group)
 
     def vanished(
         self, groups: Sequence[Group], tally: Mapping[tuple[str, str], Counter[Tally]]
-    ) -> tuple[dict[str, Any], ...]:
-        """Only of operators that were compared this time."""
+    ) -> tuple[EarlierGroup, ...]:
+        """Gives its groups that these lack, among those whose operator was compared this time."""
         compared = {op for (op, _), cell in tally.items() if cell["agree"] + cell["diverge"]}
-        later = Earlier(map(vars, groups))
-        return tuple(each for each in self._groups if each["op"] in compared and not later._has(each))
+        seen_again = {each for group in groups for each in self._like(group)}
+        return tuple(each for each in self._groups if each.op in compared and each not in seen_again)
 
-    def _has(self, group: Mapping[str, Any]) -> bool:
-        traits = _traits(group)
-        return any(each <= traits or traits <= each for each in self._causes.get(_symptom(group), ()))
+    def _like(self, group: Group) -> list[EarlierGroup]:
+        candidates = self._by_symptom.get(_symptom(group), ())
+        return [each for each in candidates if _is_one_bug(each.why, group.why)]
 
 
 def read(path: Path) -> Earlier:
-    """From a sweep's folder, or its JSON."""
+    """Reads an earlier sweep from its folder, or from its JSON file."""
     with within(file := path / FILE if path.is_dir() else path):
         text = files.read_text(file)
         try:
             return Earlier(json.loads(text)["groups"])
-        except (json.JSONDecodeError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError("is cut off, or is not the result of 'opdiff sweep'") from None
 
 
-def _symptom(group: Mapping[str, Any]) -> tuple:
-    return group["op"], group["verdict"], str(group["tensor"])
+def _decode(entry: Mapping[str, Any]) -> EarlierGroup:
+    fields = entry.get("cause_fields")
+    why = GroupCause.from_json(fields) if fields else StoredText(entry["cause"])
+    return EarlierGroup(entry["op"], entry["verdict"], entry["kind"], entry["tensor"], why)
 
 
-def _traits(group: Mapping[str, Any]) -> set[str]:
-    """An error's message is one trait. A failure on ordinary inputs is like no other."""
-    return {group["cause"]} if group["verdict"] == "error" else set(re.split(r"[,;] ", group["cause"]))
+def _symptom(group: Group | EarlierGroup) -> tuple[str, ...]:
+    return group.op, group.verdict, group.tensor
+
+
+def _is_one_bug(earlier: GroupCause | StoredText, later: GroupCause) -> bool:
+    """Another seed may reach a bug with more traits or fewer, so a cause matches one that it contains.
+
+    Stored words are not taken apart. They match if this cause, or a part of it, would be stored as they are.
+    """
+    if isinstance(earlier, GroupCause):
+        return earlier.overlaps(later)
+    return any(earlier == StoredText(each.words()) for each in _contained(later) if each.overlaps(later))
+
+
+def _contained(cause: GroupCause) -> Iterator[GroupCause]:
+    marks = cause.traits | cause.rules
+    for count in range(len(marks), -1, -1):
+        for chosen in combinations(marks, count):
+            traits, rules = causes.by_kind(chosen)
+            yield replace(cause, traits=traits, rules=rules)

@@ -10,6 +10,7 @@ from ..analysis import explain
 from ..analysis.check import weigh
 from ..analysis.diagnosis import Diagnosis
 from ..analysis.evidence import Evidence
+from ..analysis.facts.judged import PartedRule
 from ..backends.converter import WRITES
 from ..core import dtypes
 from ..core.case import Case
@@ -27,17 +28,21 @@ Role = Literal["", "baseline", "target", "both"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 FAULTS: tuple[FaultKind, ...] = get_args(FaultKind)
 _VERDICTS = ("crash", "timeout", *DIVERGING[:-1], "error", "unstable")
+_ERROR_LENGTH = 160  # characters
 _NEWER_ARGUMENT = re.compile(
     r"TypeError: .* (got an unexpected keyword|missing \d+ required positional) argument"
 )
 
 
 class Divergence(NamedTuple):
+    """The way in which a case diverges. Cases can share a group only if theirs are equal."""
+
     verdict: Verdict | Status  # a tensor's verdict, or the status of a run that failed
     kind: Kind
     side: Role = ""  # that is at fault, or that failed
     tensor: Name = Name()
-    detail: str = ""  # a signal, or an error without its numbers
+    signal: str = ""  # of a crash
+    error: str = ""  # the framework's message, without its numbers
     by_rules: bool = False  # the operator's rules explain it
 
     @property
@@ -48,11 +53,11 @@ class Divergence(NamedTuple):
 class Observation(NamedTuple):
     status: Tally
     divergence: Divergence | None = None
-    rules: frozenset[str] = frozenset()  # on which the two sides part
+    rules: frozenset[PartedRule] = frozenset()  # on which the two sides part
 
 
 def observe(case: Case, baseline: Outcome, other: Outcome, timeout: float) -> Observation:
-    """Quick for the many cases that agree: only the rest meet float64, the rules and finite differences."""
+    """Judges one case. That is quick where it agrees: only the rest meet float64 and finite differences."""
     if not (baseline.ok and other.ok):
         return _failure(case, baseline, other)
     differing = [name for name in {*baseline.tensors, *other.tensors} if _differs(name, baseline, other)]
@@ -73,7 +78,7 @@ def observe(case: Case, baseline: Outcome, other: Outcome, timeout: float) -> Ob
 
 
 def witnessed(case: Case, baseline: Outcome, other: Outcome, timeout: float) -> Case:
-    """OpInfo's reference is only a witness: it counts where it sides with one target against the other.
+    """Keeps OpInfo's reference in the case only where it sides with one target against the other.
 
     It has no say on shapes, dtypes, NaN, infinity and overflow, where NumPy's habits bind nobody.
     """
@@ -106,8 +111,8 @@ def _is_moderate(case: Case) -> bool:
 
 
 def _is_near(side: Outcome, witness: Outcome, name: Name) -> bool:
-    y, due = side[name], witness.tensors.get(name)
-    return due is not None and y.shape == due.shape and agree(y, due, Tolerance.of(y.dtype))
+    y, expected = side[name], witness.tensors.get(name)
+    return expected is not None and y.shape == expected.shape and agree(y, expected, Tolerance.of(y.dtype))
 
 
 def is_absent(outcome: Outcome) -> bool:
@@ -116,7 +121,7 @@ def is_absent(outcome: Outcome) -> bool:
 
 
 def alone(case: Case, outcome: Outcome, timeout: float) -> Outcome:
-    """A crash or a hang counts only if it happens in a worker that has run nothing else."""
+    """Repeats a crash or a hang, which counts only in a worker that has run nothing else."""
     if outcome.status not in ("crash", "timeout"):
         return outcome
     runner.refresh(outcome.target)
@@ -132,7 +137,7 @@ def _has_no_finite_answer(name: Name, a: Outcome, b: Outcome) -> bool:
 
 
 def _is_one_build(a: Outcome, b: Outcome) -> bool:
-    """`paddle` and `paddle==3.3.1` may be two names for it."""
+    """Whether two targets are the same build and route, as `paddle` and `paddle==3.3.1` may be."""
     return len({(Launch.of(each), each.route, each.runtime_release) for each in (a.target, b.target)}) == 1
 
 
@@ -146,8 +151,8 @@ def _differs(name: Name, a: Outcome, b: Outcome) -> bool:
 
 
 def _is_lacking(case: Case, outcome: Outcome) -> bool:
-    """What the converter wrote for this release should exist in it: that is no gap, but a rejected call."""
-    is_missing = outcome.detail.startswith(("AttributeError: module", "TypeError"))
+    """Whether the release lacks the call. What the converter wrote for it must exist, so that is rejected."""
+    is_missing = outcome.exception == "TypeError" or outcome.detail.startswith("AttributeError: module")
     return is_absent(outcome) and not (case.conversion and outcome.target.framework == WRITES and is_missing)
 
 
@@ -159,7 +164,7 @@ def _failure(case: Case, baseline: Outcome, other: Outcome) -> Observation:
         failed = {
             side: each
             for side, each in sides.items()
-            if each.status.replace("unsupported", "error") == status and not _is_lacking(case, each)
+            if _as_failure(each.status) == status and not _is_lacking(case, each)
         }
         if not failed:
             continue
@@ -168,22 +173,27 @@ def _failure(case: Case, baseline: Outcome, other: Outcome) -> Observation:
         if _is_one_build(baseline, other) or (status == "timeout" and len(failed) == 2):
             return Observation("inconclusive")
         side, outcome = failed.popitem()
-        detail = outcome.signal or (_without_numbers(outcome.detail) if status == "error" else "")
+        error = _without_numbers(outcome.detail) if status == "error" else ""
         kind: Kind = "crash" if outcome.faulted else "undecided"
-        return Observation("diverge", Divergence(status, kind, "both" if failed else side, detail=detail))
+        divergence = Divergence(status, kind, "both" if failed else side, Name(), outcome.signal or "", error)
+        return Observation("diverge", divergence)
     return Observation("unsupported")
 
 
+def _as_failure(status: Status) -> Status:
+    return "error" if status == "unsupported" else status
+
+
 def _without_numbers(message: str) -> str:
-    """Its first sentence, which stays the same error while shapes and dtypes change."""
+    """Gives an error's first sentence, in a form that stays the same while shapes and dtypes change."""
     sentence = re.split(r"(?<=\w\w)\. |,? [Bb]ut |\[Hint", message)[0]
     return re.sub(
         r"\[[-\d, ]*\]|-?\b\d[\d.e+-]*|\b(?:b?float|u?int)\d+|\b(?:Float|Double|Half)\b", "…", sentence
-    )[:160]
+    )[:_ERROR_LENGTH]
 
 
 def _divergence(evidence: Evidence, diagnosis: Diagnosis) -> Observation:
-    """One divergence per case. Outputs come before gradients, which inherit their differences."""
+    """Picks the one divergence of a case. Outputs come before gradients, which inherit their differences."""
     baseline, other = evidence.listed
     judgements = diagnosis.runs[1].tensors
     diverging = [name for name, judgement in judgements.items() if judgement.diverges]
@@ -193,7 +203,9 @@ def _divergence(evidence: Evidence, diagnosis: Diagnosis) -> Observation:
     fault = min(faults, key=lambda fault: KINDS.index(fault.kind), default=None)
     tensor = (fault and fault.tensor) or diverging[0]
     verdict = judgements[tensor if tensor in diverging else diverging[0]].verdict
-    side: Role = "" if not fault else "target" if fault.target == str(other.target) else "baseline"
+    side: Role = ""
+    if fault:
+        side = "target" if fault.target == str(other.target) else "baseline"
     kind: Kind = fault.kind if fault else "undecided"
 
     fits = evidence.fits
@@ -205,15 +217,7 @@ def _divergence(evidence: Evidence, diagnosis: Diagnosis) -> Observation:
         rules = undocumented
     elif rules and not fault:
         kind = "convention"
-    causes = frozenset(each.words() for each in rules)
+    shown = tensor if tensor.is_gradient or tensor.position else OUT
     return Observation(
-        "diverge",
-        Divergence(
-            verdict,
-            kind,
-            side,
-            tensor if tensor.is_gradient or tensor.position else OUT,
-            by_rules=bool(rules),
-        ),
-        causes,
+        "diverge", Divergence(verdict, kind, side, shown, by_rules=bool(rules)), frozenset(rules)
     )

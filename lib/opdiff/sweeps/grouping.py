@@ -10,43 +10,50 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .causes import Mark
 from .divergences import Divergence
 from .tasks import Record
 
-Traits = frozenset[str]
 Records = Callable[[], Iterator[Record]]  # they stay on disk, so each pass reads them again
 
 
 class Cause(NamedTuple):
-    traits: Traits
+    """The marks that one record's divergence was shown to need."""
+
+    marks: frozenset[Mark]
     example: Record
 
 
 @dataclass
 class Cluster:
+    """The cases that one cause covers."""
+
     cause: Cause
     cases: int = 0
     by_target: Counter[int] = field(default_factory=Counter)
 
 
 def group(records: Records, isolate: Callable[[list[Record]], Iterable[Cause]]) -> list[Cluster]:
-    """The gravest first. `isolate` gives the cause of each record, or withdraws the record."""
+    """Puts each record with a cause that covers it, and gives the gravest clusters first.
+
+    `isolate` gives the cause of each record that it is handed, or withdraws the record.
+    """
     causes: dict[tuple[str, Divergence | None], list[Cause]] = defaultdict(list)
 
     def covering(record: Record) -> Cause | None:
         return next(
-            (each for each in causes[record.op, record.divergence] if each.traits <= record.traits), None
+            (each for each in causes[record.op, record.divergence] if each.marks <= record.marks), None
         )
 
     while uncovered := _plainest(record for record in records() if not covering(record)):
         for cause in isolate(uncovered):
             known = causes[cause.example.op, cause.example.divergence]
-            known[:] = [*(each for each in known if not cause.traits < each.traits), cause]
+            known[:] = [*(each for each in known if not cause.marks < each.marks), cause]
 
     clusters: dict[Cause, Cluster] = {}
     counted: dict[Cause, int] = {}  # the last case, which several targets may share
     for record in records():
-        cause = covering(record) or Cause(record.traits, record)
+        cause = covering(record) or Cause(record.marks, record)
         cluster = clusters.setdefault(cause, Cluster(cause))
         cluster.cases += counted.get(cause) != record.number
         cluster.by_target[record.target] += 1
@@ -58,7 +65,7 @@ def _plainest(records: Iterable[Record]) -> list[Record]:
     """For each operator and divergence, the first record of those with the fewest traits."""
     plainest: dict[tuple[str, Divergence | None], Record] = {}
     for record in records:
-        if len(record.traits) < len(plainest.setdefault((record.op, record.divergence), record).traits):
+        if len(record.marks) < len(plainest.setdefault((record.op, record.divergence), record).marks):
             plainest[record.op, record.divergence] = record
     return list(plainest.values())
 

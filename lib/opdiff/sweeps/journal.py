@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core import files, tensors
 from ..core.errors import InputError
+from . import causes
 from .divergences import Divergence, Tally
 from .tasks import Record
 
@@ -42,7 +43,7 @@ class Journal:
             self._database.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
 
     def require_same(self, facts: Mapping[str, Any]) -> None:
-        """Results may only join those that were made in the same way."""
+        """Raises InputError unless the results on disk were made with these same settings."""
         has_results = self._database.execute("SELECT 1 FROM records LIMIT 1").fetchone()
         for name, value in facts.items():
             if (held := self.recall(name)) == value:
@@ -76,7 +77,7 @@ class Journal:
             (
                 *record[:5],
                 record.divergence and json.dumps(record.divergence._asdict()),
-                json.dumps(sorted(record.traits)),
+                json.dumps(causes.encode_marks(record.marks)),
             )
             for record in records
         )
@@ -89,15 +90,15 @@ class Journal:
             self._database.execute(change, [status, record.number, record.target])
 
     def diverging(self, cases: int) -> Iterator[Record]:
-        """Among the first so many cases, in their order."""
+        """Yields the records that diverge among the first so many cases, in their order."""
         query = "SELECT * FROM records WHERE number < ? AND finding IS NOT NULL ORDER BY number, target"
-        for *fields, divergence, traits in self._database.execute(query, [cases]):
+        for *fields, divergence, marks in self._database.execute(query, [cases]):
             held = json.loads(divergence)
             found = Divergence(**held | {"tensor": tensors.parse(held["tensor"])})
-            yield Record._make([*fields, found, frozenset(json.loads(traits))])
+            yield Record._make([*fields, found, causes.decode_marks(json.loads(marks))])
 
     def tally(self, cases: int) -> Counter[tuple[str, int, Tally]]:
-        """By operator, target and status."""
+        """Counts the records of the first so many cases, by operator, target and status."""
         rows = self._database.execute("SELECT op, target, status FROM records WHERE number < ?", [cases])
         return Counter(rows)
 

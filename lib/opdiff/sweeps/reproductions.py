@@ -4,14 +4,16 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
+from ..analysis import conditions
 from ..analysis import shrink as shrinking
 from ..analysis.check import diagnose
 from ..core import output, progress
 from ..core.case import Case
+from ..formats import encoding
 from ..repro import reproduction
-from . import divergences, journal, traits
+from . import causes, divergences, journal
 from .grouping import Cause, Cluster
 from .search import Search
 from .tasks import CaseKey, Options, essential_case, shows
@@ -21,7 +23,7 @@ class Written(TypedDict, total=False):
     """The fields of a group that its reproduction fills in, as the journal holds them."""
 
     case: str
-    at_fault: list[dict[str, Any]]
+    at_fault: list[encoding.Entry]
     confirmed: bool
 
 
@@ -38,18 +40,18 @@ class _Shrinking(NamedTuple):
 def write_all(
     run: Search, clusters: Sequence[Cluster], wanted: Sequence[bool], budget: float
 ) -> list[Written]:
-    """The gravest first. One that is not `wanted` keeps the reproduction that it may have already."""
+    """Writes the reproductions, the gravest first. A cluster that is not `wanted` keeps any that it has."""
     tasks = [_Shrinking(run.key(each.cause.example.number), each.cause, budget) for each in clusters]
     folders = _folders(run.journal, chosen := list(itertools.compress(tasks, wanted)))
-    due = [
+    pending = [
         task
         for task in chosen
         if not (
             run.journal.recall(task.name) and (run.journal.folder / folders[task.name] / "case.toml").exists()
         )
     ]
-    advance = progress.counter("Shrank", len(due), "groups")
-    for task, answer in run.executor.map(_reproduce, run.options, due):
+    advance = progress.counter("Shrank", len(pending), "groups")
+    for task, answer in run.executor.map(_reproduce, run.options, pending):
         if answer:
             texts, fields = answer
             if _is_in_the_way(run.journal, folders[task.name], texts):  # what is left of an edited one
@@ -81,15 +83,15 @@ def _folders(held: journal.Journal, tasks: Sequence[_Shrinking], anew: str = "")
 
 
 def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Written]:
-    """The files come back as text, since a Dask worker may share no disk with the caller."""
+    """Shrinks one example. Its files come back as text, since a Dask worker may share no disk."""
     needed, record = task.cause
     assert record.divergence
     fails_alike = partial(shows, options, record)
-    required = frozenset() if record.divergence.by_rules else needed
+    required, _ = causes.by_kind(needed)
 
     def keeps_cause(case: Case) -> bool:
         """Plainer values can turn one bug into another with the same verdict."""
-        return fails_alike(case) and traits.needs(case, required, fails_alike)
+        return fails_alike(case) and conditions.needs_all(case, required, fails_alike)
 
     case = essential_case(options, task.example, record)
     if record.divergence.kind != "reference":
@@ -103,5 +105,5 @@ def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Writ
     if not built.confirmed and smallest is not whole:  # a tiny case may do too little harm to crash a script
         larger = reproduction.build(whole, options.timeout)
         built = larger if larger.confirmed else built
-    faults = [fault.to_json() for fault in built.diagnosis.at_fault]
+    faults = [encoding.encode_fault(fault) for fault in built.diagnosis.at_fault]
     return built.texts(), {"at_fault": faults, "confirmed": diverges and built.confirmed}

@@ -16,9 +16,11 @@ from ..core import output, progress, words
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
+from ..formats import encoding
 from ..render.blocks import Block
 from . import (
     bugs,
+    causes,
     changes,
     coverage,
     executors,
@@ -36,7 +38,7 @@ from .grouping import Cluster
 from .reproductions import Written
 from .search import Search
 from .subjects import SkippedLine, Subject, read_configs
-from .summary import Group, Summary
+from .summary import ExampleTranslation, Group, Summary
 from .tasks import Options, Record
 
 if TYPE_CHECKING:
@@ -49,7 +51,8 @@ CASES_PER_LINE = 12
 CASES_PER_SAMPLED = 50  # an operator of OpInfo
 BUDGET = 10.0
 SIZE_LIMIT = 2**26
-RULES_OF_BLAME = 2  # raise it when a case that diverges may get another verdict, kind or cause
+# Raise it when a case that diverges may get another verdict, kind or cause, or its record another form.
+RULES_OF_BLAME = 3
 
 
 class Sweep(Summary):
@@ -107,14 +110,14 @@ def sweep(
     chosen = opinfo.choose([name for name in ops if opinfo.is_named(name)])
     options = Options(tuple(parsed), seed, gradcheck, timeout)
 
-    due = sum(CASES_PER_LINE if subject.line else CASES_PER_OPERATOR for subject in declared)
-    jobs = jobs or executors.default_jobs(parsed, cases or due + CASES_PER_SAMPLED * len(chosen))
+    default_cases = sum(CASES_PER_LINE if subject.line else CASES_PER_OPERATOR for subject in declared)
+    jobs = jobs or executors.default_jobs(parsed, cases or default_cases + CASES_PER_SAMPLED * len(chosen))
 
     with executors.started(jobs, scheduler) as executor, journal.opened(folder) as held:
         if configs and (begun := held.recall("config lines")) not in (None, _lines(declared)):
             released = _subjects(ops, configs, size_limit, paddle_alone, as_released=True)
             if begun == _lines(released[0]):
-                (declared, skipped_lines), due = released, CASES_PER_LINE * len(released[0])
+                (declared, skipped_lines), default_cases = released, CASES_PER_LINE * len(released[0])
         held.require_same(_plan(options, declared, chosen))
         options, versions, skipped = _runnable(options, executor)
         held.require_same(
@@ -124,8 +127,8 @@ def sweep(
         sampled = opinfo.plan(chosen, _oldest_paddle(options, versions)) if chosen else opinfo.Plan([], {})
         held.require_same({"samples": sampled.fingerprint} if chosen else {})
         subjects: list[Subject | opinfo.Sampled] = [*declared, *sampled.subjects]
-        due += CASES_PER_SAMPLED * len(sampled.subjects)
-        total = (cases or due) if subjects and len(options.targets) > 1 else 0
+        default_cases += CASES_PER_SAMPLED * len(sampled.subjects)
+        total = (cases or default_cases) if subjects and len(options.targets) > 1 else 0
         run = Search(options, subjects, total, held, executor)
         run.screen(progress.counter("Screened", total, "cases"))
         clusters = run.group(
@@ -244,8 +247,11 @@ def _group(run: Search, cluster: Cluster, earlier: changes.Earlier | None) -> Gr
     names = Counter[str]()
     for position, count in sorted(cluster.by_target.items()):
         names[str(run.options.targets[position])] += count
-    cause, baseline = views.cause(record.op, divergence, needed), str(run.options.targets[record.baseline])
-    links = tuple(link for each in views.conventions(record.op, divergence, needed) for link in each.links)
+    cause, baseline = causes.of(record.op, divergence, needed), str(run.options.targets[record.baseline])
+    links = tuple(
+        link for each in causes.conventions(record.op, divergence, cause.rules) for link in each.links
+    )
+    suspects = {"": (), "target": (*names,), "baseline": (baseline,), "both": (baseline, *names)}
     group = Group(
         record.op,
         divergence.verdict,
@@ -256,14 +262,12 @@ def _group(run: Search, cluster: Cluster, earlier: changes.Earlier | None) -> Gr
         dict(names),
         links=tuple(dict.fromkeys(links)),
         translation=_translation(run, record),
-        suspects={"": (), "target": (*names,), "baseline": (baseline,), "both": (baseline, *names)}[
-            divergence.side
-        ],
+        suspects=suspects[divergence.side],
     )
     return replace(group, new=earlier.lacks(group)) if earlier else group
 
 
-def _translation(run: Search, record: Record) -> dict[str, Any] | None:
+def _translation(run: Search, record: Record) -> ExampleTranslation | None:
     subject = run.key(record.number).subject
     if not isinstance(subject, opinfo.Drawn) or not (made := subject.conversion):
         return None
@@ -284,9 +288,10 @@ def _is_shrunk(group: Group, shrink: bool | None) -> bool:
 
 
 def _reproduced(group: Group, written: Written) -> Group:
-    group = replace(group, **written)
+    faults = tuple(map(encoding.decode_fault, written.get("at_fault", ())))
+    group = replace(group, case=written.get("case"), faults=faults, confirmed=written.get("confirmed", False))
     # The full check of the shrunk case has the last word on blame.
     if not group.case or group.blamed:
         return group
-    proven = (kind for kind in FAULTS if any(fault["kind"] == kind for fault in group.at_fault))
+    proven = (kind for kind in FAULTS if any(fault.kind == kind for fault in faults))
     return replace(group, kind=next(proven, "undecided" if group.kind in FAULTS else group.kind))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from ..analysis import wording
-from ..formats import encoding
 from ..render.blocks import Block
 from . import bugs, views
 from .bugs import Row
@@ -42,8 +41,8 @@ def _conclusions(group: Group) -> Iterator[str]:
     if not group.confirmed:
         yield "Not confirmed: this script did not show the same divergence when it was run."
         return
-    yield from wording.blame([encoding.decode_fault(each) for each in group.at_fault])
-    if not group.at_fault:
+    yield from wording.blame(group.faults)
+    if not group.faults:
         yield (
             f"Documented at {' and '.join(group.links)}" if group.links else wording.undecided(group.verdict)
         )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from .. import operators
+from ..analysis.edits import keywords
 from ..formats import casefile
-from . import grouping, keywords, tasks
+from . import causes, grouping, tasks
 from .executors import InProcess
 from .grouping import Cause, Cluster
 from .journal import Journal
@@ -21,6 +22,8 @@ _BATCH_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Search:
+    """One sweep at work: what it draws cases from, where it runs them, and its journal."""
+
     options: Options
     subjects: Sequence[Subject | Sampled]
     cases: int
@@ -33,7 +36,7 @@ class Search:
         return CaseKey(number, self.subjects[position].at(self.options.seed, turn), turn)
 
     def screen(self, report: Callable[[int], None]) -> None:
-        """`report` is told how many more cases are on disk."""
+        """Runs the cases that the journal lacks. `report` is told how many more are on disk."""
         self._screen(self._batches(report), report)
 
     def _screen(self, batches: Iterator[list[CaseKey]], report: Callable[[int], None]) -> None:
@@ -48,7 +51,7 @@ class Search:
             report(len(batch))
 
     def _batches(self, report: Callable[[int], None]) -> Iterator[list[CaseKey]]:
-        """Their bounds depend on nothing but the cases, and on whether a route has to trace each call."""
+        """Cuts the cases into batches. Their bounds depend only on the cases and on the routes."""
         is_eager = all(target.route == "eager" for target in self.options.targets)
         for start, stop in _spans(self.cases, _BATCH_CASES if is_eager else _BATCH_CASES // 10):
             done = self.journal.done(start, stop)
@@ -65,7 +68,7 @@ class Search:
                 yield batch
 
     def group(self, report: Callable[[int], None]) -> list[Cluster]:
-        """`report` is told how many causes each round looks for."""
+        """Groups the diverging cases by cause. `report` is told how many causes each round looks for."""
         return grouping.group(lambda: self.journal.diverging(self.cases), partial(self._isolate, report))
 
     def _isolate(self, report: Callable[[int], None], records: list[Record]) -> Iterator[Cause]:
@@ -77,19 +80,19 @@ class Search:
         ]
         if unknown:
             report(len(unknown))
-            keywords.convert_ahead(key.case(self.options) for key, each in unknown if each.traits)
+            keywords.convert_ahead(key.case(self.options) for key, each in unknown if each.marks)
         for (_, record), found in self.executor.map(tasks.isolate, self.options, unknown):
             if found and found.repeats:
-                self.journal.remember(name(record), sorted(found.traits))
+                self.journal.remember(name(record), causes.encode_marks(found.marks))
             else:
                 self.journal.withdraw(record, "inconclusive" if found else "lost")
         for record in records:
             if (needed := self.journal.recall(name(record))) is not None:
-                yield Cause(frozenset(needed), record)
+                yield Cause(causes.decode_marks(needed), record)
 
 
 def _spans(cases: int, shortest: int) -> Iterator[tuple[int, int]]:
-    """Short at first, to share a small sweep out. Then longer, since each costs a fresh worker."""
+    """Yields ranges of cases: short at first, to share a small sweep out, then longer to save workers."""
     start = 0
     while start < cases:
         stop = start + min(max(start // 2, shortest), 4 * shortest)
@@ -98,7 +101,7 @@ def _spans(cases: int, shortest: int) -> Iterator[tuple[int, int]]:
 
 
 def fingerprint(subjects: Sequence[Subject]) -> str:
-    """Changes when another release of opdiff or NumPy would draw other cases from the same seed."""
+    """Gives a hash that changes when a release of opdiff or NumPy draws other cases from one seed."""
     names = sorted({subject.op for subject in subjects} & operators.catalogue().keys()) or ["prod"]
     cases = (Subject(name).case(0, turn) for name in names for turn in range(3))
     return digest(f"{casefile.dumps(case)}{case.calls}" for case in cases)

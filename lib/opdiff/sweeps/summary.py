@@ -2,15 +2,47 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypedDict, get_args
 
+from ..analysis.diagnosis import Fault
+from ..analysis.facts import StoredText
+from ..core.tensors import Name
 from ..core.vocabulary import EXIT_CODES, Overall, Status, Verdict
+from .causes import GroupCause
 from .divergences import Kind, Tally
 from .subjects import SkippedLine
 
 STATUSES: tuple[Tally, ...] = get_args(Tally)
+_GROUP_KEYS = (
+    *("op", "verdict", "kind", "tensor", "cause", "count", "targets", "case", "at_fault", "confirmed"),
+    *("links", "translation", "new", "suspects"),
+)
+
+
+class ExampleTranslation(TypedDict):
+    """The two calls of a group's example, where a converter wrote one from the other."""
+
+    converter: str
+    torch: str
+    paddle: str
+    rewritten: bool
+
+
+@dataclass(frozen=True)
+class EarlierGroup:
+    """A group of an earlier sweep. A file that holds no fields for its cause has only the words."""
+
+    op: str
+    verdict: Verdict | Status
+    kind: Kind
+    tensor: str
+    why: GroupCause | StoredText
+
+    def to_json(self) -> dict[str, Any]:
+        symptom = {key: getattr(self, key) for key in ("op", "verdict", "kind", "tensor")}
+        return symptom | {"cause": self.why.words()}
 
 
 @dataclass(frozen=True)
@@ -20,22 +52,33 @@ class Group:
     op: str
     verdict: Verdict | Status
     kind: Kind
-    tensor: str
-    cause: str
+    tensor: Name
+    why: GroupCause
     count: int
     targets: Mapping[str, int]  # how many of the cases each target shows
     case: str | None = None  # the shrunk case, relative to the sweep's folder
-    at_fault: list[dict[str, Any]] = field(default_factory=list)  # in that case, confirmed in fresh workers
+    faults: tuple[Fault, ...] = ()  # in that case, confirmed in fresh workers
     confirmed: bool = False  # repro.py was run, and showed the divergence
     links: tuple[str, ...] = ()  # to the two pages that document a convention
-    # The "converter", the example's "torch" and "paddle" calls, and whether it was "rewritten".
-    translation: dict[str, Any] | None = None
+    translation: ExampleTranslation | None = None
     new: bool | None = None  # since an earlier sweep, if one was named
     suspects: tuple[str, ...] = ()  # the targets that failed, or that the screening found at fault
 
     @property
+    def cause(self) -> str:
+        return self.why.words()
+
+    @property
+    def at_fault(self) -> list[dict[str, str | None]]:
+        return [fault.to_json() for fault in self.faults]
+
+    @property
     def blamed(self) -> list[str]:
-        return list(dict.fromkeys(fault["target"] for fault in self.at_fault if fault["kind"] == self.kind))
+        """The targets that have a fault of the group's own kind."""
+        return list(dict.fromkeys(fault.target for fault in self.faults if fault.kind == self.kind))
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _GROUP_KEYS} | {"cause_fields": self.why.to_json()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,11 +96,11 @@ class Summary:
     left_out: Mapping[str, str] = field(default_factory=dict)  # those of them that got no case, and why
     converter: str = ""  # that wrote their Paddle calls
     since: str = ""  # the folder of an earlier sweep
-    vanished: tuple[dict[str, Any], ...] = ()  # its groups that this one lacks
+    vanished: tuple[EarlierGroup, ...] = ()  # its groups that this one lacks
 
     @property
     def shown(self) -> list[Group]:
-        """Without those that an earlier sweep has too."""
+        """The groups, without those that an earlier sweep has too."""
         return [group for group in self.groups if group.new is not False]
 
     @property
@@ -71,8 +114,10 @@ class Summary:
 
     @property
     def verdict(self) -> Overall:
+        if self.groups:
+            return "diverge"
         is_incomplete = self.skipped or self.counts["lost"] or not self.compared
-        return "diverge" if self.groups else "incomplete" if is_incomplete else "agree"
+        return "incomplete" if is_incomplete else "agree"
 
     @property
     def exit_code(self) -> int:
@@ -87,7 +132,7 @@ class Summary:
             "counts": self.counts,
             "versions": dict(self.versions),
             "skipped_targets": dict(self.skipped),
-            "groups": [asdict(group) for group in self.groups],
+            "groups": [group.to_json() for group in self.groups],
             "operators": [{"op": op, "target": target} | cell for (op, target), cell in self.tally.items()],
             "skipped_lines": [each._asdict() for each in self.skipped_lines],
             "unreached": self.unreached,
@@ -95,5 +140,5 @@ class Summary:
             "left_out": dict(self.left_out),
             "converter": self.converter,
             "since": self.since,
-            "vanished": list(self.vanished),
+            "vanished": [group.to_json() for group in self.vanished],
         }

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import backends
+from ..analysis import conditions
 from ..core.case import Case
 from ..core.errors import Unavailable
 from ..core.outcome import Outcome
 from ..core.target import Target
 from ..execution import pool, runner
-from . import divergences, grammar, traits
+from . import divergences, grammar
+from .causes import Mark
 from .divergences import Divergence, Tally
 from .opinfo import Drawn
 from .subjects import Subject
@@ -30,7 +32,7 @@ class Options(NamedTuple):
 
 
 class CaseKey(NamedTuple):
-    """Enough to draw one case."""
+    """All that is needed to draw one case."""
 
     number: int
     subject: Subject | Drawn
@@ -50,7 +52,7 @@ class Record(NamedTuple):
     baseline: int
     status: Tally
     divergence: Divergence | None = None
-    traits: frozenset[str] = frozenset()  # or the rules that explain the divergence
+    marks: frozenset[Mark] = frozenset()
 
     def pair(self, options: Options) -> tuple[Target, Target]:
         return options.targets[self.baseline], options.targets[self.target]
@@ -85,21 +87,20 @@ def _records(options: Options, key: CaseKey, case: Case, outcomes: Sequence[Outc
     for position, outcome in enumerate(outcomes[1:], 1):
         # Where the baseline lacks the call, the next target that has it takes its place.
         baseline = next((each for each in range(position) if not divergences.is_absent(outcomes[each])), 0)
-        status, divergence, causes = divergences.observe(case, outcomes[baseline], outcome, options.timeout)
+        status, divergence, rules = divergences.observe(case, outcomes[baseline], outcome, options.timeout)
         holder = next((each for each in range(position) if _gradients(outcomes[each])), baseline)
         if status == "agree" and _gradients(outcome) - _gradients(outcomes[baseline]) and holder != baseline:
             baseline = holder  # the first is forward-only
-            status, divergence, causes = divergences.observe(case, outcomes[holder], outcome, options.timeout)
-        if (
-            divergence and not divergence.by_rules and divergence.verdict != "error"
-        ):  # an error names its own cause
-            causes = traits.of(case)
-        records.append(Record(key.number, key.subject.op, position, baseline, status, divergence, causes))
+            status, divergence, rules = divergences.observe(case, outcomes[holder], outcome, options.timeout)
+        marks: frozenset[Mark] = rules
+        if divergence and not rules and divergence.verdict != "error":  # an error names its own cause
+            marks = conditions.traits_of(case)
+        records.append(Record(key.number, key.subject.op, position, baseline, status, divergence, marks))
     return records
 
 
 def _within_the_form(outcome: Outcome) -> Outcome:
-    """The line is Paddle's. If PyTorch refuses what we wrote for it, that is no finding."""
+    """Counts PyTorch's refusal of what opdiff wrote for a Paddle line as unsupported, and no finding."""
     is_refused = outcome.status == "error" and outcome.target.framework != grammar.FRAMEWORK
     return replace(outcome, status="unsupported") if is_refused else outcome
 
@@ -110,25 +111,26 @@ def _gradients(outcome: Outcome) -> set[str]:
 
 class Isolated(NamedTuple):
     repeats: bool  # the divergence shows again in workers that have run nothing else
-    traits: frozenset[str]  # that it needs
+    marks: frozenset[Mark]  # that it needs
 
 
 def isolate(options: Options, item: tuple[CaseKey, Record]) -> Isolated:
+    """Finds which of a record's marks its divergence needs."""
     key, record = item
     assert record.divergence
     _refresh(options, record)
     if not shows(options, record, key.case(options)):
-        return Isolated(False, record.traits)
-    if record.divergence.by_rules or not record.traits:
-        return Isolated(True, record.traits)
-    return Isolated(True, record.traits & traits.of(essential_case(options, key, record)))
+        return Isolated(False, record.marks)
+    if record.divergence.by_rules or not record.marks:
+        return Isolated(True, record.marks)
+    return Isolated(True, record.marks & conditions.traits_of(essential_case(options, key, record)))
 
 
 def essential_case(options: Options, key: CaseKey, record: Record) -> Case:
     case = key.case(options)
     if record.divergence and record.divergence.verdict == "timeout":  # each trial would take as long again
         return case
-    return traits.essential(case, partial(shows, options, record))
+    return conditions.essential(case, partial(shows, options, record))
 
 
 def shows(options: Options, record: Record, case: Case) -> bool:
@@ -137,7 +139,7 @@ def shows(options: Options, record: Record, case: Case) -> bool:
         _refresh(options, record)
     baseline, other = (runner.run(case, target, options.timeout) for target in record.pair(options))
     _, divergence, rules = divergences.observe(case, baseline, other, options.timeout)
-    return divergence == record.divergence and (not rules or rules == record.traits)
+    return divergence == record.divergence and (not rules or rules == record.marks)
 
 
 def _refresh(options: Options, record: Record) -> None:

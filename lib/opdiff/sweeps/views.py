@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from .. import operators
-from ..analysis.facts.judged import PartedRule
 from ..core import words
-from ..operators.base import Convention
 from ..render.blocks import Block
 from . import bugs, grammar
 from .bugs import Row, Section
-from .divergences import FAULTS, Divergence
-from .summary import Group, Summary
+from .causes import GroupCause
+from .divergences import FAULTS
+from .summary import EarlierGroup, Group, Summary
 
 HEADINGS: dict[Section, str] = {
     "crash": "Crashes",
@@ -46,25 +44,6 @@ _PRINTED_ROWS = 12  # of a folded table, in a terminal
 _CALL_LENGTH = 240  # characters
 
 
-def conventions(op: str, divergence: Divergence, rules: Iterable[str]) -> list[Convention]:
-    named = {rule.partition(" = ")[0] for rule in rules}
-    return (
-        [each for each in operators.find(op).conventions if each.rule in named]
-        if divergence.kind == "convention"
-        else []
-    )
-
-
-def cause(op: str, divergence: Divergence, traits: frozenset[str]) -> str:
-    if documented := conventions(op, divergence, traits):
-        return "; ".join(each.summary for each in documented)
-    if divergence.verdict == "error":
-        return f"the {divergence.side} raises {divergence.detail}"
-    # That a gradient needs a backward pass goes without saying.
-    needs = sorted(traits - {"backward"} if divergence.tensor.is_gradient else traits, key=str.lower)
-    return ", ".join(filter(None, [divergence.detail, *needs])) or "ordinary inputs"
-
-
 def headline(summary: Summary) -> str:
     if not summary.cases:
         return "No case was run."
@@ -74,7 +53,7 @@ def headline(summary: Summary) -> str:
 
 
 def tallied(rows: Sequence[Row]) -> list[str]:
-    """How many faults, differences, errors and rows of noise."""
+    """Counts the faults, differences, errors and rows of noise, in words."""
     nouns = {"rejected": "one-sided error", "noise": "noisy result"}
     counts = Counter(
         "fault" if row.section in FAULTS else nouns.get(row.section, "difference") for row in rows
@@ -99,7 +78,7 @@ def of_summary(summary: Summary) -> list[Block]:
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    """A terminal cannot fold."""
+    """Gives the blocks for a terminal, which cannot fold: a long folded table is left out."""
     where = ["Its rows are in sweep.json, and in `opdiff report sweep`."]
     return "\n\n".join(
         repr(
@@ -128,7 +107,7 @@ def overview(summary: Summary) -> Block:
 
 def of_the_rest(summary: Summary) -> Iterator[Block]:
     if summary.vanished:
-        gone = [(each["op"], each["cause"]) for each in summary.vanished]
+        gone = [(each.op, _earlier_cause(each)) for each in summary.vanished]
         title = f"Gone since {summary.since} ({len(gone):,})"
         doubt = ["Each was fixed, or these cases did not reach it."]
         yield Block(title, ("operator", "cause"), gone, doubt, folded=True)
@@ -139,12 +118,17 @@ def of_the_rest(summary: Summary) -> Iterator[Block]:
         yield Block(f"Config lines not run: {kinds}", ("line", "kind", "reason"), lines[:_LINES_SHOWN], rest)
 
 
+def _earlier_cause(group: EarlierGroup) -> str:
+    return group.why.plain_words("the baseline") if isinstance(group.why, GroupCause) else group.why.words()
+
+
 def of_section(summary: Summary, section: Section, everything: Sequence[Row]) -> list[Block]:
     rows = [row for row in everything if row.section == section]
     if section == "rejected" or not rows:
         return _rejections(summary, rows)
-    blamed = [words.listing(names) if (names := at_fault(row)) else "" for row in rows]
-    is_shared = len(set(blamed)) == 1
+    culprits = [tuple(at_fault(row)) for row in rows]
+    blamed = [words.listing(names) if names else "" for names in culprits]
+    is_shared = len(set(culprits)) == 1
     block = _table(
         f"{HEADINGS[section]} ({len(rows):,}{f'; at fault: {blamed[0]}' if is_shared and blamed[0] else ''})",
         {
@@ -165,29 +149,30 @@ def of_section(summary: Summary, section: Section, everything: Sequence[Row]) ->
 
 
 def at_fault(row: Row) -> list[str]:
-    """By the full check of a shrunk case, or else by the screening."""
+    """Names the targets at fault, by the full check of a shrunk case or else by the screening."""
     faulty = [group for group in row.groups if group.kind in FAULTS]
     return list(dict.fromkeys(name for group in faulty for name in group.blamed or group.suspects))
 
 
 def finding(summary: Summary, row: Row) -> str:
+    """Says in one line what a row shows, and what that needs."""
     lead = row.lead
     if lead.kind == "convention":
         return lead.cause
     if lead.verdict == "error":
         return f"{words.listing(lead.suspects or ['one side'])} raises {bugs.message(lead)}"
     other = next(iter(summary.versions)) if len(summary.versions) == 2 else "the baseline"
-    first, *others = dict.fromkeys(each.cause for each in row.groups)
-    needs = bugs.PARTED.sub(lambda found: PartedRule(*found.groups()).behaviours(other), first)
-    if needs != first:
+    first, *others = dict.fromkeys(each.why for each in row.groups)
+    needs = replace(first, signal="").plain_words(other)
+    if first.rules:
         needs = f"{words.listing(lead.targets)} {needs}"
-    symptom = f"{lead.tensor} {_SYMPTOMS[lead.verdict]}" if lead.verdict in _SYMPTOMS else lead.verdict
-    if lead.verdict == "crash":
-        symptom, _, needs = first.partition(", ")
+    symptom = first.signal or lead.verdict
+    if lead.verdict in _SYMPTOMS:
+        symptom = f"{lead.tensor} {_SYMPTOMS[lead.verdict]}"
     more = f" (and {words.count(len(others), 'related cause')})" if others else ""
     if function := bugs.other_function(lead):
         symptom = f"{symptom}, in {function}"
-    return f"{symptom}: {needs or 'ordinary inputs'}{more}"
+    return f"{symptom}: {needs}{more}"
 
 
 def short(op: str) -> str:
@@ -200,11 +185,12 @@ def folder(group: Group) -> str:
 
 def _rejections(summary: Summary, rows: Sequence[Row]) -> list[Block]:
     """One table for each side, with a row for each error. What only Paddle rejects holds up a port."""
-    by_side: dict[str, list[Row]] = defaultdict(list)
+    by_side: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (bugs.is_rewritten(row.lead), -len(row.ops), -row.count)):
-        by_side[words.listing(row.lead.suspects or ["one side"])].append(row)
+        by_side[row.lead.suspects].append(row)
     blocks = []
-    for side, own in sorted(by_side.items(), key=lambda entry: not entry[0].startswith(grammar.FRAMEWORK)):
+    for suspects, own in sorted(by_side.items(), key=lambda entry: not _is_paddle(entry[0])):
+        side = words.listing(suspects or ["one side"])
         ops = words.count(len({op for row in own for op in row.ops}), "operator")
         columns = {
             "operator": [", ".join(map(short, row.ops)) for row in own],
@@ -214,8 +200,12 @@ def _rejections(summary: Summary, rows: Sequence[Row]) -> list[Block]:
             "reproduction": [_reproduction(row) for row in own],
         }
         block = _table(f"Calls that only {side} rejects ({words.count(len(own), 'error')} in {ops})", columns)
-        blocks.append(replace(block, folded=len(own) > _OPEN_ROWS or not side.startswith(grammar.FRAMEWORK)))
+        blocks.append(replace(block, folded=len(own) > _OPEN_ROWS or not _is_paddle(suspects)))
     return blocks
+
+
+def _is_paddle(targets: Sequence[str]) -> bool:
+    return bool(targets) and targets[0].startswith(grammar.FRAMEWORK)
 
 
 def _table(title: str, columns: dict[str, list[str]]) -> Block:
@@ -224,16 +214,16 @@ def _table(title: str, columns: dict[str, list[str]]) -> Block:
 
 
 def _seen_on(summary: Summary, row: Row) -> str:
-    return (
-        words.listing(name for each in row.groups for name in each.targets)
-        if len(summary.versions) > 2
-        else ""
-    )
+    if len(summary.versions) <= 2:
+        return ""
+    return words.listing(name for each in row.groups for name in each.targets)
 
 
 def _reproduction(row: Row) -> str:
     example = row.example
-    return folder(example) + ("" if example.confirmed else " (not confirmed)") if example else ""
+    if not example:
+        return ""
+    return folder(example) if example.confirmed else f"{folder(example)} (not confirmed)"
 
 
 def _translation(group: Group) -> str:
@@ -241,7 +231,7 @@ def _translation(group: Group) -> str:
     if not group.translation or not bugs.is_rewritten(group):
         return ""
     calls = (
-        re.sub(r"\s*\n\s*", "; ", group.translation[side]).replace(":; ", ": ")
-        for side in ("torch", "paddle")
+        re.sub(r"\s*\n\s*", "; ", source).replace(":; ", ": ")
+        for source in (group.translation["torch"], group.translation["paddle"])
     )
     return " → ".join(call if len(call) <= _CALL_LENGTH else f"{call[:_CALL_LENGTH]}…" for call in calls)
