@@ -12,13 +12,13 @@ from pathlib import Path
 import opdiff
 from common import PADDLE, TORCH
 from opdiff.sweeps.run import SIZE_LIMIT
-from opdiff.sweeps.subjects import Subject, read_configs
+from opdiff.sweeps.subjects import SweepSubject, read_configs
 
 lines = list(dict.fromkeys(filter(None, map(str.strip, Path(sys.argv[1]).read_text().splitlines()))))
 chosen = random.Random(0).sample(lines, int(sys.argv[2])) if sys.argv[2:] else lines
 with tempfile.TemporaryDirectory() as folder:
     (path := Path(folder, "lines.txt")).write_text("\n".join(chosen))
-    cases = sum(isinstance(each, Subject) for each in read_configs(path, SIZE_LIMIT, False))
+    cases = sum(isinstance(each, SweepSubject) for each in read_configs(path, SIZE_LIMIT, False))
     found = opdiff.sweep([TORCH, PADDLE], folder, configs=path, cases=cases, gradcheck=False, shrink=False)
 
 raised = sum(group.count for group in found.groups if group.verdict in ("error", "crash", "timeout"))

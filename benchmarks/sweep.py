@@ -23,8 +23,8 @@ from opdiff.execution import environments
 from opdiff.execution.launch import Launch, recipe_for
 from opdiff.sweeps import CASES_PER_SAMPLED, executors, journal
 from opdiff.sweeps.opinfo import choose, plan
-from opdiff.sweeps.search import Search
-from opdiff.sweeps.subjects import Subject
+from opdiff.sweeps.search import Screening
+from opdiff.sweeps.subjects import SweepSubject
 from opdiff.sweeps.tasks import Options
 
 TORCH, PADDLE = parse_target("torch==2.13.0"), parse_target("paddle==3.3.1")
@@ -35,7 +35,7 @@ TURNS, ROUNDS = 300, 3
 def screen(executor, subjects, turns=TURNS, gradcheck=False):
     """The seconds that drawing, running, judging and recording took, and the operators that crashed."""
     with tempfile.TemporaryDirectory() as folder, journal.opened(Path(folder)) as held:
-        search = Search(
+        search = Screening(
             OPTIONS._replace(gradcheck=gradcheck), subjects, turns * len(subjects), held, executor
         )
         start = time.perf_counter()
@@ -87,7 +87,7 @@ def bare_loop(cases):
 
 
 def speed():
-    everything = [Subject(name) for name in sorted(operators.catalogue()) if name != "rnnt_loss"]
+    everything = [SweepSubject(name) for name in sorted(operators.catalogue()) if name != "rnnt_loss"]
     times = defaultdict(list)
     jobs = executors.default_jobs(OPTIONS.targets, TURNS * len(everything))
     with executors.started(1, None) as one, executors.started(jobs, None) as default:

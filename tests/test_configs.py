@@ -8,7 +8,7 @@ from helpers import NEW, OLD, TORCH
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opdiff.sweeps import grammar
-from opdiff.sweeps.subjects import SkippedLine, Subject, read_configs
+from opdiff.sweeps.subjects import SkippedLine, SweepSubject, read_configs
 
 X = 'Tensor([2, 3],"float32")'
 IMAGE = 'Tensor([1, 2, 6, 6],"float32")'
@@ -205,7 +205,7 @@ def test_files_as_people_save_them_keep_their_line_numbers(tmp_path, encoding, n
     lines = ["# 池化", f"  paddle.prod({X}, )\t", "", "paddle.prod(", ""]
     (tmp_path / "my lines.txt").write_bytes(newline.join(lines).encode(encoding))
     subject, skipped = read_configs(tmp_path / "my lines.txt", 2**20, False)
-    assert isinstance(subject, Subject) and subject.op == "prod"
+    assert isinstance(subject, SweepSubject) and subject.op == "prod"
     assert isinstance(skipped, SkippedLine) and skipped.line == 4
 
 

@@ -15,7 +15,7 @@ from opdiff.formats import arrayfiles, findings
 from opdiff.models.located import Located, Place, Step
 from opdiff.render import report
 from opdiff.suite import plan
-from opdiff.sweeps.subjects import Subject, read_configs
+from opdiff.sweeps.subjects import SweepSubject, read_configs
 
 RELEASED = ROOT / "tests/fixtures/5a02fa7"
 SAVED = [path.read_bytes() for path in sorted(RELEASED.glob("*.opdiff"))]
@@ -199,7 +199,7 @@ def test_a_damaged_config_line_gives_cases_or_is_skipped(file, data, line, paddl
         line = ", ".join(arguments).replace("(, ", "(", 1)
     file.write_text(line)
     (read,) = read_configs(file, 2**20, paddle_alone)
-    if isinstance(read, Subject):
+    if isinstance(read, SweepSubject):
         assert all("paddle" in read.case(0, turn).calls for turn in range(3))
     else:
         assert len(read.reason.splitlines()) == 1

@@ -18,7 +18,7 @@ import pytest
 from helpers import NEW, ROOT, TORCH, cli, findings_of, targets
 from opdiff import backends
 from opdiff.sweeps import search
-from opdiff.sweeps.subjects import Subject
+from opdiff.sweeps.subjects import SweepSubject
 
 FIRST, SECOND = ROOT / "tests/fixtures/5a02fa7", ROOT / "tests/fixtures/d5eddd4"
 HASHES = json.loads((FIRST / "hashes.json").read_text())
@@ -146,7 +146,7 @@ def test_a_half_finished_sweep_resumes(tmp_path):
 
 def test_each_operator_draws_the_cases_that_journals_hold():
     names = HASHES["fingerprints"]
-    assert {name: search.fingerprint([Subject(name)]) for name in names} == names
+    assert {name: search.fingerprint([SweepSubject(name)]) for name in names} == names
 
 
 def test_no_environment_is_built_again(monkeypatch):

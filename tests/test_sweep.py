@@ -14,8 +14,8 @@ from opdiff.backends.targets import parse_target
 from opdiff.execution import gpus, scripts
 from opdiff.sweeps import grouping, journal, tasks
 from opdiff.sweeps.divergences import Divergence
-from opdiff.sweeps.subjects import Subject
-from opdiff.sweeps.tasks import CaseKey, Options, Record
+from opdiff.sweeps.subjects import SweepSubject
+from opdiff.sweeps.tasks import CaseKey, CaseRecord, Options
 
 
 def groups_of(found, op, kind, verdict, cause):
@@ -111,7 +111,7 @@ def test_a_target_against_itself_finds_nothing(tmp_path):
 
 def test_a_crashing_case_costs_only_itself():
     options = Options((parse_target(TORCH), parse_target(NEW)), 0, False, 60)
-    keys = [CaseKey(turn, Subject("grid_sample"), turn) for turn in range(60)]
+    keys = [CaseKey(turn, SweepSubject("grid_sample"), turn) for turn in range(60)]
     records = tasks.screen(options, keys)
     crashed = {record.number for record in records if record.divergence and record.divergence.kind == "crash"}
     assert crashed and [record.number for record in records] == list(range(60))
@@ -123,12 +123,16 @@ def test_a_common_cause_is_one_row_and_hides_no_rare_one():
     """Stand-in records: the failures need NaN, or else a stride and a padding."""
     divergence, noise = Divergence("value", "undecided"), [{"bias"}, {"bias", "stride"}, {"padding"}]
     held = [{"NaN", *noise[number % 3]} for number in range(1000)] + [{"stride", "padding", "bias"}]
-    records = [Record(n, "op", 1, 0, "diverge", divergence, frozenset(each)) for n, each in enumerate(held)]
+    records = [
+        CaseRecord(n, "op", 1, 0, "diverge", divergence, frozenset(each)) for n, each in enumerate(held)
+    ]
     asked = []
 
     def isolate(examples):
         asked.extend(examples)
-        return [grouping.Cause(each.marks & {"NaN"} or each.marks - {"bias"}, each) for each in examples]
+        return [
+            grouping.IsolatedCause(each.marks & {"NaN"} or each.marks - {"bias"}, each) for each in examples
+        ]
 
     clusters = grouping.group(lambda: iter(records), isolate)
     assert [(each.cause.marks, each.cases) for each in clusters] == [

@@ -15,7 +15,7 @@ import pytest
 from helpers import NEW, OPDIFF, TORCH, is_alive, targets, wait_until
 from opdiff.backends.targets import parse_target
 from opdiff.sweeps import executors, journal, search, tasks
-from opdiff.sweeps.subjects import Subject
+from opdiff.sweeps.subjects import SweepSubject
 
 TARGETS, OPS, CASES = [TORCH, NEW], ["clip", "prod", "softmax"], 3000
 
@@ -122,7 +122,9 @@ def test_a_batch_that_is_lost_is_narrowed_to_its_one_case(tmp_path):
 
     options = tasks.Options(tuple(map(parse_target, TARGETS)), 0, False, 60)
     with journal.opened(tmp_path) as held:
-        search.Search(options, [Subject("clip")], 12, held, LosesCaseFive()).screen(lambda count: None)
+        search.Screening(options, [SweepSubject("clip")], 12, held, LosesCaseFive()).screen(
+            lambda count: None
+        )
         assert held.tally(12).total() == 12
         assert (
             held.tally(12)["clip", 1, "lost"]

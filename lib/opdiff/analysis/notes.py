@@ -19,6 +19,7 @@ from .diagnosis import Run
 from .evidence import Evidence
 from .facts import Fact
 from .facts.remarks import (
+    CallTranslated,
     DocumentedConvention,
     DrawsRandomNumbers,
     GradientUnchecked,
@@ -26,7 +27,6 @@ from .facts.remarks import (
     NarrowedByTheCall,
     NumpySidesWith,
     ReferenceFailed,
-    Translated,
     WrongEverywhere,
 )
 
@@ -69,7 +69,7 @@ def _on_translation(evidence: Evidence, runs: Sequence[Run]) -> Iterator[Fact]:
     differs = any(run.diverges or run.outcome.status in FAILED for run in runs)
     may_be_the_cause = made.rewritten and differs and len(translated) < len(runs)
     quotable = "" if "\n" in made.call else made.call
-    yield Translated(made.converter, quotable, made.rewritten, may_be_the_cause, made.refusal)
+    yield CallTranslated(made.converter, quotable, made.rewritten, may_be_the_cause, made.refusal)
 
 
 def _on_gradchecks(evidence: Evidence, runs: Sequence[Run]) -> Iterator[Fact]:

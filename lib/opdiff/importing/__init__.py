@@ -20,7 +20,7 @@ from . import running, source
 from .checking import Checker
 from .separation import Separation
 from .steps import Flattener
-from .trace import Trace
+from .trace import ScriptLog
 
 TIMEOUT = 600.0  # for the whole script, which may compile a model
 
@@ -56,7 +56,7 @@ def import_script(
         used, borrowed = running.in_one_process(wanted, timeout)
         answers, left_out = running.run(steps, path, used[-1], borrowed, folder, timeout, size_limit)
         uncopied = [_uncopied(left_out, size_limit)] if left_out else []
-        checker = Checker(Trace(steps, answers, folder, size_limit), timeout, size_limit)
+        checker = Checker(ScriptLog(steps, answers, folder, size_limit), timeout, size_limit)
         separation = Separation(checker, used, script.on_gpu)
         try:
             case, targets = separation.case_and_targets()

@@ -17,8 +17,8 @@ from ..execution import runner, scratch
 from ..execution.copies import Copies
 from ..worker.measure import Tolerance, agree
 from . import trees
-from .drafts import Draft
-from .trace import CRASH, Event, Part, Trace
+from .drafts import CaseDraft
+from .trace import CRASH, Event, Part, ScriptLog
 
 
 class Complaint(NamedTuple):
@@ -42,13 +42,13 @@ class Complaint(NamedTuple):
 class Checker:
     """Runs drafts of a case, on copies of the user's files, and holds them against the script."""
 
-    def __init__(self, trace: Trace, timeout: float, size_limit: int) -> None:
+    def __init__(self, trace: ScriptLog, timeout: float, size_limit: int) -> None:
         self.trace, self.timeout, self.size_limit = trace, timeout, size_limit
         self.has_written_files = False  # some case has, by a relative path
         self._folders: set[str] = set()  # the user's that it wrote into
         self.is_exact = True  # so far, every value has had the script's own bits
 
-    def require(self, draft: Draft, targets: Sequence[Target], failure: Event | None = None) -> None:
+    def require(self, draft: CaseDraft, targets: Sequence[Target], failure: Event | None = None) -> None:
         """Raises InputError unless each side gives the script's values on one of its targets.
 
         `failure` is a backward pass of the script that the case must fail at too.

@@ -11,14 +11,14 @@ from ..core.case import Case, framework_of
 from . import gradients, layout, trees
 from .inputs import Input, Inputs
 from .leaves import Leaves
-from .sides import Line, Side
-from .trace import Event, Part, Trace
+from .sides import SideExtractor, SideLine
+from .trace import Event, Part, ScriptLog
 
 Results = Mapping[str, Sequence[Part]]  # by the key that each side has among the case's calls
 
 
 @dataclass(frozen=True)
-class Draft:
+class CaseDraft:
     case: Case
     results: Results
     events: Mapping[str, set[Event]]  # that each side keeps
@@ -30,17 +30,17 @@ def _as_tuple(results: list[ast.expr]) -> ast.expr:
 
 
 class Drafter:
-    def __init__(self, trace: Trace, leaves: Leaves) -> None:
+    def __init__(self, trace: ScriptLog, leaves: Leaves) -> None:
         self.trace, self.leaves = trace, leaves
 
-    def as_written(self, results: Results, is_eager: bool) -> Draft:
+    def as_written(self, results: Results, is_eager: bool) -> CaseDraft:
         """Any backward pass stays in the call, so its values are the script's own."""
         code = (event.step.statement for event in self.trace.events)
         goes_backward = any(trees.called(x) in ("backward", "grad") for each in code for x in ast.walk(each))
         inputs = Inputs(self.trace, self.leaves, goes_backward)
         return self._draft(results, inputs, *self._lines(results, inputs, is_eager))
 
-    def with_grad(self, results: Results, is_eager: bool) -> Draft | None:
+    def with_grad(self, results: Results, is_eager: bool) -> CaseDraft | None:
         """None unless every side's gradients are of the same inputs and weights, from one backward pass."""
         found = {side: [gradients.of(each, self.trace) for each in parts] for side, parts in results.items()}
         passes = {side: [*filter(None, each)] for side, each in found.items()}
@@ -98,8 +98,8 @@ class Drafter:
 
     def _lines(
         self, results: Results, inputs: Inputs, is_eager: bool
-    ) -> tuple[dict[str, list[Line]], dict[str, set[Event]]]:
-        sides = {name: Side(name, self.trace, self.leaves, inputs, is_eager) for name in results}
+    ) -> tuple[dict[str, list[SideLine]], dict[str, set[Event]]]:
+        sides = {name: SideExtractor(name, self.trace, self.leaves, inputs, is_eager) for name in results}
         lines = {
             name: side.lines(results[name], _result_names(results[name])) for name, side in sides.items()
         }
@@ -109,14 +109,14 @@ class Drafter:
         self,
         results: Results,
         inputs: Inputs,
-        lines: dict[str, list[Line]],
+        lines: dict[str, list[SideLine]],
         events: dict[str, set[Event]],
         grad: Sequence[str] = (),
-    ) -> Draft:
+    ) -> CaseDraft:
         placeholders = {each.placeholder for each in inputs.shared}
         for side, own in lines.items():
             filled = [
-                Line(trees.rebuilt(x.statement, inputs.expression), x.contexts, x.changes, x.computes)
+                SideLine(trees.rebuilt(x.statement, inputs.expression), x.contexts, x.changes, x.computes)
                 for x in own
             ]
             lines[side] = layout.without_aliases(filled, placeholders)
@@ -144,7 +144,9 @@ class Drafter:
             tuple(names[name] + dot + path for name, dot, path in (each.partition(".") for each in grad)),
             setups={side: each for side, each in setups.items() if each},
         )
-        return Draft(case, results, events, _on_unshared(inputs.shared, names) if len(results) > 1 else [])
+        return CaseDraft(
+            case, results, events, _on_unshared(inputs.shared, names) if len(results) > 1 else []
+        )
 
 
 def _result_names(results: Sequence[Part]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from . import trees
 from .leaves import unwrapped
-from .trace import Part, Trace
+from .trace import Part, ScriptLog
 
 _UPSTREAM_KEYWORDS = ("gradient", "grad_tensor", "grad_outputs")
 
@@ -28,7 +28,7 @@ class Gradient(NamedTuple):
         return self.root != self.scalar and trees.called((self.scalar.origin or self.scalar).node) == "mean"
 
 
-def of(part: Part, trace: Trace) -> Gradient | None:
+def of(part: Part, trace: ScriptLog) -> Gradient | None:
     """If the result is a gradient from one plain backward pass, or is that pass itself, which failed."""
     while inner := part.origin or (unwrapped(part) if part.value.is_data else None):
         part = inner
@@ -58,7 +58,7 @@ def _side(part: Part) -> frozenset[str]:
     return part.frameworks
 
 
-def _held_by(holder: Part, trace: Trace) -> Gradient | None:
+def _held_by(holder: Part, trace: ScriptLog) -> Gradient | None:
     name = trees.head(holder.node)
     history = holder.event.before[name].history if name in holder.event.before else ()
     passes = [

@@ -15,8 +15,8 @@ from ..core import arrays, dtypes, syntax
 from ..core.case import framework_of
 from . import trees
 from .leaves import Leaves
-from .trace import Event, Part, Trace
-from .values import Value
+from .trace import Event, Part, ScriptLog
+from .values import ScriptValue
 
 _PERMUTED_RANK_LIMIT = 5
 
@@ -26,14 +26,14 @@ class Use:
     """One side's tensor or array."""
 
     side: str  # a key of the case's calls
-    value: Value
+    value: ScriptValue
     part: Part
     weight: str  # such as net.bias
     array: np.ndarray
     code: str = ""  # that makes it from its input
 
     @cached_property
-    def read(self) -> dict[str, Value]:
+    def read(self) -> dict[str, ScriptValue]:
         """The data that it was made from."""
         reads = {} if self.weight else self.part.event.reads(self.part.node)
         return {
@@ -80,11 +80,11 @@ class Input:
 class Inputs:
     """With `keeps_backward`, the sides call backward themselves, so they mark what needs a gradient."""
 
-    def __init__(self, trace: Trace, leaves: Leaves, keeps_backward: bool) -> None:
+    def __init__(self, trace: ScriptLog, leaves: Leaves, keeps_backward: bool) -> None:
         self.trace, self.leaves, self.keeps_backward = trace, leaves, keeps_backward
         self.uses: dict[str, Use] = {}  # by placeholder
 
-    def add(self, side: str, value: Value, part: Part, weight: str = "") -> ast.expr:
+    def add(self, side: str, value: ScriptValue, part: Part, weight: str = "") -> ast.expr:
         """A placeholder, or a list or dictionary of them."""
         if value.kind == "group":
             items = [self.add(side, each, part) for each in value.parts.values()]
@@ -99,7 +99,7 @@ class Inputs:
             self.uses[name] = Use(side, value, part, weight, self.trace.array(value))
         return ast.Name(name, ast.Load())
 
-    def was_read(self, value: Value) -> bool:
+    def was_read(self, value: ScriptValue) -> bool:
         """Whether some tensor was made from this array."""
         return any(value == each for use in self.uses.values() for each in use.read.values())
 
@@ -156,7 +156,7 @@ class Inputs:
         return chosen
 
 
-def _is_a_list(value: Value) -> bool:
+def _is_a_list(value: ScriptValue) -> bool:
     return value.kind == "plain" and value.literal[:1] in ("", "[")
 
 

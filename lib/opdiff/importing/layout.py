@@ -10,10 +10,10 @@ from typing import Any
 
 from .. import backends
 from . import trees
-from .sides import Line
+from .sides import SideLine
 
 
-def without_aliases(lines: list[Line], inputs: Collection[str]) -> list[Line]:
+def without_aliases(lines: list[SideLine], inputs: Collection[str]) -> list[SideLine]:
     """After `x_pd = x`, say `x`."""
     for position, line in enumerate(lines):
         match line.statement:
@@ -26,13 +26,13 @@ def without_aliases(lines: list[Line], inputs: Collection[str]) -> list[Line]:
     return lines
 
 
-def renamed(line: Line, names: dict[str, str]) -> Line:
+def renamed(line: SideLine, names: dict[str, str]) -> SideLine:
     statement, contexts = trees.renamed(line.statement, names), trees.renamed(list(line.contexts), names)
     changes = frozenset(names.get(each, each) for each in line.changes)
     return replace(line, statement=statement, contexts=tuple(contexts), changes=changes)
 
 
-def reserved(lines: Sequence[Line], inputs: Collection[str]) -> set[str]:
+def reserved(lines: Sequence[SideLine], inputs: Collection[str]) -> set[str]:
     """The names that an input cannot have. A variable in its way is given another."""
     names: set[str] = set()
     for line in lines:
@@ -47,7 +47,7 @@ def reserved(lines: Sequence[Line], inputs: Collection[str]) -> set[str]:
     )
 
 
-def with_names(lines: Sequence[Line], names: dict[str, str]) -> list[Line]:
+def with_names(lines: Sequence[SideLine], names: dict[str, str]) -> list[SideLine]:
     """For the placeholders. A variable loses the number that told it from the other side's."""
     given = set(names.values())
     taken = given.union(*(trees.identifiers(each.statement) for each in lines))
@@ -59,7 +59,7 @@ def with_names(lines: Sequence[Line], names: dict[str, str]) -> list[Line]:
     return [renamed(each, others | names) for each in lines]
 
 
-def split(side: str, lines: Sequence[Line], result: ast.expr) -> tuple[str, str]:
+def split(side: str, lines: Sequence[SideLine], result: ast.expr) -> tuple[str, str]:
     """What builds layers goes into the setup, unless moving it there would change its meaning."""
     provided = {"import numpy as np", *backends.framework(side).imports}
     lines = [each for each in lines if ast.unparse(each.statement) not in provided]
@@ -81,7 +81,7 @@ def split(side: str, lines: Sequence[Line], result: ast.expr) -> tuple[str, str]
     return _text(setup), _text(_ending_with(call, result))
 
 
-def _ending_with(lines: list[Line], result: ast.expr) -> list[Line]:
+def _ending_with(lines: list[SideLine], result: ast.expr) -> list[SideLine]:
     """The last assignments move into the result, where that is their only use."""
     while lines and not lines[-1].contexts:
         match lines[-1].statement:
@@ -91,7 +91,7 @@ def _ending_with(lines: list[Line], result: ast.expr) -> list[Line]:
                     lines, result = lines[:-1], trees.rebuilt(result, {uses[0]: value}.get)
                     continue
         break
-    return [*lines, Line(ast.Expr(result))]
+    return [*lines, SideLine(ast.Expr(result))]
 
 
 def _is_first(name: ast.Name, result: ast.expr) -> bool:
@@ -100,12 +100,12 @@ def _is_first(name: ast.Name, result: ast.expr) -> bool:
     return name in items and all(isinstance(each, ast.Name) for each in items[: items.index(name)])
 
 
-def _variables(line: Line) -> tuple[set[str], set[str]]:
+def _variables(line: SideLine) -> tuple[set[str], set[str]]:
     reads, binds = trees.variables(line.statement)
     return reads.union(*map(trees.identifiers, line.contexts)), binds
 
 
-def _text(lines: Sequence[Line]) -> str:
+def _text(lines: Sequence[SideLine]) -> str:
     body: list[Any] = []
     for contexts, group in groupby(lines, lambda line: [*map(ast.unparse, line.contexts)]):
         members = list(group)

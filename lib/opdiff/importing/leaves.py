@@ -5,8 +5,8 @@ from functools import cached_property
 
 from ..backends import idioms
 from . import trees, weights
-from .trace import Part, Trace
-from .values import Value
+from .trace import Part, ScriptLog
+from .values import ScriptValue
 
 
 def unwrapped(part: Part) -> Part | None:
@@ -23,11 +23,11 @@ def unwrapped(part: Part) -> Part | None:
 
 
 class Leaves:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: ScriptLog) -> None:
         self.trace = trace
 
     @cached_property
-    def _values(self) -> list[Value]:
+    def _values(self) -> list[ScriptValue]:
         held = [event.after[name].value for event in self.trace.events for name in event.written]
         return held + [part.value for part in self.trace.parts()]
 

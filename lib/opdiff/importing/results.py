@@ -8,7 +8,7 @@ from itertools import groupby
 from ..backends import idioms
 from . import trees
 from .leaves import Leaves, unwrapped
-from .trace import Event, Part, Trace
+from .trace import Event, Part, ScriptLog
 
 Pair = tuple[Part, Part]
 _NOT_THE_FRAMEWORKS = (
@@ -64,7 +64,7 @@ def culprit(event: Event) -> Part | None:
 
 
 class Finder:
-    def __init__(self, trace: Trace, leaves: Leaves) -> None:
+    def __init__(self, trace: ScriptLog, leaves: Leaves) -> None:
         self.trace, self.leaves = trace, leaves
 
     def is_at_work(self, framework: str) -> bool:

@@ -13,7 +13,7 @@ from ..execution import runner, scratch
 from ..execution.copies import Copies
 from ..worker.script import PROBE, PROGRESS
 from . import trees
-from .steps import Step
+from .steps import ScriptStep
 
 _CRASH_LIMIT = 4
 
@@ -43,7 +43,7 @@ def _cached(target: Target) -> Target:
 
 
 def run(
-    steps: Sequence[Step],
+    steps: Sequence[ScriptStep],
     path: Path,
     owner: Target,
     borrowed: dict[str, str],
@@ -75,7 +75,7 @@ def run(
         crashes[index] = [probes, f"crash: {reply.detail}"]
 
 
-def _probed(step: Step) -> str:
+def _probed(step: ScriptStep) -> str:
     numbers = {node: number for number, node in enumerate(step.parts)}
 
     def wrapped(node: Any) -> ast.expr | None:

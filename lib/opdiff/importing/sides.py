@@ -12,32 +12,32 @@ from ..core.case import framework_of
 from . import routes, trees, weights
 from .inputs import Inputs
 from .leaves import Leaves, unwrapped
-from .trace import Event, Part, Trace, Variable
-from .values import Value
+from .trace import Event, Part, ScriptLog, Variable
+from .values import ScriptValue
 
 _INLINE_LIMIT = 60  # characters of a constant that is written where it is used
 REFERENCE = "reference"
 
 
 @dataclass(frozen=True)
-class Line:
+class SideLine:
     statement: ast.stmt
     contexts: tuple[ast.expr, ...] = ()
     changes: frozenset[str] = frozenset()  # in place
     computes: bool = False  # a tensor, so it belongs to the call
 
 
-class Side:
+class SideExtractor:
     """With `is_eager`, wrappers such as `to_static` are left out."""
 
-    def __init__(self, key: str, trace: Trace, leaves: Leaves, inputs: Inputs, is_eager: bool) -> None:
+    def __init__(self, key: str, trace: ScriptLog, leaves: Leaves, inputs: Inputs, is_eager: bool) -> None:
         self.key, self.framework = key, framework_of(key)
         self.trace, self.leaves, self.inputs, self.is_eager = trace, leaves, inputs, is_eager
-        self._lines: dict[tuple[int, int, str], Line] = {}  # by position, order there, and subject
+        self._lines: dict[tuple[int, int, str], SideLine] = {}  # by position, order there, and subject
         self._pending: list[Event] = []
         self.events: set[Event] = set()
 
-    def lines(self, results: Iterable[Part], names: Iterable[str]) -> list[Line]:
+    def lines(self, results: Iterable[Part], names: Iterable[str]) -> list[SideLine]:
         """They end with each result in its variable."""
         results = list(results)
         for number, (part, name) in enumerate(zip(results, names, strict=True)):
@@ -75,7 +75,7 @@ class Side:
             or isinstance(event.step.statement, ast.For)
         )
 
-    def _line(self, event: Event, statement: ast.stmt, computes: bool) -> Line:
+    def _line(self, event: Event, statement: ast.stmt, computes: bool) -> SideLine:
         rewrite = self._rewriter(event)
         own = [each for each in event.step.contexts if event.frameworks(each) == {self.framework}]
         contexts, statement = tuple(trees.rebuilt(own, rewrite)), trees.rebuilt(statement, rewrite)
@@ -88,7 +88,7 @@ class Side:
         for name, variable in reached.items():
             self._need(event, name, variable, wants_gradients, runs)
         is_an_alias = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name)
-        return Line(statement, contexts if computes and not is_an_alias else (), computes=computes)
+        return SideLine(statement, contexts if computes and not is_an_alias else (), computes=computes)
 
     def _rewriter(self, event: Event) -> Callable[[Any], Any]:
         recorded = {*trees.in_own_scope(event.step.statement)} if event.step.is_simple else set()
@@ -137,7 +137,7 @@ class Side:
         """The `results` of `results.append(y)`."""
         return trees.head(part.node) in part.event.written
 
-    def _captured(self, value: Value, part: Part) -> ast.expr | None:
+    def _captured(self, value: ScriptValue, part: Part) -> ast.expr | None:
         if value.literal:
             return value.source
         is_arrays = (
@@ -153,7 +153,7 @@ class Side:
         is_read = self.framework == REFERENCE and self.inputs.was_read(value)
         is_data = is_read or (self.framework != REFERENCE and self.framework not in variable.frameworks)
         if is_data and (given := self._captured(value, here)):
-            self._lines[last.position, 2, name] = Line(
+            self._lines[last.position, 2, name] = SideLine(
                 trees.assignment(name, given), computes=self.framework == REFERENCE
             )
             return
@@ -167,7 +167,7 @@ class Side:
             is_new = is_bound or not earlier or earlier.value.digest != now.digest
             if is_new and not is_bound and (now.identity, now.digest) in self.leaves.handed_over:
                 given = self.inputs.add(self.key, now, here)
-                self._lines[event.position, 2, name] = Line(trees.assignment(name, given), computes=True)
+                self._lines[event.position, 2, name] = SideLine(trees.assignment(name, given), computes=True)
                 return
             if not is_bound and earlier:
                 is_backward = (
@@ -192,15 +192,15 @@ class Side:
             loading = syntax.expression(
                 idioms.SPELLINGS[self.framework].load.format(name, ast.unparse(table))
             )
-            self._lines[key] = Line(ast.Expr(loading), changes=frozenset([name]))
+            self._lines[key] = SideLine(ast.Expr(loading), changes=frozenset([name]))
 
 
-def _only_marks(earlier: Value, now: Value) -> bool:
+def _only_marks(earlier: ScriptValue, now: ScriptValue) -> bool:
     """As `x.stop_gradient = False` does, which the case's `grad` stands for."""
     return now.needs_gradient and earlier == replace(now, needs_gradient=False)
 
 
-def _mixed(name: str, value: Value) -> str:
+def _mixed(name: str, value: ScriptValue) -> str:
     owner = " and ".join(backends.framework(each).title for each in sorted(value.frameworks))
     return (
         f"this statement cannot be given to one side, since it also uses {name}, which is from {owner}; "

@@ -21,13 +21,13 @@ _DEVICE = re.compile(
 _GPU = re.compile(r"\.cuda\(|'(cuda|gpu)(:\d+)?'|CUDAPlace\(")
 
 
-class Script(NamedTuple):
+class ParsedScript(NamedTuple):
     body: list[ast.stmt]
     frameworks: list[str]  # PyTorch first, since it is the baseline
     on_gpu: bool
 
 
-def read(text: str) -> Script:
+def read(text: str) -> ParsedScript:
     code = _code(text)
     try:
         tree = syntax.parse(code)
@@ -42,7 +42,7 @@ def read(text: str) -> Script:
     if not frameworks:
         raise InputError("it uses neither PyTorch nor Paddle")
     body = [*_missing_imports(tree, frameworks), *trees.rebuilt(tree.body, _without_device)]
-    return Script(body, frameworks, bool(_GPU.search(ast.unparse(tree))))
+    return ParsedScript(body, frameworks, bool(_GPU.search(ast.unparse(tree))))
 
 
 def _code(text: str) -> str:

@@ -13,7 +13,7 @@ _DEPTH_LIMIT = 8  # of functions written in place, which ends a recursion
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class ScriptStep:
     statement: ast.stmt
     line: int
     guards: tuple[tuple[str, bool], ...] = ()  # the conditions of the branches that it is in, by variable
@@ -55,14 +55,14 @@ class Flattener:
         self.taken = {name for each in body for name in trees.variables(each)[1]}
         self.everywhere = {name for each in body for name in trees.identifiers(each)}
         self.functions: dict[str, ast.FunctionDef] = {}
-        self.steps = list(self._block(body, Step(ast.Pass(), 0), 0))
+        self.steps = list(self._block(body, ScriptStep(ast.Pass(), 0), 0))
 
-    def _block(self, body: list[ast.stmt], outer: Step, depth: int) -> Iterator[Step]:
+    def _block(self, body: list[ast.stmt], outer: ScriptStep, depth: int) -> Iterator[ScriptStep]:
         for node in body:
             yield from self._statement(replace(outer, statement=node, line=node.lineno or outer.line), depth)
 
-    def _statement(self, step: Step, depth: int) -> Iterator[Step]:
-        def made(node: ast.stmt, **changes: Any) -> Iterator[Step]:
+    def _statement(self, step: ScriptStep, depth: int) -> Iterator[ScriptStep]:
+        def made(node: ast.stmt, **changes: Any) -> Iterator[ScriptStep]:
             return self._statement(replace(step, statement=node, **changes), depth)
 
         match node := step.statement:
@@ -102,7 +102,7 @@ class Flattener:
             case _:
                 yield from self._with_calls_in_place(step, depth)
 
-    def _with_calls_in_place(self, step: Step, depth: int) -> Iterator[Step]:
+    def _with_calls_in_place(self, step: ScriptStep, depth: int) -> Iterator[ScriptStep]:
         nodes = list(trees.in_own_scope(step.statement)) if step.is_simple and depth < _DEPTH_LIMIT else []
         optional = (node for node in nodes if isinstance(node, ast.IfExp | ast.BoolOp))
         unsure = {each for node in optional for each in ast.walk(node)}

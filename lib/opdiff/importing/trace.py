@@ -14,15 +14,15 @@ from ..core.errors import within
 from ..core.outcome import exception_in
 from ..formats import arrayfiles
 from . import trees
-from .steps import Step
-from .values import Value
+from .steps import ScriptStep
+from .values import ScriptValue
 
 CRASH = "crash"  # stands in for the class of an exception, in the failure of a step that killed the process
 
 
 @dataclass(frozen=True)
 class Variable:
-    value: Value
+    value: ScriptValue
     history: tuple["Event", ...]  # the one that bound it, and those that have changed it since
     frameworks: frozenset[str]  # that it belongs to, or was computed by
     uses: frozenset[str]  # the variables that its code reads when it is called
@@ -32,10 +32,10 @@ class Variable:
 class Event:
     """A step that ran."""
 
-    step: Step
+    step: ScriptStep
     position: int
     before: dict[str, Variable]
-    probes: dict[ast.AST, Value]
+    probes: dict[ast.AST, ScriptValue]
     draws: bool
     failure: str  # the message of what it raised, if anything
     after: dict[str, Variable] = field(default_factory=dict)
@@ -55,10 +55,10 @@ class Event:
     def expression(self) -> ast.expr | None:
         return self.step.statement.value if self.step.is_simple else None  # type: ignore[attr-defined]
 
-    def value(self, node: ast.AST | None) -> Value:
+    def value(self, node: ast.AST | None) -> ScriptValue:
         if isinstance(node, ast.Name) and node.id in self.before:
             return self.before[node.id].value
-        return self.probes.get(node, Value())  # type: ignore[arg-type]
+        return self.probes.get(node, ScriptValue())  # type: ignore[arg-type]
 
     def reaching(self, names: Iterable[str]) -> dict[str, Variable]:
         """Those that exist, and those that their code reads."""
@@ -133,7 +133,7 @@ class Part(NamedTuple):
     node: ast.expr
 
     @property
-    def value(self) -> Value:
+    def value(self) -> ScriptValue:
         return self.event.value(self.node)
 
     @property
@@ -160,19 +160,25 @@ class Part(NamedTuple):
         return None
 
 
-class Trace:
-    def __init__(self, steps: Sequence[Step], answers: Sequence[Any], folder: Path, size_limit: int) -> None:
+class ScriptLog:
+    def __init__(
+        self, steps: Sequence[ScriptStep], answers: Sequence[Any], folder: Path, size_limit: int
+    ) -> None:
         self.folder, self.size_limit = folder, size_limit
         self.events: list[Event] = []
         scope: dict[str, Variable] = {}
         for step, answer in zip(steps, answers, strict=True):
             if answer:
-                probes: dict[Any, Value] = {step.parts[n]: Value.of(each) for n, each in answer["probes"]}
+                probes: dict[Any, ScriptValue] = {
+                    step.parts[n]: ScriptValue.of(each) for n, each in answer["probes"]
+                }
                 event = Event(step, len(self.events), scope, probes, answer["draws"], answer["failure"])
-                scope = _settle(event, {name: x and Value.of(x) for name, x in answer["changed"].items()})
+                scope = _settle(
+                    event, {name: x and ScriptValue.of(x) for name, x in answer["changed"].items()}
+                )
                 self.events.append(event)
 
-    def array(self, value: Value) -> np.ndarray:
+    def array(self, value: ScriptValue) -> np.ndarray:
         with within("an array of the script"):
             return arrayfiles.load(self.folder / f"{value.digest}.npy", limit=self.size_limit)
 
@@ -180,7 +186,7 @@ class Trace:
         return (Part(event, node) for event in self.events for node in event.probes)  # type: ignore[arg-type]
 
 
-def _settle(event: Event, changed: dict[str, Value | None]) -> dict[str, Variable]:
+def _settle(event: Event, changed: dict[str, ScriptValue | None]) -> dict[str, Variable]:
     """Fills in the variables after the event."""
     statement, reads = event.step.statement, event.reads()
     values = {

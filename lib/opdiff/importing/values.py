@@ -10,7 +10,7 @@ from . import trees
 
 
 @dataclass(frozen=True)
-class Value:
+class ScriptValue:
     kind: Literal["tensor", "array", "plain", "group", "layer", "other"] = "other"
     identity: int = 0
     framework: str = ""
@@ -19,14 +19,14 @@ class Value:
     needs_gradient: bool = False  # and is a leaf
     grad: str = ""  # the digest of its gradient
     literal: str = ""  # of numbers and text, unless it is long
-    parts: dict[Any, "Value"] = field(default_factory=dict)  # a group's items, or a layer's state
+    parts: dict[Any, "ScriptValue"] = field(default_factory=dict)  # a group's items, or a layer's state
 
     @classmethod
-    def of(cls, described: dict[str, Any]) -> "Value":
+    def of(cls, described: dict[str, Any]) -> "ScriptValue":
         parts = {key: cls.of(each) for key, each in described.get("parts", ())}
         return replace(cls(**described), parts=parts)
 
-    def within(self) -> Iterator["Value"]:
+    def within(self) -> Iterator["ScriptValue"]:
         """Itself, and its parts at any depth."""
         yield self
         for each in self.parts.values():

@@ -4,8 +4,8 @@ import ast
 
 from ..backends import idioms
 from . import trees
-from .trace import Event, Trace, Variable
-from .values import Value
+from .trace import Event, ScriptLog, Variable
+from .values import ScriptValue
 
 
 def loads(event: Event, name: str) -> bool:
@@ -32,7 +32,7 @@ def last_loading(name: str, variable: Variable) -> Event:
     return max([earliest, *(each for each in history if loads(each, name))], key=lambda each: each.position)
 
 
-def worth_loading(trace: Trace, layer: Value) -> dict[str, Value]:
+def worth_loading(trace: ScriptLog, layer: ScriptValue) -> dict[str, ScriptValue]:
     """Not the zeros and ones that it was built with."""
     loaded = {
         new.digest
@@ -43,7 +43,7 @@ def worth_loading(trace: Trace, layer: Value) -> dict[str, Value]:
         if old.digest != new.digest
     }
 
-    def is_as_built(value: Value) -> bool:
+    def is_as_built(value: ScriptValue) -> bool:
         array = trace.array(value)
         return value.digest not in loaded and bool((array == 0).all() or (array == 1).all())
 

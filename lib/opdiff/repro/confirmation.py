@@ -20,27 +20,27 @@ from .script import Section, Shown
 _NUMBER = re.compile(r"[-+]? *(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?)|True|False")
 
 
-class Side(NamedTuple):
+class ScriptRun(NamedTuple):
     outcome: Outcome
     code: str  # its section of the script, able to stand alone
     transcript: Transcript
     confirmed: bool  # the script gave what the worker gave
 
 
-def confirm(source: str, section: Section, timeout: float, warm: bool = False) -> Side:
+def confirm(source: str, section: Section, timeout: float, warm: bool = False) -> ScriptRun:
     """Run a script in the environment of one of its sections."""
     outcome = section.outcome
     transcript = _own_part(scripts.run(source, outcome.target, timeout, section.case.folder, warm), outcome)
     confirmed = _matches(transcript, outcome, section.shown, {})
     if not confirmed and (spread := noise.spread(section.case, outcome, timeout)):
         confirmed = _matches(transcript, outcome, section.shown, spread)
-    return Side(outcome, section.plain, transcript, confirmed)
+    return ScriptRun(outcome, section.plain, transcript, confirmed)
 
 
-def quote(outcome: Outcome, shown: Sequence[Shown]) -> Side:
+def quote(outcome: Outcome, shown: Sequence[Shown]) -> ScriptRun:
     """A catalogued reference lives in opdiff, so a script holds only its result."""
     lines = (f"{line.label} {_expected(outcome, line)}" for line in shown if line.tensor in outcome.tensors)
-    return Side(outcome, "", Transcript("\n".join(lines)), True)
+    return ScriptRun(outcome, "", Transcript("\n".join(lines)), True)
 
 
 def _expected(outcome: Outcome, line: Shown) -> np.ndarray:

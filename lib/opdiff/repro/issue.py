@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..analysis.diagnosis import Judgement, Run, alike_faults
 from ..analysis.facts import Voice
-from ..analysis.facts.remarks import Translated
+from ..analysis.facts.remarks import CallTranslated
 from ..core import words
 from ..core.case import call_key
 from ..core.outcome import Outcome
@@ -14,7 +14,7 @@ from ..core.target import REFERENCE
 from ..core.tensors import Name
 from ..operators import behaviours
 from . import clauses, releases, title
-from .confirmation import Side
+from .confirmation import ScriptRun
 from .markdown import code, fenced, prose, text
 from .report import Report, tensor
 
@@ -86,7 +86,7 @@ def _system() -> str:
     return " ".join(filter(None, [platform.system(), platform.machine(), *platform.libc_ver()]))
 
 
-def _code(sides: Sequence[Side]) -> list[str]:
+def _code(sides: Sequence[ScriptRun]) -> list[str]:
     return [
         fenced(source, "python")
         if len(source) < _INLINE_LIMIT
@@ -124,7 +124,7 @@ def _findings(report: Report) -> Iterator[str]:
     yield from dict.fromkeys(prose(_capital(each)) for each in _reasons(report) if each)
 
 
-def _printed(report: Report, lead: str, side: Side) -> list[str]:
+def _printed(report: Report, lead: str, side: ScriptRun) -> list[str]:
     printed = side.transcript.text[: _INLINE_LIMIT // 4] or "(nothing)"
     return [prose(f"{lead} {report.name(side.outcome)}:"), fenced(printed)]
 
@@ -183,7 +183,9 @@ def _reasons(report: Report) -> Iterator[str]:
         yield from _behaviours(report)
     yield " ".join(_gradients(report, run) for run in diagnosis.runs if not report.faults).strip()
     # The report tells of a translation in its own terms, below.
-    yield from (each.words(report.voice) for each in diagnosis.remarks if not isinstance(each, Translated))
+    yield from (
+        each.words(report.voice) for each in diagnosis.remarks if not isinstance(each, CallTranslated)
+    )
     made = diagnosis.case.conversion
     if made and not report.faults:  # a fault's evidence does not rest on the other framework's call
         yield f"{made.converter} made the Paddle call from the PyTorch one. " + (

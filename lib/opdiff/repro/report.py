@@ -17,7 +17,7 @@ from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import OUT, Name
 from ..core.vocabulary import FAILED
-from .confirmation import Side
+from .confirmation import ScriptRun
 from .markdown import code
 
 
@@ -45,10 +45,10 @@ class Report:
     """One bug report: a diagnosis, seen from the sides of the script that one project answers for."""
 
     diagnosis: Diagnosis
-    sides: Sequence[Side]
+    sides: Sequence[ScriptRun]
     conditions: Sequence[Condition]
     confirmed: bool
-    subjects: Sequence[Side]  # that it is about
+    subjects: Sequence[ScriptRun]  # that it is about
     faults: Sequence[Fault]  # theirs; none unless the script was confirmed
 
     @property
@@ -67,7 +67,7 @@ class Report:
         return bool(other and other.target.framework == own.framework and other.target.call != own.call)
 
     @property
-    def others(self) -> list[Side]:
+    def others(self) -> list[ScriptRun]:
         return [side for side in self.sides if all(side is not each for each in self.subjects)]
 
     @property
@@ -133,10 +133,10 @@ class Report:
 
 
 def of(
-    diagnosis: Diagnosis, sides: Sequence[Side], conditions: Sequence[Condition], confirmed: bool
+    diagnosis: Diagnosis, sides: Sequence[ScriptRun], conditions: Sequence[Condition], confirmed: bool
 ) -> list[Report]:
     """Makes one report for each project at fault, beginning with that of the last target."""
-    blamed: dict[str, list[Side]] = {}
+    blamed: dict[str, list[ScriptRun]] = {}
     for side in sides if confirmed else ():
         if faults := _faults(diagnosis, [side]):
             blamed.setdefault(_project(side.outcome, faults).name, []).append(side)
@@ -178,7 +178,7 @@ def _looks(outcome: Outcome) -> tuple[str | None, ...]:
     )
 
 
-def _faults(diagnosis: Diagnosis, sides: Sequence[Side]) -> list[Fault]:
+def _faults(diagnosis: Diagnosis, sides: Sequence[ScriptRun]) -> list[Fault]:
     targets = {str(side.outcome.target) for side in sides}
     return [fault for fault in diagnosis.at_fault if fault.target in targets]
 
@@ -188,7 +188,7 @@ def _project(outcome: Outcome, faults: Sequence[Fault]) -> Project:
     return projects.of(outcome.target if is_the_routes else outcome.target.via("eager"))
 
 
-def _odd_ones(diagnosis: Diagnosis, sides: Sequence[Side]) -> list[Side]:
+def _odd_ones(diagnosis: Diagnosis, sides: Sequence[ScriptRun]) -> list[ScriptRun]:
     """Picks the sides that fail, or else those that differ from the first."""
     differing = [run.outcome for run in diagnosis.runs if run.diverges and run.outcome.target != REFERENCE]
     return (

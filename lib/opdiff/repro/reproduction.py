@@ -16,7 +16,7 @@ from ..core.vocabulary import ABSENT
 from ..execution import pool, runner
 from ..formats import casefile
 from . import issue, report, script, title
-from .confirmation import Side, confirm, quote
+from .confirmation import ScriptRun, confirm, quote
 from .report import Report
 from .script import Section, Shown
 
@@ -29,7 +29,7 @@ FILES = ("case.toml", "repro.py", "issue.md")  # a second project at fault gets 
 class Reproduction:
     diagnosis: Diagnosis
     script: str
-    sides: tuple[Side, ...]
+    sides: tuple[ScriptRun, ...]
     conditions: tuple[Condition, ...] = ()  # that the divergence is shown to need
 
     @property
@@ -68,7 +68,7 @@ def build(diagnosis: Diagnosis, timeout: float = runner.TIMEOUT) -> Reproduction
     return replace(built, conditions=tuple(conditions.needed(diagnosis, outcomes, timeout)))
 
 
-def alone(case: Case, outcome: Outcome, like: Outcome, timeout: float = runner.TIMEOUT) -> Side:
+def alone(case: Case, outcome: Outcome, like: Outcome, timeout: float = runner.TIMEOUT) -> ScriptRun:
     """The code of one target by itself, printing every tensor. `like` has outputs of the right shapes."""
     names = outcome.tensors or [*(like.tensors or [OUT]), *map(tensors.gradient, case.grad)]
     section = Section(case, outcome, [Shown(name) for name in names], _outputs(outcome, like), simple=True)
@@ -103,7 +103,7 @@ def _attempt(diagnosis: Diagnosis, outcomes: Sequence[Outcome], simple: bool, ti
     }
     source = script.whole(case, list(sections.values()))
 
-    def try_on(outcome: Outcome) -> Side:
+    def try_on(outcome: Outcome) -> ScriptRun:
         return confirm(source, sections[outcome], timeout) if outcome in sections else quote(outcome, shown)
 
     sides = pool.side_by_side(try_on, outcomes)

@@ -26,7 +26,7 @@ class Unrepresentable(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class ConfigTensor:
     shape: tuple[int, ...]
     dtype: np.dtype
 
@@ -39,7 +39,7 @@ class Symbol:
     dtype: str | None = None
 
 
-class Call(NamedTuple):
+class ConfigCall(NamedTuple):
     function: str
     positional: list[Any]
     keywords: dict[str, Any]
@@ -48,11 +48,11 @@ class Call(NamedTuple):
         return leaves([*self.positional, *self.keywords.values()])
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [leaf for leaf in self.leaves() if isinstance(leaf, Tensor)]
+    def tensors(self) -> list[ConfigTensor]:
+        return [leaf for leaf in self.leaves() if isinstance(leaf, ConfigTensor)]
 
 
-def parse(line: str) -> Call:
+def parse(line: str) -> ConfigCall:
     if len(line) > _LONGEST:
         raise InputError(f"it is longer than {_LONGEST:,} characters")
     python = _NOT_PYTHON.sub(lambda m: "list()" if m[1] else "Place()" if m[2] else m[0], line.strip())
@@ -63,7 +63,7 @@ def parse(line: str) -> Call:
         keywords = {each.arg: _value(each.value) for each in node.keywords if each.arg}
         if len(keywords) < len(node.keywords):
             raise InputError("each keyword must be a name, given once")
-        return Call(function, [_value(each) for each in node.args], keywords)
+        return ConfigCall(function, [_value(each) for each in node.args], keywords)
     except SyntaxError as error:
         raise InputError(error.msg) from None
     except (RecursionError, MemoryError):
@@ -121,11 +121,11 @@ def _value(node: ast.expr) -> Any:
     raise InputError(f"{ast.unparse(node)!r:.60} is not a value of the format")
 
 
-def _tensor(shape: Any, dtype: Any) -> Tensor:
+def _tensor(shape: Any, dtype: Any) -> ConfigTensor:
     is_shape = isinstance(shape, list | tuple) and all(type(size) is int and size >= 0 for size in shape)
     if not is_shape or len(shape) > 32 or not isinstance(dtype, str):
         raise InputError("a Tensor takes a list of sizes and the name of a dtype")
-    return Tensor(tuple(shape), _dtype(dtype))
+    return ConfigTensor(tuple(shape), _dtype(dtype))
 
 
 def _dtype(name: str) -> np.dtype:

@@ -12,35 +12,35 @@ from typing import NamedTuple
 
 from .causes import Mark
 from .divergences import Divergence
-from .tasks import Record
+from .tasks import CaseRecord
 
-Records = Callable[[], Iterator[Record]]  # they stay on disk, so each pass reads them again
+Records = Callable[[], Iterator[CaseRecord]]  # they stay on disk, so each pass reads them again
 
 
-class Cause(NamedTuple):
+class IsolatedCause(NamedTuple):
     """The marks that one record's divergence was shown to need."""
 
     marks: frozenset[Mark]
-    example: Record
+    example: CaseRecord
 
 
 @dataclass
 class Cluster:
     """The cases that one cause covers."""
 
-    cause: Cause
+    cause: IsolatedCause
     cases: int = 0
     by_target: Counter[int] = field(default_factory=Counter)
 
 
-def group(records: Records, isolate: Callable[[list[Record]], Iterable[Cause]]) -> list[Cluster]:
+def group(records: Records, isolate: Callable[[list[CaseRecord]], Iterable[IsolatedCause]]) -> list[Cluster]:
     """Puts each record with a cause that covers it, and gives the gravest clusters first.
 
     `isolate` gives the cause of each record that it is handed, or withdraws the record.
     """
-    causes: dict[tuple[str, Divergence | None], list[Cause]] = defaultdict(list)
+    causes: dict[tuple[str, Divergence | None], list[IsolatedCause]] = defaultdict(list)
 
-    def covering(record: Record) -> Cause | None:
+    def covering(record: CaseRecord) -> IsolatedCause | None:
         return next(
             (each for each in causes[record.op, record.divergence] if each.marks <= record.marks), None
         )
@@ -50,10 +50,10 @@ def group(records: Records, isolate: Callable[[list[Record]], Iterable[Cause]]) 
             known = causes[cause.example.op, cause.example.divergence]
             known[:] = [*(each for each in known if not cause.marks < each.marks), cause]
 
-    clusters: dict[Cause, Cluster] = {}
-    counted: dict[Cause, int] = {}  # the last case, which several targets may share
+    clusters: dict[IsolatedCause, Cluster] = {}
+    counted: dict[IsolatedCause, int] = {}  # the last case, which several targets may share
     for record in records():
-        cause = covering(record) or Cause(record.marks, record)
+        cause = covering(record) or IsolatedCause(record.marks, record)
         cluster = clusters.setdefault(cause, Cluster(cause))
         cluster.cases += counted.get(cause) != record.number
         cluster.by_target[record.target] += 1
@@ -61,9 +61,9 @@ def group(records: Records, isolate: Callable[[list[Record]], Iterable[Cause]]) 
     return sorted(clusters.values(), key=_order)
 
 
-def _plainest(records: Iterable[Record]) -> list[Record]:
+def _plainest(records: Iterable[CaseRecord]) -> list[CaseRecord]:
     """For each operator and divergence, the first record of those with the fewest traits."""
-    plainest: dict[tuple[str, Divergence | None], Record] = {}
+    plainest: dict[tuple[str, Divergence | None], CaseRecord] = {}
     for record in records:
         if len(record.marks) < len(plainest.setdefault((record.op, record.divergence), record).marks):
             plainest[record.op, record.divergence] = record

@@ -14,7 +14,7 @@ from ..core import files, tensors
 from ..core.errors import InputError
 from . import causes
 from .divergences import Divergence, Tally
-from .tasks import Record
+from .tasks import CaseRecord
 
 FORMAT = 1
 FILE = "sweep.sqlite"
@@ -72,7 +72,7 @@ class Journal:
         )
         return {number for (number,) in rows}
 
-    def add(self, records: Iterable[Record]) -> None:
+    def add(self, records: Iterable[CaseRecord]) -> None:
         rows = (
             (
                 *record[:5],
@@ -84,18 +84,18 @@ class Journal:
         with self._database:
             self._database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def withdraw(self, record: Record, status: Tally) -> None:
+    def withdraw(self, record: CaseRecord, status: Tally) -> None:
         with self._database:
             change = "UPDATE records SET status = ?, finding = NULL WHERE number = ? AND target = ?"
             self._database.execute(change, [status, record.number, record.target])
 
-    def diverging(self, cases: int) -> Iterator[Record]:
+    def diverging(self, cases: int) -> Iterator[CaseRecord]:
         """Yields the records that diverge among the first so many cases, in their order."""
         query = "SELECT * FROM records WHERE number < ? AND finding IS NOT NULL ORDER BY number, target"
         for *fields, divergence, marks in self._database.execute(query, [cases]):
             held = json.loads(divergence)
             found = Divergence(**held | {"tensor": tensors.parse(held["tensor"])})
-            yield Record._make([*fields, found, causes.decode_marks(json.loads(marks))])
+            yield CaseRecord._make([*fields, found, causes.decode_marks(json.loads(marks))])
 
     def tally(self, cases: int) -> Counter[tuple[str, int, Tally]]:
         """Counts the records of the first so many cases, by operator, target and status."""

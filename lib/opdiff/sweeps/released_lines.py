@@ -3,7 +3,7 @@
 import math
 import re
 
-from .grammar import Call
+from .grammar import ConfigCall
 
 SIGNED_IMAGINARY = re.compile(r"(?<![eE])[-+]\s*[\d.][\d.eE+-]*j\b")  # which it could not read
 _SIZED = (
@@ -14,7 +14,7 @@ _SIZED = (
 _REPEATED = ("one_hot", "repeat", "repeat_interleave", "tile")
 
 
-def needed(call: Call) -> int:
+def needed(call: ConfigCall) -> int:
     inputs = sum(_count(tensor.shape) * tensor.dtype.itemsize for tensor in call.tensors)
     name = call.function.rpartition(".")[2]
     if name not in (*_SIZED, *_REPEATED):

@@ -14,8 +14,8 @@ from ..core.case import Case
 from ..formats import encoding
 from ..repro import reproduction
 from . import causes, divergences, journal
-from .grouping import Cause, Cluster
-from .search import Search
+from .grouping import Cluster, IsolatedCause
+from .search import Screening
 from .tasks import CaseKey, Options, essential_case, shows
 
 
@@ -29,7 +29,7 @@ class Written(TypedDict, total=False):
 
 class _Shrinking(NamedTuple):
     example: CaseKey
-    cause: Cause
+    cause: IsolatedCause
     budget: float
 
     @property
@@ -38,7 +38,7 @@ class _Shrinking(NamedTuple):
 
 
 def write_all(
-    run: Search, clusters: Sequence[Cluster], wanted: Sequence[bool], budget: float
+    run: Screening, clusters: Sequence[Cluster], wanted: Sequence[bool], budget: float
 ) -> list[Written]:
     """Writes the reproductions, the gravest first. A cluster that is not `wanted` keeps any that it has."""
     tasks = [_Shrinking(run.key(each.cause.example.number), each.cause, budget) for each in clusters]

@@ -36,10 +36,10 @@ from . import (
 from .divergences import FAULTS, KINDS, Tally
 from .grouping import Cluster
 from .reproductions import Written
-from .search import Search
-from .subjects import SkippedLine, Subject, read_configs
+from .search import Screening
+from .subjects import SkippedLine, SweepSubject, read_configs
 from .summary import ExampleTranslation, Group, Summary
-from .tasks import Options, Record
+from .tasks import CaseRecord, Options
 
 if TYPE_CHECKING:
     from ..render.style import Picture
@@ -124,12 +124,14 @@ def sweep(
             {"versions": [[target.framework, versions[str(target)]] for target in options.targets]}
         )
         held.forget_verdicts_before(RULES_OF_BLAME)
-        sampled = opinfo.plan(chosen, _oldest_paddle(options, versions)) if chosen else opinfo.Plan([], {})
+        sampled = (
+            opinfo.plan(chosen, _oldest_paddle(options, versions)) if chosen else opinfo.SamplePlan([], {})
+        )
         held.require_same({"samples": sampled.fingerprint} if chosen else {})
-        subjects: list[Subject | opinfo.Sampled] = [*declared, *sampled.subjects]
+        subjects: list[SweepSubject | opinfo.Sampled] = [*declared, *sampled.subjects]
         default_cases += CASES_PER_SAMPLED * len(sampled.subjects)
         total = (cases or default_cases) if subjects and len(options.targets) > 1 else 0
-        run = Search(options, subjects, total, held, executor)
+        run = Screening(options, subjects, total, held, executor)
         run.screen(progress.counter("Screened", total, "cases"))
         clusters = run.group(
             lambda count: progress.say(f"Finding the cause of {words.count(count, 'divergence')}")
@@ -175,11 +177,11 @@ def _subjects(
     size_limit: int,
     paddle_alone: bool,
     as_released: bool = False,
-) -> tuple[list[Subject], tuple[SkippedLine, ...]]:
+) -> tuple[list[SweepSubject], tuple[SkippedLine, ...]]:
     """With a config file, `ops` chooses among its lines."""
     chosen = {operators.find(name).name for name in ops if not opinfo.is_named(name)}
     if configs is None:
-        return [Subject(name) for name in sorted(chosen if ops else operators.catalogue())], ()
+        return [SweepSubject(name) for name in sorted(chosen if ops else operators.catalogue())], ()
     if named := next(filter(opinfo.is_named, ops), None):
         raise InputError(f"{named}: PyTorch's names take their samples from OpInfo, so leave out --configs")
     lines = list(read_configs(Path(configs), size_limit, paddle_alone, as_released))
@@ -187,11 +189,11 @@ def _subjects(
     if all(isinstance(line, SkippedLine) and line.kind == "malformed" for line in lines):
         first = f" (line {skipped[0].line}: {skipped[0].reason})" if skipped else ""
         raise InputError(f"{configs}: holds no config line{first}")
-    subjects = dict.fromkeys(line for line in lines if isinstance(line, Subject))
+    subjects = dict.fromkeys(line for line in lines if isinstance(line, SweepSubject))
     return [subject for subject in subjects if not chosen or subject.op in chosen], skipped
 
 
-def _plan(options: Options, subjects: Sequence[Subject], named: Iterable[str]) -> dict[str, Any]:
+def _plan(options: Options, subjects: Sequence[SweepSubject], named: Iterable[str]) -> dict[str, Any]:
     """All that decides which cases are drawn, and what is made of them."""
     return {
         "seed": options.seed,
@@ -203,7 +205,7 @@ def _plan(options: Options, subjects: Sequence[Subject], named: Iterable[str]) -
     }
 
 
-def _lines(subjects: Sequence[Subject]) -> str:
+def _lines(subjects: Sequence[SweepSubject]) -> str:
     lines = (subject for subject in subjects if subject.line)
     return search.digest(f"{each.op} {each.line}{' in both' if each.has_form else ''}" for each in lines)
 
@@ -233,14 +235,14 @@ def _oldest_paddle(options: Options, versions: dict[str, str | None]) -> str | N
     return min(filter(None, found), key=release_numbers, default=None)
 
 
-def _tally(run: Search) -> dict[tuple[str, str], Counter[Tally]]:
+def _tally(run: Screening) -> dict[tuple[str, str], Counter[Tally]]:
     cells: dict[tuple[str, str], Counter[Tally]] = defaultdict(Counter)
     for (op, target, status), count in sorted(run.journal.tally(run.cases).items()):
         cells[op, str(run.options.targets[target])][status] += count
     return dict(cells)
 
 
-def _group(run: Search, cluster: Cluster, earlier: changes.Earlier | None) -> Group:
+def _group(run: Screening, cluster: Cluster, earlier: changes.Earlier | None) -> Group:
     needed, record = cluster.cause
     divergence = record.divergence
     assert divergence
@@ -267,7 +269,7 @@ def _group(run: Search, cluster: Cluster, earlier: changes.Earlier | None) -> Gr
     return replace(group, new=earlier.lacks(group)) if earlier else group
 
 
-def _translation(run: Search, record: Record) -> ExampleTranslation | None:
+def _translation(run: Screening, record: CaseRecord) -> ExampleTranslation | None:
     subject = run.key(record.number).subject
     if not isinstance(subject, opinfo.Drawn) or not (made := subject.conversion):
         return None

@@ -10,22 +10,22 @@ from ..analysis.edits import keywords
 from ..formats import casefile
 from . import causes, grouping, tasks
 from .executors import InProcess
-from .grouping import Cause, Cluster
+from .grouping import Cluster, IsolatedCause
 from .journal import Journal
 from .opinfo import Sampled
-from .subjects import Subject
-from .tasks import CaseKey, Options, Record
+from .subjects import SweepSubject
+from .tasks import CaseKey, CaseRecord, Options
 
 _BATCH_CASES = 500
 _BATCH_BYTES = 2**24
 
 
 @dataclass(frozen=True)
-class Search:
+class Screening:
     """One sweep at work: what it draws cases from, where it runs them, and its journal."""
 
     options: Options
-    subjects: Sequence[Subject | Sampled]
+    subjects: Sequence[SweepSubject | Sampled]
     cases: int
     journal: Journal
     executor: InProcess
@@ -46,7 +46,8 @@ class Search:
                 continue
             others = range(1, len(self.options.targets))
             self.journal.add(
-                records or [Record(batch[0].number, batch[0].subject.op, each, 0, "lost") for each in others]
+                records
+                or [CaseRecord(batch[0].number, batch[0].subject.op, each, 0, "lost") for each in others]
             )
             report(len(batch))
 
@@ -71,8 +72,8 @@ class Search:
         """Groups the diverging cases by cause. `report` is told how many causes each round looks for."""
         return grouping.group(lambda: self.journal.diverging(self.cases), partial(self._isolate, report))
 
-    def _isolate(self, report: Callable[[int], None], records: list[Record]) -> Iterator[Cause]:
-        def name(record: Record) -> str:
+    def _isolate(self, report: Callable[[int], None], records: list[CaseRecord]) -> Iterator[IsolatedCause]:
+        def name(record: CaseRecord) -> str:
             return f"cause {record.number} {record.target}"
 
         unknown = [
@@ -88,7 +89,7 @@ class Search:
                 self.journal.withdraw(record, "inconclusive" if found else "lost")
         for record in records:
             if (needed := self.journal.recall(name(record))) is not None:
-                yield Cause(causes.decode_marks(needed), record)
+                yield IsolatedCause(causes.decode_marks(needed), record)
 
 
 def _spans(cases: int, shortest: int) -> Iterator[tuple[int, int]]:
@@ -100,10 +101,10 @@ def _spans(cases: int, shortest: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def fingerprint(subjects: Sequence[Subject]) -> str:
+def fingerprint(subjects: Sequence[SweepSubject]) -> str:
     """Gives a hash that changes when a release of opdiff or NumPy draws other cases from one seed."""
     names = sorted({subject.op for subject in subjects} & operators.catalogue().keys()) or ["prod"]
-    cases = (Subject(name).case(0, turn) for name in names for turn in range(3))
+    cases = (SweepSubject(name).case(0, turn) for name in names for turn in range(3))
     return digest(f"{casefile.dumps(case)}{case.calls}" for case in cases)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from .grammar import Call, Tensor, leaves
+from .grammar import ConfigCall, ConfigTensor, leaves
 
 
-def needed(call: Call) -> int:
+def needed(call: ConfigCall) -> int:
     """Of the inputs, or of the output where the arguments show that it is larger."""
     inputs = sum(_count(tensor.shape) * tensor.dtype.itemsize for tensor in call.tensors)
     name = call.function.rpartition(".")[2].strip("_")
@@ -21,7 +21,7 @@ def needed(call: Call) -> int:
 
 
 class _Line:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ConfigCall) -> None:
         self.call, self.shapes = call, [tensor.shape for tensor in call.tensors]
 
     def get(self, position: int, *names: str, default: Any = None) -> Any:
@@ -57,7 +57,7 @@ def _count(value: Any) -> int:
     """An empty axis counts as 1, since a result may drop it."""
     if isinstance(value, list | tuple):
         return math.prod(map(_count, value))
-    if isinstance(value, Tensor):
+    if isinstance(value, ConfigTensor):
         return _LARGEST_DRAWN ** min(_count(value.shape), 9)
     return max(1, math.ceil(abs(value))) if isinstance(value, int | float) and abs(value) < math.inf else 1
 
@@ -91,7 +91,7 @@ def _einsum(line: _Line) -> int:
 
 def _range(line: _Line) -> float:
     start, end, step = line.get(0, "start", default=0), line.get(1, "end"), line.get(2, "step", default=1)
-    start, end, step = (1 if isinstance(each, Tensor) else each for each in (start, end, step))
+    start, end, step = (1 if isinstance(each, ConfigTensor) else each for each in (start, end, step))
     return math.ceil(abs((start if end is None else end - start) / step))
 
 
@@ -188,7 +188,7 @@ _OUTPUTS = {name: rule for names, rule in _RULES.items() for name in names.split
 
 def _most(count: Any) -> float:
     """A tensor gives a count for each element, and not sizes to multiply."""
-    return _LARGEST_DRAWN if isinstance(count, Tensor) else math.inf
+    return _LARGEST_DRAWN if isinstance(count, ConfigTensor) else math.inf
 
 
 def _along(line: _Line) -> int:

@@ -16,13 +16,13 @@ from . import forms, grammar, released_lines, sizes, translation
 _OLDER_FOLDER = "opdiff 0.1.0 began this folder without it; it runs in a new folder"
 
 
-class Subject(NamedTuple):
+class SweepSubject(NamedTuple):
     op: str  # a catalogued operator, or else a Paddle function
     line: str = ""
     size: int = 0  # in bytes, roughly
     has_form: bool = False  # the line is outside the catalogue, and can be written in PyTorch
 
-    def at(self, seed: int, turn: int) -> "Subject":
+    def at(self, seed: int, turn: int) -> "SweepSubject":
         """What a task needs in order to draw this turn's case."""
         return self
 
@@ -57,7 +57,7 @@ class SkippedLine(NamedTuple):
 
 def read_configs(
     path: Path, size_limit: int, paddle_alone: bool, as_released: bool = False
-) -> Iterator[Subject | SkippedLine]:
+) -> Iterator[SweepSubject | SkippedLine]:
     """With `paddle_alone`, two of the targets are Paddle, so a line needs no translation."""
     with within(path):
         text = files.read_text(path)
@@ -73,7 +73,7 @@ class _Skip(Exception):
     """Its arguments are the kind and the reason."""
 
 
-def _subject(line: str, size_limit: int, paddle_alone: bool, as_released: bool = False) -> Subject:
+def _subject(line: str, size_limit: int, paddle_alone: bool, as_released: bool = False) -> SweepSubject:
     try:
         call = grammar.parse(line)
     except InputError as error:
@@ -90,14 +90,14 @@ def _subject(line: str, size_limit: int, paddle_alone: bool, as_released: bool =
     try:
         catalogued = translation.catalogued(call, _Blank(line))
         if "torch" in catalogued.calls or paddle_alone:
-            return Subject(catalogued.op or "", line, size)
+            return SweepSubject(catalogued.op or "", line, size)
         reason = f"{catalogued.op} has no torch form for these arguments"
     except InputError as error:
         reason = str(error) if translation.is_catalogued(call.function) else ""
     try:
         Case({}, translation.sources(call, forms.translate(call)))  # which compiles them
         if not as_released:
-            return Subject(call.function, line, size, has_form=True)
+            return SweepSubject(call.function, line, size, has_form=True)
         reason = _OLDER_FOLDER
     except InputError as error:
         reason = f"{reason or error}; it can run between two Paddle targets"
@@ -107,4 +107,4 @@ def _subject(line: str, size_limit: int, paddle_alone: bool, as_released: bool =
         translation.for_paddle_alone(call, _Blank(line))
     except InputError as error:
         raise _Skip("malformed", str(error)) from None
-    return Subject(call.function, line, size)
+    return SweepSubject(call.function, line, size)

@@ -18,7 +18,7 @@ from . import divergences, grammar
 from .causes import Mark
 from .divergences import Divergence, Tally
 from .opinfo import Drawn
-from .subjects import Subject
+from .subjects import SweepSubject
 
 TRIVIAL = Case({"x": np.ones(1, "float32")}, dict.fromkeys(backends.frameworks(), "x + x"))
 _PER_TRIP = 100  # cases; after a crash, the rest of a trip is sent again
@@ -35,7 +35,7 @@ class CaseKey(NamedTuple):
     """All that is needed to draw one case."""
 
     number: int
-    subject: Subject | Drawn
+    subject: SweepSubject | Drawn
     turn: int  # how many cases of this subject come before it
 
     def case(self, options: Options) -> Case:
@@ -43,7 +43,7 @@ class CaseKey(NamedTuple):
         return case if options.gradcheck else replace(case, gradcheck=False)
 
 
-class Record(NamedTuple):
+class CaseRecord(NamedTuple):
     """One case on one target, against its baseline. Targets are given by position."""
 
     number: int
@@ -63,7 +63,7 @@ def probe(options: Options, target: Target) -> Outcome:
     return runner.run(TRIVIAL, target, max(options.timeout, runner.TIMEOUT))
 
 
-def screen(options: Options, keys: Sequence[CaseKey]) -> list[Record]:
+def screen(options: Options, keys: Sequence[CaseKey]) -> list[CaseRecord]:
     cases = [key.case(options) for key in keys]
 
     def run_all(target: Target) -> list[Outcome]:
@@ -79,9 +79,9 @@ def screen(options: Options, keys: Sequence[CaseKey]) -> list[Record]:
     return [record for key, case, *outcomes in rows for record in _records(options, key, case, outcomes)]
 
 
-def _records(options: Options, key: CaseKey, case: Case, outcomes: Sequence[Outcome]) -> list[Record]:
+def _records(options: Options, key: CaseKey, case: Case, outcomes: Sequence[Outcome]) -> list[CaseRecord]:
     outcomes = [divergences.alone(case, outcome, options.timeout) for outcome in outcomes]
-    if isinstance(key.subject, Subject) and key.subject.has_form:
+    if isinstance(key.subject, SweepSubject) and key.subject.has_form:
         outcomes = list(map(_within_the_form, outcomes))
     records = []
     for position, outcome in enumerate(outcomes[1:], 1):
@@ -95,7 +95,7 @@ def _records(options: Options, key: CaseKey, case: Case, outcomes: Sequence[Outc
         marks: frozenset[Mark] = rules
         if divergence and not rules and divergence.verdict != "error":  # an error names its own cause
             marks = conditions.traits_of(case)
-        records.append(Record(key.number, key.subject.op, position, baseline, status, divergence, marks))
+        records.append(CaseRecord(key.number, key.subject.op, position, baseline, status, divergence, marks))
     return records
 
 
@@ -114,7 +114,7 @@ class Isolated(NamedTuple):
     marks: frozenset[Mark]  # that it needs
 
 
-def isolate(options: Options, item: tuple[CaseKey, Record]) -> Isolated:
+def isolate(options: Options, item: tuple[CaseKey, CaseRecord]) -> Isolated:
     """Finds which of a record's marks its divergence needs."""
     key, record = item
     assert record.divergence
@@ -126,14 +126,14 @@ def isolate(options: Options, item: tuple[CaseKey, Record]) -> Isolated:
     return Isolated(True, record.marks & conditions.traits_of(essential_case(options, key, record)))
 
 
-def essential_case(options: Options, key: CaseKey, record: Record) -> Case:
+def essential_case(options: Options, key: CaseKey, record: CaseRecord) -> Case:
     case = key.case(options)
     if record.divergence and record.divergence.verdict == "timeout":  # each trial would take as long again
         return case
     return conditions.essential(case, partial(shows, options, record))
 
 
-def shows(options: Options, record: Record, case: Case) -> bool:
+def shows(options: Options, record: CaseRecord, case: Case) -> bool:
     """Whether a case has a record's divergence, on the same two targets."""
     if record.divergence and record.divergence.verdict == "crash":  # a trial that survives may have done harm
         _refresh(options, record)
@@ -142,6 +142,6 @@ def shows(options: Options, record: Record, case: Case) -> bool:
     return divergence == record.divergence and (not rules or rules == record.marks)
 
 
-def _refresh(options: Options, record: Record) -> None:
+def _refresh(options: Options, record: CaseRecord) -> None:
     for target in record.pair(options):
         runner.refresh(target)

@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..operators.base import Operator
 from ..operators.generators import Draw
 from . import forms
-from .grammar import Call, Symbol, Tensor
+from .grammar import ConfigCall, ConfigTensor, Symbol
 
 # These modules hold tensor operators and nothing else.
 _OPERATOR_MODULE = re.compile(r"paddle\.(nn\.functional|linalg|fft|signal|geometric)\.[a-z][a-z0-9_]*")
@@ -60,7 +60,7 @@ def is_catalogued(function: str) -> bool:
     return _as_signatures_spell_it(function) in _signatures()
 
 
-def catalogued(call: Call, draw: Draw) -> Case:
+def catalogued(call: ConfigCall, draw: Draw) -> Case:
     """Raises InputError with the reason if the catalogue cannot express the call."""
     function = _as_signatures_spell_it(call.function)
     if function not in _signatures():
@@ -71,7 +71,7 @@ def catalogued(call: Call, draw: Draw) -> Case:
         raise InputError(f"it has more arguments than {function} takes")
     inputs, attrs = {}, {}
     for name, value in (arguments | call.keywords).items():
-        if isinstance(value, Tensor):
+        if isinstance(value, ConfigTensor):
             inputs[name] = draw.values(value.shape, value.dtype)
         elif value is not None and name != "name":
             attrs[name] = _attribute(name, value)
@@ -96,7 +96,7 @@ def _attribute(name: str, value: Any) -> Any:
     return value.upper() if name == "padding" and isinstance(value, str) else value
 
 
-def translated(call: Call, draw: Draw) -> Case:
+def translated(call: ConfigCall, draw: Draw) -> Case:
     """The call as the line gives it, and its form in PyTorch. Raises InputError if it has none."""
     form = forms.translate(call)
     inputs = {operand.name: operand.values(draw) for operand in form.operands.values()}
@@ -105,7 +105,7 @@ def translated(call: Call, draw: Draw) -> Case:
     return Case(inputs, sources(call, form), operators.choose_gradients(draw, [] if in_place else eligible))
 
 
-def sources(call: Call, form: forms.Translated) -> dict[str, str]:
+def sources(call: ConfigCall, form: forms.Translated) -> dict[str, str]:
     paddle = _as_written(call)
     if call.function.endswith("__setitem__"):  # into a copy, since a leaf that needs a gradient is read-only
         index, value = (_source(each, _names(call)) for each in call.positional[1:3])
@@ -113,34 +113,34 @@ def sources(call: Call, form: forms.Translated) -> dict[str, str]:
     return {"paddle": paddle, "torch": form.source}
 
 
-def for_paddle_alone(call: Call, draw: Draw) -> Case:
+def for_paddle_alone(call: ConfigCall, draw: Draw) -> Case:
     inputs = {name: _values(tensor, call, draw) for tensor, name in _names(call).items()}
     eligible = [name for name, x in inputs.items() if dtypes.is_inexact(x.dtype) and not _is_in_place(call)]
     return Case(inputs, {"paddle": _as_written(call)}, operators.choose_gradients(draw, eligible))
 
 
-def _names(call: Call) -> dict[Tensor, str]:
+def _names(call: ConfigCall) -> dict[ConfigTensor, str]:
     return {tensor: f"x{position}" for position, tensor in enumerate(call.tensors)}
 
 
-def _as_written(call: Call) -> str:
+def _as_written(call: ConfigCall) -> str:
     names = _names(call)
     arguments = [_source(value, names) for value in call.positional]
     arguments += [f"{name}={_source(value, names)}" for name, value in call.keywords.items()]
     function, name = call.function, _short_name(call.function)
     if function.startswith("paddle.Tensor."):
-        if not call.positional or not isinstance(call.positional[0], Tensor):
+        if not call.positional or not isinstance(call.positional[0], ConfigTensor):
             raise InputError("a method takes its tensor first")
         function = f"{arguments.pop(0)}.{name}"
     return f"{function}({', '.join(arguments)})" + ("\nx0" if name == "__setitem__" else "")
 
 
-def _is_in_place(call: Call) -> bool:
+def _is_in_place(call: ConfigCall) -> bool:
     name = _short_name(call.function)
     return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
-def _values(tensor: Tensor, call: Call, draw: Draw) -> np.ndarray:
+def _values(tensor: ConfigTensor, call: ConfigCall, draw: Draw) -> np.ndarray:
     """The line doesn't say which integers are indices or sizes, so they stay small enough to be either."""
     if tensor.dtype.kind not in "iu":
         return draw.values(tensor.shape, tensor.dtype)
@@ -152,8 +152,8 @@ def _values(tensor: Tensor, call: Call, draw: Draw) -> np.ndarray:
     )
 
 
-def _source(value: Any, names: dict[Tensor, str]) -> str:
-    if isinstance(value, Tensor):
+def _source(value: Any, names: dict[ConfigTensor, str]) -> str:
+    if isinstance(value, ConfigTensor):
         return names[value]
     if isinstance(value, Symbol):
         return value.source

@@ -191,7 +191,7 @@ class ReferenceFailed(Fact):
 
 
 @dataclass(frozen=True)
-class Translated(Fact):
+class CallTranslated(Fact):
     """A converter wrote the Paddle call from the PyTorch one, or refused to."""
 
     converter: str

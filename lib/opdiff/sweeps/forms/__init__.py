@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ...core.errors import InputError
-from ..grammar import Call, Tensor, leaves
+from ..grammar import ConfigCall, ConfigTensor, leaves
 from . import arithmetic, indexing, layers, linear_algebra, making, reductions, shapes
 from .operands import Dtype, Operand, spelt
 
@@ -29,7 +29,7 @@ _TAKE_TENSORS = {
 
 class Translated(NamedTuple):
     source: str
-    operands: dict[Tensor, Operand]
+    operands: dict[ConfigTensor, Operand]
 
 
 def name_of(function: str) -> str | None:
@@ -39,7 +39,7 @@ def name_of(function: str) -> str | None:
     return next((name for name in names if name in FORMS), None) if function.startswith("paddle.") else None
 
 
-def translate(call: Call) -> Translated:
+def translate(call: ConfigCall) -> Translated:
     """Raises InputError with the reason if there is no form for this call."""
     if not (name := name_of(call.function)):
         raise InputError(f"{call.function} has no PyTorch form")
@@ -47,7 +47,9 @@ def translate(call: Call) -> Translated:
     try:
         bound = _bind(FORMS[name], call)
         for parameter, value in bound.arguments.items():
-            if parameter not in _TAKE_TENSORS and any(isinstance(leaf, Tensor) for leaf in leaves(value)):
+            if parameter not in _TAKE_TENSORS and any(
+                isinstance(leaf, ConfigTensor) for leaf in leaves(value)
+            ):
                 raise InputError(f"its {parameter} is a tensor, whose values the line does not give")
             is_dtype = parameter == "dtype" and value is not None
             bound.arguments[parameter] = Dtype(value) if is_dtype else spelt(value, operands)
@@ -58,7 +60,7 @@ def translate(call: Call) -> Translated:
         raise InputError(f"{call.function} has no PyTorch form for these arguments") from None
 
 
-def _bind(form: Form, call: Call) -> inspect.BoundArguments:
+def _bind(form: Form, call: ConfigCall) -> inspect.BoundArguments:
     """Without the `name` that ends every signature, and further keywords that are None."""
     signature, positional = inspect.signature(form), list(call.positional)
     is_variadic = any(each.kind == each.VAR_POSITIONAL for each in signature.parameters.values())

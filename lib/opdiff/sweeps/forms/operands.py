@@ -9,13 +9,13 @@ import numpy as np
 from ...core import calls, dtypes
 from ...core.errors import InputError
 from ...operators.generators import Draw
-from ..grammar import Symbol, Tensor
+from ..grammar import ConfigTensor, Symbol
 
 
 class Operand:
     """A tensor. Where not every value is valid or has one right answer, a form says which to draw."""
 
-    def __init__(self, name: str, tensor: Tensor) -> None:
+    def __init__(self, name: str, tensor: ConfigTensor) -> None:
         self.name, self.shape, self.dtype = name, tensor.shape, tensor.dtype
         self.ndim, self.size = len(tensor.shape), math.prod(tensor.shape)
         self.is_float = dtypes.is_inexact(tensor.dtype)
@@ -104,8 +104,8 @@ class _Complex(complex):
         return calls.literal(complex(self))
 
 
-def spelt(value: Any, operands: Mapping[Tensor, Operand]) -> Any:
-    if isinstance(value, Tensor):
+def spelt(value: Any, operands: Mapping[ConfigTensor, Operand]) -> Any:
+    if isinstance(value, ConfigTensor):
         return operands[value]
     if isinstance(value, list | tuple):
         return type(value)(spelt(item, operands) for item in value)

@@ -86,7 +86,7 @@ class Sampled:
         return Drawn(self.op, self.family, *chooser.choice(self.by_dtype[dtype]), dtype)
 
 
-class Plan(NamedTuple):
+class SamplePlan(NamedTuple):
     subjects: list[Sampled]
     left_out: dict[str, str]  # operators, and why
     converter: str = ""
@@ -99,7 +99,7 @@ class Plan(NamedTuple):
         return f"{self.converter} {hashlib.sha256(repr((self.left_out, drawn)).encode()).hexdigest()[:12]}"
 
 
-def plan(chosen: Mapping[str, Chosen], paddle_release: str | None) -> Plan:
+def plan(chosen: Mapping[str, Chosen], paddle_release: str | None) -> SamplePlan:
     """Without a release of Paddle to convert for, every sample counts."""
     store.require({name: each.operator for name, each in chosen.items()})
     held = {name: store.read(name) for name in chosen}
@@ -124,7 +124,7 @@ def plan(chosen: Mapping[str, Chosen], paddle_release: str | None) -> Plan:
             is_refused = all(made[_snippet(sample)].refusal for sample in each["samples"])
             why = f"{name} cannot write it" if is_refused else "Paddle's layer has other parameters"
             left_out[op] = each["reason"] or why
-    return Plan(subjects, left_out, name)
+    return SamplePlan(subjects, left_out, name)
 
 
 def _snippet(sample: Mapping[str, Any]) -> Snippet:
