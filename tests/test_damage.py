@@ -12,7 +12,7 @@ from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opdiff.formats import arrayfiles, findings
-from opdiff.models.located import Located, Place, Step
+from opdiff.models.result.located import Located, Place, Step
 from opdiff.render import report
 from opdiff.suite import plan
 from opdiff.sweeps.subjects import SweepSubject, read_configs

@@ -8,11 +8,11 @@ import numpy as np
 import opdiff
 import pytest
 from helpers import NEW, OLD, ROOT, assert_refused, cli, targets
-from opdiff.backends.saved import files
-from opdiff.backends.saved.protobuf import Message, field
 from opdiff.backends.targets import parse_target
 from opdiff.core.errors import InputError
 from opdiff.execution import scripts
+from opdiff.formats.saved import files
+from opdiff.formats.saved.protobuf import Message, field
 
 X = np.random.default_rng(0).normal(size=(1, 2, 10, 10)).astype("float32")
 PLAIN, ONEDNN = f"{NEW}:predictor-plain", f"{NEW}:predictor"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from opdiff.core import tensors
 from opdiff.core.outcome import Outcome
 from opdiff.core.target import Target
-from opdiff.models.deployed import probes, search
-from opdiff.models.deployed.program import Bench, Program, nudged
+from opdiff.models.exports import probes, search
+from opdiff.models.exports.program import Bench, Program, nudged
 
 SIDES = Target("reference"), Target("torch")
 X = np.linspace(0.1, 0.9, 8, dtype="float32")
@@ -71,7 +71,7 @@ def judged(expected, got, respond=lambda side, size, seed: [], **artifacts):
         Outcome(side, "ok", tensors={tensors.OUT: y}) for side, y in zip(SIDES, (expected, got), strict=True)
     )
     second.artifacts.update(artifacts)
-    return probes.judge((first, second), probes.Evidence("float32", respond), thorough=True)
+    return probes.judge((first, second), probes.PartEvidence("float32", respond), thorough=True)
 
 
 @pytest.mark.parametrize(

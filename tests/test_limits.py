@@ -11,8 +11,8 @@ import pytest
 from helpers import OPDIFF, targets
 from opdiff import api, cli
 from opdiff.backends.targets import parse_target
-from opdiff.models import inputs as model_inputs
-from opdiff.models import request
+from opdiff.models.request import given
+from opdiff.models.request import inputs as model_inputs
 from opdiff.notebook.parameters import coerce
 from opdiff.sweeps import executors, tasks
 
@@ -65,7 +65,7 @@ def test_an_array_of_rank_40_is_refused(tmp_path):
 @pytest.mark.parametrize("text", ["+".join("1" * 50_000), "-" * 50_000 + "1"], ids=["long", "deep"])
 def test_a_very_long_expression_in_an_option_is_refused(text):
     with pytest.raises(opdiff.InputError, match="must be literals"):
-        request.read_model(f"models:build({text})")
+        given.read_model(f"models:build({text})")
     with pytest.raises(opdiff.InputError, match="expected int"):
         coerce("seed", text, "int")
 

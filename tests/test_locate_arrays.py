@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from opdiff.worker.measure import relative_error
-from opdiff.worker.models.layouts import align
-from opdiff.worker.models.values import fingerprint
+from opdiff.worker.models.search.layouts import align
+from opdiff.worker.tracing.fingerprints import fingerprint
 
 shapes = st.lists(st.integers(1, 4), min_size=1, max_size=4)
 

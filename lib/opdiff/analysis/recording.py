@@ -1,17 +1,20 @@
-"""The functions of its framework that a call runs, and each of them as a case of its own."""
+"""The trace of a case's call, as the functions that it runs; and each of them as a case of its own."""
 
-import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.context import Context
 from ..core import dtypes
 from ..core.case import Case
 from ..core.function import Function
 from ..core.target import Target
-from ..execution import runner
+from ..traces import running
+from ..traces.inputs import array_of
+from ..traces.slices import Slice, case_of
+from ..worker.tracing.store import Store
+from ..worker.tracing.trace import FunctionCall, Trace
 
 
 class Recording(NamedTuple):
@@ -33,51 +36,56 @@ class Recording(NamedTuple):
 
 def record(case: Case, target: Target, timeout: float) -> Recording:
     """Eagerly, and without arrays. It is empty if the call fails."""
-    reply = runner.examine(case, target, "functions.record", timeout)
-    if reply.status != "ok":
-        return Recording([])
-    return Recording(
-        **reply.value | {"functions": [_function(case, target, each) for each in reply.value["functions"]]}
-    )
+    with running.of_case(case, target, timeout) as traced:
+        if not traced:
+            return Recording([])
+        functions = [Function(call) for call in traced.trace.function_calls]
+        return Recording(functions, traced.setup_draws, traced.call_draws, traced.keeps_state)
 
 
 def with_arrays(case: Case, target: Target, timeout: float, litter: int = 0) -> Iterator[Function]:
     """The call is run again for each page of them, so that memory does not grow with its length."""
-    position = 0
-    while True:
-        reply = runner.examine(case, target, "functions.record", timeout, arrays_from=position, litter=litter)
-        entries = reply.value["functions"] if reply.status == "ok" else []
-        page = [entry for entry in entries[position:] if entry["fetched"]]
-        yield from (_function(case, target, entry) for entry in page)
+    position, has_more = 0, True
+    while has_more:
+        page, has_more = _page(case, target, timeout, position, litter=litter)
+        yield from page
         position += len(page)
-        if not page or position >= len(entries):
-            return
 
 
 def one_by_one(case: Case, target: Target, timeout: float) -> Iterator[Function]:
     """Each with its arrays, taken before it runs: for a call that crashes on the way."""
     position = 0
-    while (
-        reply := runner.examine(case, target, "functions.record", timeout, arrays_from=position, stop=True)
-    ).status == "ok":
-        if len(entries := reply.value["functions"]) <= position:
-            return
-        position = len(entries)
-        yield _function(case, target, entries[-1])
+    while page := _page(case, target, timeout, position, stop=True)[0]:
+        position += len(page)
+        yield page[-1]
 
 
 def alone(case: Case, framework: str, function: Function, with_gradients: bool = True) -> Case | None:
     """The function on the inputs that it really got."""
-    if not (source := function.source) or not function.inputs:
+    if not function.source or not function.inputs:
         return None
+    part = Slice(Trace(framework, {}, [], []), [function.call], lambda _, key: function.given(key))
     grad = tuple(function.grad) if with_gradients else ()
-    return Case(function.inputs, {framework: source}, grad, seed=case.seed, part_of=case)
+    return replace(case_of([part], function.inputs), grad=grad, seed=case.seed, part_of=case)
 
 
-def _function(case: Case, target: Target, entry: dict[str, Any]) -> Function:
-    context, file, line = Context(case, target, ""), entry.pop("file"), entry.pop("line")
-    if source := {"<call>": context.definition, "<setup>": context.setup}.get(file):
-        place = f"`{''.join(source.splitlines()[line - 1 : line]).strip().removeprefix('return '):.80}`"
-    else:
-        place = f"{os.path.basename(file)}:{line}"
-    return Function(place=place, **{key: value for key, value in entry.items() if key != "fetched"})
+def _page(
+    case: Case, target: Target, timeout: float, start: int, **options: Any
+) -> tuple[list[Function], bool]:
+    """The functions from this position on that have their arrays, and whether others follow them."""
+    with running.of_case(case, target, timeout, keeps_from=start, **options) as traced:
+        if not traced:
+            return [], False
+        calls, stop = traced.trace.function_calls, start + traced.kept
+        return [_with_arrays(call, traced.store) for call in calls[start:stop]], start < stop < len(calls)
+
+
+def _with_arrays(call: FunctionCall, store: Store) -> Function:
+    function = Function(call)
+    if not all(tensor.file for tensor in (*call.inputs.values(), *call.outputs)):  # NumPy lacks a dtype
+        return function
+    inputs = {
+        name: array_of(store, x).transpose(x.order or range(len(x.shape)))
+        for name, x in function.tensors.items()
+    }
+    return Function(call, inputs, [array_of(store, y) for y in call.outputs])

@@ -1,20 +1,26 @@
-"""All that opdiff knows of a framework by name. Each module that has a FRAMEWORK record adds one."""
+"""All that opdiff knows of a framework by name.
+
+Each module here that has a FRAMEWORK record adds one, and so does each entry point in "opdiff.frameworks".
+"""
 
 import importlib
 import pkgutil
 from collections.abc import Mapping
 from functools import cache
+from importlib.metadata import entry_points
 
 from ..core.case import Case, framework_of
 from ..core.errors import InputError, require_known, within
-from ..core.target import Target
+from ..core.target import REFERENCE, Target
 from .base import Framework, Route
 
 
 @cache
 def frameworks() -> Mapping[str, Framework]:
     modules = (importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
-    return {module.FRAMEWORK.name: module.FRAMEWORK for module in modules if hasattr(module, "FRAMEWORK")}
+    own = [module.FRAMEWORK for module in modules if hasattr(module, "FRAMEWORK")]
+    outside = [point.load() for point in entry_points(group="opdiff.frameworks")]
+    return {each.name: each for each in (*own, *outside)}
 
 
 def framework(name: str) -> Framework:
@@ -23,8 +29,8 @@ def framework(name: str) -> Framework:
 
 
 def installable() -> list[str]:
-    """The frameworks that have releases, and that one call for all is meant for."""
-    return [name for name, each in frameworks().items() if each.wheels]
+    """The frameworks that one call for all is meant for, and that run models: all but the reference."""
+    return [name for name in frameworks() if name != REFERENCE.framework]
 
 
 @cache

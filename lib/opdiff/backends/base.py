@@ -8,13 +8,45 @@ a list in `outs`; if they take gradients, they get the upstream ones in `flows`,
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import worker
 from .context import Context
 from .recipe import Gpu, Recipe
 
 Steps = Callable[[Context], list[str]]
+
+
+def own_adapter(name: str) -> Path:
+    """The file of an adapter that comes with opdiff."""
+    return Path(worker.__file__).with_name("adapters") / f"{name}.py"
+
+
+class Project(NamedTuple):
+    """Who takes a bug report."""
+
+    name: str
+    tracker: str = ""
+    doubt: str = ""  # who else may be the cause
+
+
+@dataclass(frozen=True)
+class Idioms:
+    """How a framework's users write small things. In each format, {0} is a tensor or a layer."""
+
+    imports: Mapping[str, str] = field(default_factory=dict)  # that pasted code often leaves out, by name
+    layer_class: str = ""
+    cast: str = "{0}.astype('{1}')"
+    permute: str = "{0}.transpose({1})"
+    contiguous: str = "{0}"  # a copy whose axes lie in memory in their own order
+    leaf: str = "{0}"  # a copy that needs a gradient
+    load_weight: str = ""  # gives the weight {0} the values of the tensor {1}
+    load_state: str = ""  # gives the layer {0} the weights of the dictionary {1}
+    freeze: str = ""  # makes the weight {0} need no gradient
+    frozen: str = "`{0}` needs no gradient"  # the same, in a sentence of a report
 
 
 @dataclass(frozen=True)
@@ -29,7 +61,7 @@ class Wheels:
 
 @dataclass(frozen=True)
 class Runtime:
-    name: str  # of its route, and of its adapter in worker/
+    name: str  # of its route, and of its adapter in worker/adapters/
     module: str
     default_release: str
     takes_numpy_2_from: str
@@ -62,6 +94,8 @@ class Export:
 class Route:
     name: str
     steps: Steps
+    title: str = ""  # as the framework's own users call it, with code in backticks
+    project: Project | None = None  # who is told of what only this route does, if not the framework
     gradients: bool = False
     takes_arrays: bool = False
     takes_lod: bool = False
@@ -72,18 +106,21 @@ class Route:
     refusal: Callable[[Context], str | None] = lambda context: None  # why a release cannot run it
 
 
-EAGER = Route("eager", Context.call, gradients=True)
+EAGER = Route("eager", Context.call, "eager mode", gradients=True)
 
 
 @dataclass(frozen=True)
 class Framework:
-    """The functions on tensors return source text, for scripts."""
+    """All that opdiff knows of a framework from outside. Its functions return source text, for scripts."""
 
-    name: str  # also of its adapter in worker/
+    name: str
     title: str
     module: str
+    adapter: Path  # a file whose ADAPTER is a subclass of `worker.adapters.base.Adapter`
+    project: Project | None = None  # by default, one with its title and no tracker
+    idioms: Idioms = Idioms()
     imports: tuple[str, ...] = ()
-    routes: tuple[Route, ...] = (Route("eager", Context.call),)
+    routes: tuple[Route, ...] = (Route("eager", Context.call, "eager mode"),)
     wheels: Wheels | None = None  # None if it is always beside opdiff
     settings: Steps = lambda context: []  # the device, and whatever else is set before a call
     has_gpu: str = "False"  # given the module

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..core import dtypes
 from . import paddle_wheels
-from .base import EAGER, Export, Framework, Route
+from .base import EAGER, Export, Framework, Idioms, Project, Route, own_adapter
 from .context import LEAVES, Context, is_before
-from .runtimes import ONNX, OPENVINO
+from .runtimes import ONNX, ONNX_DOUBT, OPENVINO, OPENVINO_PROJECT
 
 _SAVED = 'path + (".json" if os.path.exists(path + ".json") else ".pdmodel")'
 _WEIGHTS = 'path + ".pdiparams" if os.path.exists(path + ".pdiparams") else ""'
@@ -215,18 +215,47 @@ _TO_OPENVINO = Export(
 )
 _TO_ONNX_RUNTIME = Export(ONNX, lambda version: ".onnx", paddle_wheels.converter)
 
+_PREDICTORS = {
+    None: "Paddle Inference",
+    False: "Paddle Inference without oneDNN",
+    True: "Paddle Inference with oneDNN",
+}
+_CONVERTER = Project("Paddle2ONNX", "https://github.com/PaddlePaddle/Paddle2ONNX/issues", ONNX_DOUBT)
+
 FRAMEWORK = Framework(
     name="paddle",
     title="Paddle",
     module="paddle",
+    adapter=own_adapter("paddle"),
+    project=Project("Paddle", "https://github.com/PaddlePaddle/Paddle/issues"),
+    idioms=Idioms(
+        imports={
+            "paddle": "import paddle",
+            "F": "import paddle.nn.functional as F",
+            "nn": "from paddle import nn",
+        },
+        layer_class="paddle.nn.Layer",
+        contiguous="{0}.clone()",
+        leaf="paddle.to_tensor({0}.numpy(), stop_gradient=False)",
+        load_weight="{0}.set_value({1}.astype({0}.dtype))",
+        load_state="{0}.set_state_dict({1})",
+        freeze="{0}.stop_gradient = True",
+        frozen="`{0}.stop_gradient=True`",
+    ),
     imports=("import paddle", "import paddle.nn.functional as F"),
     routes=(
         EAGER,
-        Route("static", _static, gradients=True, readback="compiled"),
+        Route("static", _static, "`paddle.jit.to_static`", gradients=True, readback="compiled"),
         Route("cinn", _static, gradients=True, compiles=True, readback="compiled", refusal=_without_cinn),
-        Route("reload", _reload, readback="reloaded"),
+        Route("reload", _reload, "`paddle.jit.save` and `load`", readback="reloaded"),
         *(
-            Route(name, partial(_predictor, onednn=onednn), takes_arrays=True, readback="predictor")
+            Route(
+                name,
+                partial(_predictor, onednn=onednn),
+                _PREDICTORS[onednn],
+                takes_arrays=True,
+                readback="predictor",
+            )
             for name, onednn in ONEDNN.items()
         ),
         _executor_route("legacy", pir=False),
@@ -234,11 +263,21 @@ FRAMEWORK = Framework(
         Route(
             "openvino",
             lambda context: _save(context) if context.before(3) else _to_onnx(context),
+            "OpenVINO",
+            OPENVINO_PROJECT,
             takes_arrays=True,
             export=_TO_OPENVINO,
             readback="exported",
         ),
-        Route("onnx", _to_onnx, takes_arrays=True, export=_TO_ONNX_RUNTIME, readback="exported"),
+        Route(
+            "onnx",
+            _to_onnx,
+            "Paddle2ONNX and ONNX Runtime",
+            _CONVERTER,
+            takes_arrays=True,
+            export=_TO_ONNX_RUNTIME,
+            readback="exported",
+        ),
     ),
     wheels=paddle_wheels.WHEELS,
     settings=_settings,

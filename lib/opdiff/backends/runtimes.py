@@ -3,7 +3,7 @@
 import numpy as np
 from packaging.version import Version
 
-from .base import Runtime
+from .base import Project, Runtime
 from .context import Context
 from .recipe import Recipe
 
@@ -36,3 +36,10 @@ def _no_float64(context: Context) -> str | None:
 
 ONNX = Runtime("onnx", "onnxruntime", "1.24.4", "1.19", _in_onnx_runtime)
 OPENVINO = Runtime("openvino", "openvino", "2026.5.1", "2024.4", _in_openvino, _no_float64)
+
+
+_EITHER = "This does not tell whether the exported model is wrong, or {} runs it wrongly."
+ONNX_DOUBT = _EITHER.format("ONNX Runtime")
+OPENVINO_PROJECT = Project(
+    "OpenVINO", "https://github.com/openvinotoolkit/openvino/issues", _EITHER.format("OpenVINO")
+)

@@ -7,10 +7,13 @@ import numpy as np
 
 from ..core import dtypes
 from . import torch_wheels
-from .base import EAGER, Export, Framework, Route, Runtime
+from .base import EAGER, Export, Framework, Idioms, Project, Route, Runtime, own_adapter
 from .context import Context
 from .recipe import Recipe
-from .runtimes import ONNX, OPENVINO
+from .runtimes import ONNX, ONNX_DOUBT, OPENVINO, OPENVINO_PROJECT
+
+_PROJECT = Project("PyTorch", "https://github.com/pytorch/pytorch/issues")
+_EXPORTER = _PROJECT._replace(doubt=ONNX_DOUBT)
 
 
 def _model(context: Context) -> list[str]:
@@ -69,12 +72,19 @@ def _to_onnx(context: Context, dynamo: bool) -> list[str]:
     ]
 
 
-def _through_onnx(runtime: Runtime) -> Route:
+def _through_onnx(runtime: Runtime, title: str, project: Project) -> Route:
     def exporter(version: str, python: str) -> Recipe:
         return Recipe(f"onnx-exporter-py{python}", ("onnx<1.19",), 0.2, (python,))
 
     export = Export(runtime, lambda version: ".onnx", exporter)
-    return Route(runtime.name, partial(_to_onnx, dynamo=False), export=export, readback="by_torchscript")
+    return Route(
+        runtime.name,
+        partial(_to_onnx, dynamo=False),
+        title,
+        project,
+        export=export,
+        readback="by_torchscript",
+    )
 
 
 def _through_dynamo() -> Route:
@@ -83,7 +93,13 @@ def _through_dynamo() -> Route:
 
     export, refusal = Export(ONNX, lambda version: ".onnx", exporter), _since("such exporter", 2, 6)
     return Route(
-        "onnx-dynamo", partial(_to_onnx, dynamo=True), export=export, readback="by_dynamo", refusal=refusal
+        "onnx-dynamo",
+        partial(_to_onnx, dynamo=True),
+        "`torch.onnx.export(dynamo=True)` and ONNX Runtime",
+        _EXPORTER,
+        export=export,
+        readback="by_dynamo",
+        refusal=refusal,
     )
 
 
@@ -126,17 +142,36 @@ FRAMEWORK = Framework(
     name="torch",
     title="PyTorch",
     module="torch",
+    adapter=own_adapter("torch"),
+    project=_PROJECT,
+    idioms=Idioms(
+        imports={
+            "torch": "import torch",
+            "F": "import torch.nn.functional as F",
+            "nn": "from torch import nn",
+        },
+        layer_class="torch.nn.Module",
+        cast="{0}.to(torch.{1})",
+        permute="{0}.permute({1})",
+        contiguous="{0}.contiguous()",
+        leaf="{0}.detach().clone().requires_grad_()",
+        load_weight="{0}.data = {1}.detach().clone()",
+        load_state="{0}.load_state_dict({1}, strict=False)",
+        freeze="{0}.requires_grad_(False)",
+        frozen="`{0}.requires_grad=False`",
+    ),
     imports=("import torch", "import torch.nn.functional as F"),
     routes=(
         EAGER,
-        Route("static", _static, gradients=True, refusal=_since("torch.export", 2, 1)),
-        Route("reload", _reload, refusal=_since("torch.export", 2, 1)),
-        _through_onnx(OPENVINO),
-        _through_onnx(ONNX),
+        Route("static", _static, "`torch.export`", gradients=True, refusal=_since("torch.export", 2, 1)),
+        Route("reload", _reload, "`torch.export.save` and `load`", refusal=_since("torch.export", 2, 1)),
+        _through_onnx(OPENVINO, "`torch.onnx.export` and OpenVINO", OPENVINO_PROJECT),
+        _through_onnx(ONNX, "`torch.onnx.export` and ONNX Runtime", _EXPORTER),
         _through_dynamo(),
         Route(
             "compile",
             _compile,
+            "`torch.compile`",
             gradients=True,
             compiles=True,
             readback="compiled",

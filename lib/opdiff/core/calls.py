@@ -1,7 +1,6 @@
 """Calls as source text: checked, and wrapped in a function."""
 
 import ast
-import math
 import symtable
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +8,7 @@ from functools import lru_cache
 from textwrap import dedent
 from typing import Any
 
+from ..worker.tracing import spelling
 from . import syntax
 from .errors import InputError
 
@@ -44,22 +44,15 @@ def as_function(call: str, inputs: tuple[str, ...], name: str = "call") -> str:
 
 
 def literal(value: Any) -> str:
-    """Python source for plain data. Unlike repr, it can spell NaN and infinity."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return f"float('{value}')"
-    if isinstance(value, complex):
-        return f"complex({literal(value.real)}, {literal(value.imag)})"
-    if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, tuple):
-        return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
-    if value is None or type(value) in (bool, int, float, str):
-        return repr(value)
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        return literal(value.item())
-    raise InputError(f"a {type(value).__name__} cannot be written as source")
+    """Python source for plain data. An array of no axes counts as its number."""
+
+    def number(each: Any) -> str | None:
+        return literal(each.item()) if getattr(each, "shape", None) == () and hasattr(each, "item") else None
+
+    try:
+        return spelling.literal(value, number)
+    except spelling.Unspellable as kind:
+        raise InputError(f"a {kind} cannot be written as source") from None
 
 
 def require_statements(source: str) -> None:

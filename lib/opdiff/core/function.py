@@ -1,27 +1,30 @@
-"""One function of a framework, as a call ran it."""
+"""One function call of a trace, with its arrays, as the rules of blame look at it."""
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from . import syntax
+from ..worker import nested
+from ..worker.tracing import spelling
+from ..worker.tracing.spelling import Named, Opaque, Slot, Unspellable
+from ..worker.tracing.trace import FunctionCall, Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    name: str  # such as "paddle.nn.functional.layer_norm"
-    args: Sequence[str] = ()  # source text, in which tensors are x0, x1, …
-    kwargs: Mapping[str, str] = field(default_factory=dict)
-    place: str = ""  # in the user's code
-    dtypes: Sequence[str] = ()  # of its results
-    grad: Sequence[str] = ()  # the tensors that needed a gradient
-    in_place: bool = False
-    inputs: Mapping[str, np.ndarray] | None = None  # None where they were not fetched
+    """Its tensors are the variables x0, x1, …"""
+
+    call: FunctionCall
+    # By variable, each with its axes in the order that they had in memory. None where they were not fetched.
+    inputs: Mapping[str, np.ndarray] | None = None
     results: Sequence[np.ndarray] = ()
+
+    @property
+    def name(self) -> str:
+        return self.call.name
 
     @property
     def short_name(self) -> str:
@@ -30,28 +33,91 @@ class Function:
         return name if name.startswith("__") else name.removesuffix("_")
 
     @property
-    def source(self) -> str | None:
-        """The call of this function alone, or None if an argument cannot be written."""
-        if self.inputs is None or "?" in "".join([*self.args, *self.kwargs.values()]):
-            return None
-        arguments = ", ".join([*self.args, *(f"{key}={value}" for key, value in self.kwargs.items())])
-        if not self.in_place:
-            return f"{self.name}({arguments})"
-        copied = re.sub(r"\bx0\b", "copy", arguments)
-        return f"copy = x0.clone()\n{self.name}({copied})\ncopy"
+    def place(self) -> str:
+        """In the user's code."""
+        return self.call.source
 
-    def spelt(self, position: int | None, *names: str) -> str | None:
-        """An argument as source text, given by one of these names or at this position."""
-        by_position = self.args[position] if position is not None and position < len(self.args) else None
-        return next((self.kwargs[name] for name in names if name in self.kwargs), by_position)
+    @property
+    def in_place(self) -> bool:
+        return self.call.in_place
+
+    @property
+    def dtypes(self) -> list[str]:
+        """Of its results."""
+        return [tensor.dtype for tensor in self.call.outputs]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """By variable. A tensor that it takes twice has one."""
+        distinct = {tensor.number: tensor for tensor in self.call.inputs.values()}
+        return {f"x{position}": tensor for position, tensor in enumerate(distinct.values())}
+
+    @property
+    def grad(self) -> list[str]:
+        """The variables that needed a gradient."""
+        return [name for name, x in self.tensors.items() if x.needs_gradient and self.call.grad_enabled]
+
+    @property
+    def source(self) -> str | None:
+        """The call of this function alone, or None if it lacks its arrays or an argument cannot be written."""
+        if self.inputs is None:
+            return None
+        try:
+            return spelling.call(self.name, self.call.arguments, spelling.by_key(self.given))
+        except Unspellable:
+            return None
+
+    def variable(self, key: str) -> str:
+        """Of the tensor that has this key among the arguments."""
+        return next(name for name, x in self.tensors.items() if x.number == self.call.inputs[key].number)
+
+    def given(self, key: str) -> str:
+        """The source text of that tensor. A kernel may depend on how it lies in memory, as with channels last."""
+        order = self.call.inputs[key].order
+        return self.variable(key) + (f".permute({np.argsort(order).tolist()})" if order else "")
+
+    def key_of(self, position: int | None, *names: str) -> str | None:
+        """The key of the argument that is given by one of these names, or at this position."""
+        return next((key for key in (*names, str(position)) if key in self.call.arguments), None)
+
+    def variable_at(self, position: int | None, *names: str) -> str | None:
+        """The variable of an argument, if that is a tensor."""
+        key = self.key_of(position, *names)
+        return self.variable(key) if key in self.call.inputs and key else None
 
     def argument(self, position: int | None, *names: str, default: Any = None) -> Any:
-        """Its value, if that is plain data or one tensor."""
-        if (source := self.spelt(position, *names)) is None:
-            return default
-        variable, _, order = source.removesuffix(")").partition(".permute(")
-        if self.inputs and variable in self.inputs:
-            return self.inputs[variable].transpose(syntax.literal(order)) if order else self.inputs[variable]
-        with suppress(ValueError, SyntaxError):
-            return syntax.literal(source)
-        return source
+        """Its value, with an array for each tensor if those were fetched."""
+        key = self.key_of(position, *names)
+        return default if key is None else self.values[key]
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """All its arguments as `argument` gives them, with the positional ones under "0", "1", …"""
+
+        def value(_: str, stand_in: Slot | Named | Opaque) -> Any:
+            if not isinstance(stand_in, Slot):
+                return stand_in[0]
+            if not self.inputs:
+                return self.variable(stand_in.key)
+            order, array = self.call.inputs[stand_in.key].order, self.inputs[self.variable(stand_in.key)]
+            return array.transpose(np.argsort(order)) if order else array
+
+        return nested.mapped(self.call.arguments, lambda each: isinstance(each, Slot | Named | Opaque), value)
+
+    @property
+    def args(self) -> list[str]:
+        """Its positional arguments as source text."""
+        return spelling.unnumbered(self._spelt)[0]
+
+    @property
+    def kwargs(self) -> dict[str, str]:
+        return spelling.unnumbered(self._spelt)[1]
+
+    def spelt(self, position: int | None, *names: str) -> str | None:
+        """An argument as source text."""
+        return self._spelt.get(self.key_of(position, *names) or "")
+
+    @cached_property
+    def _spelt(self) -> dict[str, str]:
+        known = spelling.by_key(self.given, names_objects=True)
+        return {key: spelling.literal(value, known) for key, value in self.call.arguments.items()}

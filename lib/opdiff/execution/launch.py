@@ -10,7 +10,7 @@ from typing import IO
 
 from .. import backends
 from ..backends import runtimes
-from ..backends.base import Runtime
+from ..backends.base import Runtime, own_adapter
 from ..backends.context import release_numbers
 from ..backends.recipe import Recipe
 from ..core.errors import Unavailable
@@ -52,6 +52,11 @@ class Launch:
     @classmethod
     def of_runtime(cls, runtime: Runtime, release: str | None) -> "Launch":
         return cls(runtime.name, runtimes.recipe(runtime, release))
+
+    @property
+    def adapter_file(self) -> Path:
+        framework = backends.frameworks().get(self.adapter)
+        return framework.adapter if framework else own_adapter(self.adapter)
 
     @property
     def imports_once(self) -> bool:

@@ -208,6 +208,7 @@ class Worker:
                     python,
                     script,
                     self.launch.adapter,
+                    self.launch.adapter_file,
                     device,
                     *map(str, [self.launch.imports_once, *descriptors]),
                 ],

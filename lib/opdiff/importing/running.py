@@ -62,7 +62,8 @@ def run(
         with scratch.folder() as root:  # anew after a crash, since the script may have changed its files
             copies = Copies("".join(sources), [path.absolute().parent, Path.cwd()], root, size_limit)
             places = {"folder": str(folder), "path": str(path.absolute()), "work": str(copies.folder)}
-            reply = runner.ask(owner, "script.run", timeout, steps=sent, borrowed=borrowed, **places)
+            others = {name: [each, str(backends.framework(name).adapter)] for name, each in borrowed.items()}
+            reply = runner.ask(owner, "script.run", timeout, steps=sent, borrowed=others, **places)
         if reply.status == "ok":
             return reply.value, copies.left_out
         if not (folder / PROGRESS).exists() or not (written := (folder / PROGRESS).read_text()):

@@ -1,6 +1,6 @@
 """`locate`: the places where two whole models part, each as an ordinary case."""
 
 from .entry import locate
-from .located import Located, Place
+from .result.located import Located, Place
 
 __all__ = ["Located", "Place", "locate"]

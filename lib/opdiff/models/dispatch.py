@@ -2,8 +2,8 @@
 
 from .. import backends
 from ..core.errors import InputError
-from .located import Located
-from .request import Request
+from .request.given import Request
+from .result.located import Located
 
 
 def run(request: Request) -> Located:
@@ -23,7 +23,7 @@ def run(request: Request) -> Located:
         raise InputError("the target 'reference' cannot run a model")
     if any(request.pairs.values()) or (saved and request.pairs):
         raise InputError("pairs: one model on two routes has nothing to pair")
-    from .deployed import live
-    from .deployed import saved as from_files
+    from .exports import live
+    from .exports import saved as from_files
 
     return from_files.compare(request) if saved else live.compare(request)

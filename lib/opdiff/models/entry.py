@@ -13,10 +13,10 @@ from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
 from . import dispatch
-from . import inputs as model_inputs
-from . import pairs as users_pairs
-from .located import Located, require_free
-from .request import InputsRejected, Request, read_model
+from .request import inputs as model_inputs
+from .request import pairs as users_pairs
+from .request.given import InputsRejected, Request, read_model
+from .result.located import Located, require_free
 
 TIMEOUT = 600.0
 

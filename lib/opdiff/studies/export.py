@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from .. import backends
-from ..backends.saved import files as saved_files
-from ..backends.saved import loading
 from ..core import words
 from ..core.case import Case
 from ..core.errors import InputError, require_known, within
 from ..core.target import Target
+from ..formats.saved import files as saved_files
 from ..models import Located
-from ..models import inputs as model_inputs
-from ..models.located import abridged, title
-from ..models.request import read_model
+from ..models.exports import loading
+from ..models.request import inputs as model_inputs
+from ..models.request.given import read_model
+from ..models.result.located import abridged, title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..notebook.parameters import SHIPPED

@@ -7,7 +7,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from ..core import words
 from ..models import Located, Place
-from ..models.located import title
+from ..models.result.located import title
 from ..render import style
 from ..render.style import Picture
 

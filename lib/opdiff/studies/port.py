@@ -8,7 +8,7 @@ import numpy as np
 from ..core import words
 from ..core.errors import InputError
 from ..models import Located, Place
-from ..models.records import title
+from ..models.result.survey import title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..render.blocks import Block, remark, table

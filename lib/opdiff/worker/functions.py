@@ -1,99 +1,97 @@
-"""Experiments on the functions that a call runs."""
+"""Experiments on a case's call: its trace, other bytes in free memory, and other rounding."""
 
 from __future__ import annotations
 
-import re
+import os
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .adapter import Adapter, leaves
+from . import adapter as steps
+from . import nested
+from .adapters.base import Adapter
 from .job import Answer, Job
-from .recorder import FunctionCall, intercepting
+from .tracing.code import tracing_code
+from .tracing.interception import Intercepted, intercepting
+from .tracing.store import Store
+from .tracing.tracer import Tracer
 
-_PAGE_BYTES = 1 << 26  # of arrays in one reply
-_IN_PLACE = re.compile(r"[^_]_$|\.__(i[a-z]+|setitem)__$")
+_PAGE_BYTES = 1 << 26  # of the tensors that one run keeps
+_LONGEST_QUOTE = 80  # characters of a line of the case
 
 
 class _Stopped(BaseException):
-    pass
+    """Ends a run before a function that would crash it."""
 
 
-def record(
-    adapter: Adapter, job: Job, arrays_from: int | None = None, litter: int = 0, stop: bool = False
+def trace(
+    adapter: Adapter,
+    job: Job,
+    folder: str,
+    keeps_from: int | None = None,
+    litter: int = 0,
+    stop: bool = False,
 ) -> dict:
-    """Each function that took or gave a tensor; from a position on, with as many arrays as fit a page.
+    """Leaves the document "trace" in the folder. It has each function that takes or gives a tensor.
 
-    With `stop`, the function at that position is the last, and is not run.
+    From the position `keeps_from`, as many of them keep their tensors as fit a page, and `kept` counts those.
+    With `stop`, the first of them that takes a tensor is the last, and is not run.
     """
-    functions: list = []
-    room, in_call = _PAGE_BYTES, False
+    store, room, kept = Store(folder), _PAGE_BYTES, 0
 
-    def handle(call: FunctionCall) -> Any:
-        nonlocal room
-        if not in_call:
-            return call.run()
-        keeps = arrays_from is not None and len(functions) >= arrays_from and room > 0
-        spelling = _Spelling(adapter, keeps)
-        args, kwargs = (
-            [spelling(each) for each in call.args],
-            {k: spelling(v) for k, v in call.kwargs.items()},
-        )
-        stops = stop and keeps and bool(spelling.variables)
-        result = None if stops else call.run()
-        made = [y for _, y in leaves(result) if adapter.is_tensor(y)]
-        results = [_copy(adapter, y) for y in made] if keeps else []
-        room -= sum(x.nbytes for x in (*spelling.arrays.values(), *results) if x is not None)
-        if made or spelling.variables or "seed" in call.name:
-            is_whole = keeps and all(x is not None for x in (*spelling.arrays.values(), *results))
-            functions.append(
-                {
-                    "name": call.name,
-                    "args": args,
-                    "kwargs": kwargs,
-                    "file": call.file,
-                    "line": call.line,
-                    "dtypes": [str(y.dtype).rpartition(".")[2] for y in made],
-                    "grad": spelling.grad,
-                    "in_place": bool(_IN_PLACE.search(call.name)) or call.kwargs.get("inplace") is True,
-                    "inputs": spelling.arrays if is_whole else None,
-                    "results": results if is_whole else [],
-                    "fetched": keeps,
-                }
-            )
+    def handle(tracer: Tracer, call: Intercepted) -> Any:
+        nonlocal room, kept
+        position = len(tracer.function_calls)
+        keeps = keeps_from is not None and position >= keeps_from and room > 0
+        with tracer.listen(False):
+            takes_tensors = bool(tracer.tensors_in([call.args, call.kwargs]))
+        stops = stop and keeps and takes_tensors
+        tracer.reading = "values" if keeps else "shapes"
+        call = call._replace(function=lambda *args, **kwargs: None) if stops else call
+        result = tracer.function_call(call, keeps, always=takes_tensors or "seed" in call.name)
+        tracer.reading = "shapes"
+        for noted in tracer.function_calls[position:] if keeps else ():
+            files = [each.file for each in (*noted.inputs.values(), *noted.outputs) if each.file]
+            room -= sum(os.path.getsize(os.path.join(folder, file)) for file in files)
+            kept += 1
         if stops:
             raise _Stopped
         return result
 
     held = _littered(adapter, job, litter)
-    adapter.begin(job._replace(setup=""))
-    states = [adapter.random_state()]
-    with suppress(_Stopped), intercepting(adapter, handle):
-        variables = adapter.bind(job)
-        states.append(adapter.random_state())
-        in_call = True
-        adapter.take_steps(job, variables)
-    states.append(adapter.random_state())
+    steps.begin(adapter, job._replace(setup=""))
+    states = [_random_state(adapter)]
+    variables: dict = {}  # what the setup has made
+    with suppress(_Stopped), tracing_code(adapter, store, variables, handle, partial(_quoted, job)) as tracer:
+        tracer.reading = "shapes"
+        bound = steps.bind(adapter, job)
+        variables.update(bound)
+        states.append(_random_state(adapter))
+        with tracer.listen(True):
+            steps.take_steps(adapter, job, bound)
+    states.append(_random_state(adapter))
     del held
+    store.write("trace", tracer.trace)
     return {
-        "functions": functions,
+        "kept": kept,
         "setup_draws": states[0] != states[1],
         "call_draws": states[1] != states[2],
-        "keeps_state": bool(job.setup) and not stop and _gives_another_result(adapter, job, variables),
+        "keeps_state": bool(job.setup) and not stop and _gives_another_result(adapter, job, bound),
     }
 
 
 def run_on_litter(adapter: Adapter, job: Job, litter: int) -> Answer:
     held = _littered(adapter, job, litter)
-    answer = adapter.run(job)
+    answer = steps.run(adapter, job)
     del held
     return answer
 
 
 def run_for_gradients(adapter: Adapter, job: Job) -> Answer:
     """With empty outputs, which take no memory."""
-    answer = adapter.run(job)
+    answer = steps.run(adapter, job)
     return answer._replace(outputs=[y.reshape(-1)[:0] for y in answer.outputs])
 
 
@@ -101,23 +99,40 @@ def run_jittered(adapter: Adapter, job: Job, seed: int) -> Answer:
     """As if each function rounded its result another way. Round numbers were not rounded, so they stay."""
     generator = np.random.RandomState(seed)
 
-    def handle(call: FunctionCall) -> Any:
+    def handle(call: Intercepted) -> Any:
         result = call.run()
-        if not adapter.is_tensor(result) or (y := _copy(adapter, result)) is None or y.dtype.kind != "f":
+        if not adapter.is_tensor(result) or not adapter.has_values(result):
             return result
+        if adapter.dtype(result) not in ("float16", "float32", "float64"):
+            return result
+        y = adapter.to_array(result)
         ulps = 2 * np.finfo(y.dtype).eps * generator.choice([-1, 1], y.shape)
         with np.errstate(all="ignore"):
             return result * adapter.to_tensor(np.where(y * 256 % 1 == 0, 1, 1 + ulps).astype(y.dtype))
 
     with intercepting(adapter, handle):
-        return adapter.run(job)
+        return steps.run(adapter, job)
+
+
+def _quoted(job: Job, file: str, line: int) -> str:
+    """A case's own code has no file that a reader could open, so its line is quoted."""
+    code = {"<call>": job.steps, "<setup>": job.setup}.get(file)
+    if not code:
+        return f"{os.path.basename(file)}:{line}"
+    text = "".join(code.splitlines()[line - 1 : line]).strip()
+    text = text[len("return ") :] if text.startswith("return ") else text
+    return f"`{text[:_LONGEST_QUOTE]}`"
+
+
+def _random_state(adapter: Adapter) -> list:
+    return [*(np.asarray(each).tobytes() for each in np.random.get_state()), adapter.random_state()]
 
 
 def _littered(adapter: Adapter, job: Job, litter: int) -> list:
     """Leave other bytes in free memory, for a function that reads memory which it has not written."""
     if not litter:
         return []
-    adapter.begin(job._replace(setup=""))
+    steps.begin(adapter, job._replace(setup=""))
     sizes = [1, 4, 16, 64, *(min(x.size, 1 << 16) for x in job.inputs.values())]
     tensors = [
         adapter.to_tensor(np.full(size, 1234.5 * litter, "float32")) for size in sizes for _ in range(8)
@@ -129,54 +144,10 @@ def _gives_another_result(adapter: Adapter, job: Job, variables: dict) -> bool:
     """When it is called again after the same setup."""
 
     def result() -> list:
-        return [adapter.to_array(y).tobytes() for _, y in leaves(variables["out"]) if y is not None]
+        outputs = nested.returned(variables["out"])
+        return [adapter.to_array(y).tobytes() for _, y in outputs if y is not None]
 
     first = result()
     variables.update({name: adapter.to_tensor(x, name in job.grad) for name, x in job.inputs.items()})
-    adapter.take_steps(job, variables)
+    steps.take_steps(adapter, job, variables)
     return result() != first
-
-
-def _copy(adapter: Adapter, tensor: Any) -> np.ndarray | None:
-    try:
-        return np.array(adapter.to_array(tensor), order="C")
-    except Exception:  # a tensor with no data, or of a dtype that NumPy lacks
-        return None
-
-
-class _Spelling:
-    """Arguments as source text, in which tensors are x0, x1, … What cannot be written is "?"."""
-
-    def __init__(self, adapter: Adapter, keeps_arrays: bool) -> None:
-        self.adapter, self.keeps_arrays = adapter, keeps_arrays
-        self.variables: dict = {}
-        self.arrays: dict = {}
-        self.grad: list = []
-
-    def __call__(self, value: Any) -> str:
-        if self.adapter.is_tensor(value):
-            return self.variables.get(id(value)) or self._tensor(value)
-        if isinstance(value, (np.ndarray, np.generic)):
-            return f"np.array({self(value.tolist())}, '{value.dtype}')" if value.ndim else self(value.item())
-        if isinstance(value, (list, tuple)):
-            items = "".join(f"{self(each)}, " for each in value)
-            return f"[{items}]" if isinstance(value, list) else f"({items})"
-        if isinstance(value, slice):
-            return "slice" + self((value.start, value.stop, value.step))
-        if isinstance(value, float) and not np.isfinite(value):
-            return f"float('{value}')"
-        if value is None or value is ... or type(value) in (bool, int, float, complex, str):
-            return repr(value)
-        return str(value) if re.fullmatch(rf"{self.adapter.namespaces[0]}\.\w+", str(value)) else "?"
-
-    def _tensor(self, tensor: Any) -> str:
-        """A kernel may depend on how its input lies in memory, as with channels last."""
-        name, order = f"x{len(self.variables)}", self.adapter.memory_order(tensor)
-        if self.keeps_arrays:
-            array = _copy(self.adapter, tensor)
-            self.arrays[name] = None if array is None else array.transpose(order)
-        if self.adapter.needs_gradient(tensor) and self.adapter.is_grad_enabled():
-            self.grad.append(name)
-        permuted = "" if order == sorted(order) else f".permute({np.argsort(order).tolist()})"
-        self.variables[id(tensor)] = name + permuted
-        return name + permuted

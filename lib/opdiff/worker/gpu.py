@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 import numpy as np
 
 from . import failures
-from .adapter import Adapter
+from .adapters.base import Adapter
 from .job import Job
 
 # A kernel's counterparts of SIGSEGV, SIGBUS and SIGILL, as CUDA words them. A failed assertion is an error.
@@ -20,9 +18,9 @@ FAULTS = (
 )
 
 
-def require_sum(adapter: Adapter, to_tensor: Callable[[np.ndarray], Any]) -> None:
+def require_sum(adapter: Adapter) -> None:
     """Paddle 2.x only warns on a card that it has no code for, and its kernels then write nothing."""
-    x = to_tensor(np.array([1, 2, 3], "float32"))
+    x = adapter.to_tensor(np.array([1, 2, 3], "float32"))
     total = x + x
     if not adapter.is_on_gpu(total):
         raise RuntimeError("it computes on the CPU")
@@ -35,7 +33,7 @@ def require_sum(adapter: Adapter, to_tensor: Callable[[np.ndarray], Any]) -> Non
 def probe(adapter: Adapter) -> None:
     adapter.reset(Job(""))
     adapter.settle()
-    require_sum(adapter, adapter.to_tensor)
+    require_sum(adapter)
 
 
 def checked(adapter: Adapter, reply: dict) -> dict:

@@ -6,7 +6,6 @@ Both frameworks are in this one process, as they are when the user runs it.
 from __future__ import annotations
 
 import hashlib
-import importlib
 import os
 import random
 import sys
@@ -16,9 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from . import failures
-from .adapter import Adapter
+from . import adapters, failures
+from .adapter import begin
+from .adapters.base import Adapter
 from .job import Job
+from .tracing.code import tracing_code
+from .tracing.store import Store
+from .tracing.tracer import Tracer
 
 PROBE = "__probe__"  # the host wraps the parts of a statement in calls of this
 PROGRESS = "progress"  # a file that says where a crash happened: the step, and how many probes it had passed
@@ -28,8 +31,7 @@ _GROUP_LIMIT = 1000  # items
 
 def packages(adapter: Adapter, job: Job) -> list:
     """Its Python, and where another process of that Python finds this framework."""
-    package = sys.modules[adapter.namespaces[0]]
-    return ["{}.{}".format(*sys.version_info), os.path.dirname(os.path.dirname(str(package.__file__)))]
+    return ["{}.{}".format(*sys.version_info), os.path.dirname(adapter.folder)]
 
 
 class Describer:
@@ -65,9 +67,11 @@ class Describer:
                 "needs_gradient": needs and value.is_leaf,
                 "grad": "" if grad is None else self._stored(adapter.to_array(grad))["digest"],
             }
-        if adapter and not isinstance(value, type) and hasattr(value, "named_buffers"):
-            state = value.state_dict(keep_vars=True) if framework == "torch" else value.state_dict()
-            return {"kind": "layer", "parts": [[key, self(x)] for key, x in state.items()]}
+        if adapter and adapter.is_layer(value):
+            return {
+                "kind": "layer",
+                "parts": [[key, self(x)] for key, x in adapter.state_dict(value).items()],
+            }
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             return {"kind": "array", **self._stored(value)}
         if (plain := _plain(value)) is not NotImplemented:
@@ -104,12 +108,11 @@ class Crashed(Exception):
     """Stops a statement at the point where it killed an earlier process."""
 
 
-class Script:
+class RunningScript:
     def __init__(self, adapters: dict, folder: str, path: str) -> None:
         self.adapters, self.folder, self.describe = adapters, folder, Describer(adapters, folder)
-        sys.modules["__main__"] = module = ModuleType("__main__")
-        self.variables = vars(module)
-        self.variables.update({"__file__": path, PROBE: self._probe})
+        self.variables = _new_main(path)
+        self.variables[PROBE] = self._probe
         self.known: dict = {}
         self.progress = os.open(os.path.join(folder, PROGRESS), os.O_WRONLY | os.O_CREAT)
 
@@ -149,25 +152,49 @@ class Script:
         os.pwrite(self.progress, f"{self.index:9} {len(self.probes):9}".encode(), 0)
 
     def _random_state(self) -> list:
-        states: list = [random.getstate()]
-        for adapter in self.adapters.values():
-            with suppress(Exception):  # Paddle's cannot be read while it builds a static program
-                if getattr(sys.modules[adapter.namespaces[0]], "in_dynamic_mode", lambda: True)():
-                    states.append(adapter.random_state())
-        return states
+        """Of each generator. None for one that cannot be read now."""
+        own = [np.asarray(each).tobytes() for each in np.random.get_state()]
+        states = (adapter.random_state() for adapter in self.adapters.values())
+        return [random.getstate(), own, *states]
 
 
 def run(adapter: Adapter, job: Job, steps: list, borrowed: dict, folder: str, path: str, work: str) -> list:
-    """`borrowed` has the folder of each other framework. The script takes `work` for its own folder."""
-    adapter.begin(job)
-    sys.path[:] = [os.path.dirname(path), *sys.path, *borrowed.values()]
+    """`borrowed` has the folder of packages and the adapter's file of each other framework, by its name."""
+    sys.path += [packages for packages, _ in borrowed.values()]
+    path = _enter(adapter, job, path, work)
+    others = {name: adapters.load(name, file) for name, (_, file) in borrowed.items()}
+    for other in others.values():
+        other.seed()
+    script = RunningScript({adapter.name: adapter, **others}, folder, path)
+    return [script.take(index, *step) for index, step in enumerate(steps)]
+
+
+def trace(adapter: Adapter, job: Job, source: str, folder: str, path: str, work: str) -> None:
+    """Run it whole, and leave the document "trace" in the folder."""
+    store, variables = Store(folder), _new_main(_enter(adapter, job, path, work))
+    with tracing_code(adapter, store, variables, Tracer.function_call) as tracer, tracer.listen(True):
+        tracer.reading = "values"
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), variables)
+        except SystemExit as ending:
+            if ending.code:
+                raise
+    store.write("trace", tracer.trace)
+
+
+def _enter(adapter: Adapter, job: Job, path: str, work: str) -> str:
+    """Make this process the script's. It takes `work` for its own folder, so its path there is returned."""
+    begin(adapter, job)
+    sys.path.insert(0, os.path.dirname(path))
     path = os.path.join(work, os.path.basename(path))
     sys.argv[:], sys.dont_write_bytecode = [path], True
-    adapters = {adapter.namespaces[0]: adapter}
-    for name in borrowed:
-        adapters[name] = importlib.import_module(f"{__package__}.{name}_adapter").ADAPTER
-        sys.modules[name].manual_seed(0)
     random.seed(0)
     os.chdir(work)
-    script = Script(adapters, folder, path)
-    return [script.take(index, *step) for index, step in enumerate(steps)]
+    return path
+
+
+def _new_main(path: str) -> dict:
+    """The variables of a new `__main__`."""
+    sys.modules["__main__"] = module = ModuleType("__main__")
+    module.__file__ = path
+    return vars(module)

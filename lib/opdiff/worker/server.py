@@ -12,18 +12,21 @@ import os
 import socket
 import sys
 import tempfile
-from typing import IO
+from functools import partial
+from typing import IO, Callable
 
-from . import crashes, failures, gpu, wire
-from .adapter import Adapter
+from . import adapters, crashes, failures, gpu, wire
+from .adapters.base import Adapter
 from .job import Job
 
 
-def supervise(name: str, device: str, imports_once: bool, control_descriptor: int) -> None:
+def supervise(name: str, file: str, device: str, imports_once: bool, control_descriptor: int) -> None:
+    """`name` and `file` are the adapter's."""
+    load = partial(adapters.load, name, file, device)
     control = socket.socket(fileno=control_descriptor)
     control.set_inheritable(False)
     if imports_once:
-        _adapter(name)
+        load()
         gc.freeze()  # a collection in a child would touch, and so copy, every page that it shares
     while True:
         _, ancillary, _, _ = control.recvmsg(1, socket.CMSG_LEN(4))
@@ -35,20 +38,16 @@ def supervise(name: str, device: str, imports_once: bool, control_descriptor: in
             child = os.fork()
             if not child:
                 control.close()
-                _serve_and_exit(name, device, channel, report)
+                _serve_and_exit(load, channel, report)
             ending = crashes.wait_for(child, report)
             channel.shutdown(socket.SHUT_RDWR)  # a process that the call started may still hold it open
         wire.send(control, ending)
 
 
-def _adapter(name: str) -> Adapter:
-    return importlib.import_module(f"{__package__}.{name}_adapter").ADAPTER
-
-
-def _serve_and_exit(name: str, device: str, channel: socket.socket, report: IO[bytes]) -> None:
+def _serve_and_exit(load: Callable[[], Adapter], channel: socket.socket, report: IO[bytes]) -> None:
     try:
-        adapter = _adapter(name)
-        settings = adapter.use(device)
+        adapter = load()
+        settings = adapter.start()
         if adapter.on_gpu:
             gpu.probe(adapter)
         crashes.record_into(report)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .adapter import Adapter
+from . import adapter as steps
+from .adapters.base import Adapter
 from .failures import Unsupported
 from .job import Answer, Job
 from .upstream import upstream
@@ -58,7 +59,7 @@ def one_sided_slopes(
 
     def forward(moved: np.ndarray) -> Answer:
         moved_inputs = {**inputs, name: moved.view(inputs[name].dtype).reshape(inputs[name].shape)}
-        return adapter.run(job._replace(inputs=moved_inputs), backward=False)
+        return steps.run(adapter, job._replace(inputs=moved_inputs), backward=False)
 
     answer = forward(point)
     inexact = [each for each, y in enumerate(answer.outputs) if y.dtype.kind in "fcV"]

@@ -8,7 +8,7 @@ import runpy
 import sys
 from contextlib import redirect_stdout
 
-from .adapter import Adapter
+from .adapters.base import Adapter
 from .job import Job
 
 

@@ -16,7 +16,7 @@ def die_with_parent(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def main(adapter: str, device: str, imports_once: str, control: str, lifeline: str) -> None:
+def main(adapter: str, file: str, device: str, imports_once: str, control: str, lifeline: str) -> None:
     die_with_parent(int(lifeline))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     folder = os.path.dirname(os.path.realpath(__file__))
@@ -25,7 +25,7 @@ def main(adapter: str, device: str, imports_once: str, control: str, lifeline: s
     assert spec
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     importlib.import_module("opdiff_worker.server").supervise(
-        adapter, device, imports_once == "True", int(control)
+        adapter, file, device, imports_once == "True", int(control)
     )
 
 

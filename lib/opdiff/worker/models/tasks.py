@@ -6,49 +6,50 @@ import gc
 from functools import partial
 from typing import Any, Callable
 
+from .. import adapter as steps
 from .. import failures
-from ..adapter import Adapter
+from ..adapters.base import Adapter
 from ..job import Job
-from . import comparison, loading, pairing, untouched
-from .kit import Kit, kit_for
-from .plan import Plan
-from .record import Store
-from .recording import Recording
-from .replay import Replay
-from .subject import Manner, Subject
+from ..packing import unpacked
+from ..tracing.store import Store
+from .running import loading, untouched
+from .running.subject import Manner, Subject
+from .search import comparison, pairing
+from .search.plan import Plan
+from .search.replay import Replay
+from .search.watch import BaselineWatch
 
 _built: dict[tuple, Subject] = {}  # a process serves one side of one comparison, and builds its model once
 
 
-def record_name(wide: bool, backward: bool) -> str:
+def trace_name(wide: bool, backward: bool) -> str:
     return f"baseline-{'wide' if wide else 'plain'}-{'backward' if backward else 'forward'}"
 
 
 def in_worker(
-    adapter: Adapter, job: Job, builder: list, device: str, inputs: dict, folder: str, side: int, **asked: Any
+    adapter: Adapter, job: Job, builder: list, inputs: dict, folder: str, side: int, **asked: Any
 ) -> dict:
     store = _built[folder, side].store if (folder, side) in _built else Store(folder, side)
 
     def subject() -> Subject:
         if (folder, side) not in _built:
-            adapter.begin(job)
+            steps.begin(adapter, job)
             gc.freeze()  # a collection would touch, and so copy, every page that the fork shares
-            kit = kit_for(adapter, device)
             with adapter.building_on_cpu():
-                model = loading.build(kit, loading.Builder(*builder))
-            _built[folder, side] = Subject(kit, model, inputs, store)
+                model, building = loading.build(adapter, loading.Builder(*builder))
+            _built[folder, side] = Subject(adapter, model, inputs, store, building)
         return _built[folder, side]
 
     return answered(subject, store, partial(_take, **asked))
 
 
-def on_model(kit: Kit, model: Any, inputs: dict, store: Store, **asked: Any) -> dict:
-    return answered(partial(Subject, kit, model, inputs, store), store, partial(_take, **asked))
+def on_model(adapter: Adapter, model: Any, inputs: dict, store: Store, **asked: Any) -> dict:
+    return answered(partial(Subject, adapter, model, inputs, store), store, partial(_take, **asked))
 
 
 def _take(subject: Subject, step: str, manner: list, **arguments: Any) -> dict:
     subject.manner, subject.wide = Manner(*manner), False
-    return {**_STEPS[step](subject, **arguments), "version": subject.kit.adapter.version}
+    return {**_STEPS[step](subject, **arguments), "version": subject.adapter.version}
 
 
 def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject], dict]) -> dict:
@@ -60,7 +61,7 @@ def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject]
     except loading.BadModel as error:
         answer = {"bad": str(error)}
     except (Exception, SystemExit) as error:
-        answer = {"failed": loading.describe(subject.kit, error) if subject else failures.describe(error)}
+        answer = {"failed": loading.describe(subject.adapter, error) if subject else failures.describe(error)}
     # The user's code, or the framework, may have caught that error or turned it into another.
     return {"full": store.failure} if store.failure else answer
 
@@ -70,7 +71,7 @@ def run(subject: Subject, name: str, wide: bool, flows: list | None, twice: bool
     if not wide and flows is None:
         subject.store.write(f"inventory-{subject.store.side}", untouched.inventory(subject))
     subject.wide = wide
-    subject.store.note_whereabouts("untouched ")
+    subject.store.note_whereabouts("untouched")
     subject.store.write(name, untouched.run(subject, flows, twice))
     return {}
 
@@ -86,12 +87,12 @@ def functions(subject: Subject, wide: bool) -> dict:
     return {"names": names, "dtypes": dtypes}
 
 
-def record(subject: Subject, wide: bool, backward: bool, traced: bool, flows: list) -> dict:
+def trace(subject: Subject, wide: bool, backward: bool, traced: bool, flows: list) -> dict:
     """What goes into and comes out of each layer. `untraced` says why its functions could not be seen."""
     subject.wide = wide
 
     def write(traced: bool) -> None:
-        subject.store.write(record_name(wide, backward), Recording(subject, backward, traced, flows).run())
+        subject.store.write(trace_name(wide, backward), BaselineWatch(subject, backward, traced, flows).run())
 
     try:
         write(traced)
@@ -99,7 +100,7 @@ def record(subject: Subject, wide: bool, backward: bool, traced: bool, flows: li
         if not traced:
             raise
         write(False)
-        return {"untraced": loading.describe(subject.kit, error)}
+        return {"untraced": loading.describe(subject.adapter, error)}
     return {}
 
 
@@ -110,27 +111,30 @@ def compare(subject: Subject, plan: dict, given: dict, searches: list, has_faile
     `has_failed` says for each whether the model raised or crashed when it was left alone.
     """
     store = subject.store
-    records = {wide: store.read(record_name(wide, False)) for wide in (False, True)}
-    mates = pairing.propose(records[False].layers, subject.described, given)
-    start = Plan(mates, [path for path, other in given.items() if not other], **plan)
+    traces = {wide: store.read(trace_name(wide, False)) for wide in (False, True)}
+    counterparts = pairing.propose(traces[False].layers, subject.described, given)
+    start = Plan(counterparts, [path for path, other in given.items() if not other], **unpacked(plan))
     if searches[0]:
-        forward = comparison.search(subject, records, start, False, has_failed[0])
+        forward = comparison.search(subject, traces, start, False, has_failed[0])
     else:
-        forward = comparison.survey(subject, records[False], start, False)
+        forward = comparison.survey(subject, traces[False], start, False)
 
     plain = forward.plain
-    pairs = {plain.calls[n].key: plain.baseline.calls[mate].key for n, (mate, _) in plain.pairs.items()}
-    free = Replay(subject, records[False], start._replace(pairs=pairs))
+    pairs = {
+        plain.calls[n].key: plain.baseline.layer_calls[counterpart].key
+        for n, (counterpart, _) in plain.pairs.items()
+    }
+    free = Replay(subject, traces[False], start._replace(pairs=pairs))
     free.run()
     store.write("forward", {**_document(forward), "free": _keyed(free)})
 
-    records = {wide: store.read(record_name(wide, True)) for wide in (False, True)}
-    if records[False] and not any(x.has_failed for x in forward.suspects):
+    traces = {wide: store.read(trace_name(wide, True)) for wide in (False, True)}
+    if traces[False] and not any(x.has_failed for x in forward.suspects):
         settled = forward.final.settled._replace(detailed=False, keeps=(), patches=False)
         if searches[1]:
-            backward = comparison.search(subject, records, settled, True, has_failed[1])
+            backward = comparison.search(subject, traces, settled, True, has_failed[1])
         else:
-            backward = comparison.survey(subject, records[False], settled, True)
+            backward = comparison.survey(subject, traces[False], settled, True)
         store.write("backward", _document(backward))
     return {"patches": [[*plain.calls[n].key, each] for n, each in plain.patches.items()]}
 
@@ -142,7 +146,7 @@ def _keyed(replay: Replay) -> list:
 def _document(examined: comparison.Examined) -> dict:
     final = examined.final
     return {
-        "record": final.record,
+        "trace": final.trace,
         "wide": final.phase == "wide",
         "why_not_wide": examined.why_not_wide,
         "untraced": examined.untraced,
@@ -154,4 +158,4 @@ def _document(examined: comparison.Examined) -> dict:
     }
 
 
-_STEPS: dict[str, Callable[..., dict]] = {x.__name__: x for x in (run, nudge, functions, record, compare)}
+_STEPS: dict[str, Callable[..., dict]] = {x.__name__: x for x in (run, nudge, functions, trace, compare)}

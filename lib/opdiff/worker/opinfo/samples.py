@@ -22,8 +22,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_map
 
-from ..adapter import leaves
-from .spelling import TorchScribe, Unwritable, Watched, arguments
+from .. import nested
+from ..nested import returned
+from ..tracing.spelling import Unspellable
+from .expressions import TorchScribe, Watched
 
 # Other dtypes are cast from these, which saves drawing each sample again.
 DTYPES = {
@@ -147,7 +149,7 @@ def _scribe(function: Any, args: tuple, kwargs: dict, scribe: TorchScribe) -> To
     for name, value in [*zip([*names, *"yzuvw", *"x" * len(args)], args), *kwargs.items()]:
         scribe.name(value, name)
     if sum(x.numel() for x in scribe.inputs.values()) > _LARGEST:
-        raise Unwritable
+        raise Unspellable
     return scribe
 
 
@@ -191,9 +193,8 @@ def _of_layer(name: str, layer: Any, sample: Any, training: bool) -> dict:
     options = {key: value for key, value in built.kwargs.items() if key not in ("device", "dtype")}
     written = _arrays(scribe.inputs, None, layer)
     written.update(
-        setup=f"net = {name}({arguments(built.args, options, scribe.spell)})"
-        + "\nnet.eval()" * (not training),
-        call=f"net({arguments(fed.args, fed.kwargs, scribe.spell)})",
+        setup=f"net = {name}({scribe.arguments(built.args, options)})" + "\nnet.eval()" * (not training),
+        call=f"net({scribe.arguments(fed.args, fed.kwargs)})",
         parameters=parameters,
         grad=[each for each in written["grad"] if each in fed_names],
     )
@@ -244,26 +245,26 @@ def _outputs(written: dict) -> list:
     exec(written.get("setup", ""), variables)
     state = torch.get_rng_state()
     exec("\n".join(statements), variables)
-    outputs = [y for _, y in leaves(eval(last, variables)) if y is not None]
+    outputs = [y for _, y in returned(eval(last, variables)) if y is not None]
     if not torch.equal(state, torch.get_rng_state()):
         raise Random
     if not outputs:
-        raise Unwritable
+        raise Unspellable
     return [_array(torch.as_tensor(y)) for y in outputs]
 
 
 def _reference(ref: Any, sample: Any, scribe: TorchScribe, outputs: list) -> str:
     """OpInfo's NumPy or SciPy reference as text, if that text gives PyTorch's result on this sample."""
 
-    def watched(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return type(value)(map(watched, value))
-        return Watched(scribe.spell(value), _array(value)) if isinstance(value, torch.Tensor) else value
+    def watched(_: str, tensor: Any) -> Watched:
+        return Watched(scribe.spell(tensor), _array(tensor))
 
-    options = {key: watched(value) for key, value in sample.kwargs.items()}
-    text = ref(watched(sample.input), *watched(sample.args), **options).text
+    args, kwargs = nested.mapped(
+        ((sample.input, *sample.args), dict(sample.kwargs)), torch.is_tensor, watched
+    )
+    text = ref(*args, **kwargs).text
     result = eval(text, {"np": np, "scipy": scipy, **{name: _array(x) for name, x in scribe.inputs.items()}})
     (output,) = outputs
     if np.shape(result) != output.shape or not np.allclose(result, output, 1e-3, 1e-4, equal_nan=True):
-        raise Unwritable
+        raise Unspellable
     return f"import scipy.special\n{text}" if "scipy." in text else text

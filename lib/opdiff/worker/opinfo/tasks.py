@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 
-from ..adapter import Adapter
+from ..adapters.base import Adapter
 from ..job import Job
 
 

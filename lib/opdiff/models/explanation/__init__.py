@@ -1,0 +1,1 @@
+"""From the layers that stand out to places: one for each cause, with its hints and its case."""

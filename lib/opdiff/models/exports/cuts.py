@@ -1,0 +1,123 @@
+"""A saved model as a program, whose parts are cut out of its file."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...core.outcome import Outcome
+from ...core.target import Target
+from ...core.words import count
+from ...formats.saved.graph import Cut, SavedModel, SavedOperator
+from ...worker.measure import limits
+from . import draws, files
+from .probes import Arrays
+from .program import Bench, Program, Span
+
+
+class Stage(NamedTuple):
+    """The operators between two places where the model can be cut. Nearly always, that is one."""
+
+    operators: tuple[SavedOperator, ...]
+    inputs: tuple[str, ...]  # without the constants
+    outputs: tuple[str, ...]
+
+    @property
+    def main(self) -> SavedOperator:
+        return next((each for each in reversed(self.operators) if not each.is_glue), self.operators[-1])
+
+    @property
+    def kind(self) -> str:
+        return self.main.kind
+
+
+class SavedProgram(Program[Stage]):
+    """What follows from the weights alone is no step. Each cut computes it anew, so it can be folded."""
+
+    def __init__(self, bench: Bench, model: SavedModel, inputs: Arrays) -> None:
+        self.model, self._values = model, dict(inputs)
+        self._makers: dict[str, SavedOperator] = {}  # of the constants
+        types = [each.dtype for each in (*model.inputs.values(), *model.weights.values())]
+        super().__init__(bench, list(self._stages()), model.outputs, limits.narrowest(filter(None, types)))
+
+    def _stages(self) -> Iterator[Stage]:
+        model, pending = self.model, list[SavedOperator]()
+        last_read = {value: operator for operator in model.operators for value in operator.inputs}
+        passing: set[str] = set()  # the values that are no tensors, and are yet to be read
+        for operator in model.operators:
+            inputs = [x for x in operator.inputs if x not in model.weights and x not in self._makers]
+            made = model.opaque.intersection(operator.outputs)
+            if not inputs and not made and not draws.is_drawn(operator.kind):
+                self._makers |= dict.fromkeys(operator.outputs, operator)
+                continue
+            pending.append(operator)
+            passing = {value for value in passing | made if last_read.get(value, operator) is not operator}
+            if not passing:
+                written = [value for each in pending for value in each.outputs]
+                read = (x for each in pending for x in each.inputs if x not in written)
+                fed = (x for x in dict.fromkeys(read) if x not in model.weights and x not in self._makers)
+                yield Stage(tuple(pending), tuple(fed), tuple(x for x in written if x not in model.opaque))
+                pending = []
+
+    def draws(self, position: int) -> bool:
+        return any(draws.is_drawn(operator.kind) for operator in self.steps[position].operators)
+
+    def outputs(self, span: Span) -> list[str]:
+        return self.model.outputs if span == self.all else super().outputs(span)
+
+    def inputs(self, span: Span) -> list[str]:
+        return list(self.model.inputs) if span == self.all else super().inputs(span)
+
+    def feed(self, span: Span) -> Arrays | None:
+        inputs = self.inputs(span)
+        return {value: self._values[value] for value in inputs} if self._compute(inputs) else None
+
+    def run(self, span: Span, target: Target, inputs: Arrays, without_passes: Sequence[str] = ()) -> Outcome:
+        cut = None if span == self.all else self.cut(span, inputs)
+        outcome = files.run(self.model, cut, inputs, target, self.bench.timeout, without_passes)
+        if target == self.bench.targets[0] and all(x is self._values[value] for value, x in inputs.items()):
+            self._remember(self.outputs(span), outcome)
+        return outcome
+
+    def describe(self, span: Span) -> str:
+        if span in (self.all, self.whole):
+            return f"all {count(len(span), 'operator')}"
+        kinds = dict.fromkeys(self.steps[position].kind for position in (span[0], span[-1]))
+        return f"{self.numbers(span)} ({' … '.join(kinds)})"
+
+    def numbers(self, span: Span) -> str:
+        """Constants are not counted."""
+        return f"operator {span[0] + 1}" if len(span) == 1 else f"operators {span[0] + 1} to {span[-1] + 1}"
+
+    def cut(self, span: Span, inputs: Arrays, outputs: Sequence[str] = ()) -> Cut:
+        outputs = outputs or self.outputs(span)
+        chosen = {operator for position in span for operator in self.steps[position].operators}
+        wanted = [*outputs, *(value for operator in chosen for value in operator.inputs)]
+        while wanted:
+            if (maker := self._makers.get(wanted.pop())) and maker not in chosen:
+                chosen.add(maker)
+                wanted += maker.inputs
+        return Cut([each for each in self.model.operators if each in chosen], inputs, outputs, self._values)
+
+    def _compute(self, values: Sequence[str]) -> bool:
+        """From the nearest values that are known, on the baseline if it can."""
+        missing = [value for value in values if value not in self._values]
+        wanted, needed = set(missing), []
+        for position in reversed(self.all):
+            if wanted.intersection(self.steps[position].outputs):
+                needed.append(position)
+                wanted.update(value for value in self.steps[position].inputs if value not in self._values)
+        if not (span := tuple(reversed(needed))):
+            return not missing
+        inputs = {value: self._values[value] for value in Program.inputs(self, span)}
+        for target in self.bench.targets:
+            cut = self.cut(span, inputs, missing)
+            if self._remember(missing, files.run(self.model, cut, inputs, target, self.bench.timeout)):
+                return True
+        # Each target may fail at an operator of its own.
+        half = span[: len(span) // 2]
+        between = [value for value in Program.outputs(self, half) if value in wanted]
+        return bool(half) and self._compute(between) and self._compute(values)
+
+    def _remember(self, values: Sequence[str], outcome: Outcome) -> bool:
+        if is_whole := outcome.ok and len(values) == len(outcome.outputs):
+            self._values = dict(zip(values, outcome.outputs.values(), strict=True)) | self._values
+        return is_whole

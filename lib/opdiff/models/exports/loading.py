@@ -1,0 +1,105 @@
+"""How each route runs a model that is already saved. As elsewhere, the steps are source text on arrays."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ... import backends
+from ...backends import paddle
+from ...backends.base import Export
+from ...backends.context import Context, is_before
+from ...backends.runtimes import OPENVINO
+from ...core.errors import InputError
+from ...core.outcome import Outcome
+from ...core.target import Target
+from ...core.words import listing
+from ...formats.saved.graph import SavedModel
+from ...formats.saved.onnx import Onnx
+from ...formats.saved.pdmodel import Pdmodel
+from ...formats.saved.pir import Pir
+
+# The version of PIR that Paddle writes, by the first release that has a later one.
+_PIR_BEFORE = {(3, 0): 0, (3, 1): 1, (3, 2): 2, (3, 3): 3, (3, 3, 2): 4}
+_IN_DYNAMIC_MODE = """loaded = paddle.jit.load(path)
+loaded.eval()
+out = loaded(*[paddle.to_tensor(x) for x in feed.values()])
+outs = [y.numpy() for y in (out if isinstance(out, (list, tuple)) else [out])]"""
+_IN_EXECUTOR = """paddle.enable_static()
+exe = paddle.static.Executor({place})
+main, _, fetched = paddle.static.load_inference_model(path, exe)
+outs = exe.run(main, feed=feed, fetch_list=fetched)"""
+
+
+class Loading(NamedTuple):
+    """The model lies at `path` with its suffix."""
+
+    steps: list[str]  # in the framework's worker
+    readback: str | None = None
+    export: Export | None = None  # if the steps only convert it, for this route's runtime
+
+
+def require_fitting(model: SavedModel, target: Target) -> None:
+    if isinstance(model, Onnx) and not backends.route_of(target).export:
+        runtimes = listing(f"paddle:{route.name}" for route in paddle.FRAMEWORK.routes if route.export)
+        raise InputError(f"target '{target}' cannot run an ONNX file; {runtimes} can")
+    if not isinstance(model, Onnx) and target.framework != paddle.FRAMEWORK.name:
+        raise InputError(f"target '{target}' cannot run a model that Paddle saved; try paddle:predictor")
+
+
+def is_usual(model: SavedModel, target: Target) -> bool:
+    """Whether that route takes this format in today's releases."""
+    route = backends.route_of(target)
+    return (
+        bool(route.export)
+        or isinstance(model, Pir)
+        or (isinstance(model, Pdmodel) and route.name in paddle.ONEDNN)
+    )
+
+
+def require_readable(model: SavedModel, outcomes: Sequence[Outcome]) -> None:
+    """A release often runs a later version of PIR. It is refused where it doesn't, or no target knows it."""
+    for outcome in (each for each in outcomes if each.version and not each.ok):
+        route = backends.route_of(outcome.target)
+        is_on_pir = not route.export and route.name not in (*paddle.ONEDNN, "legacy")
+        if isinstance(model, Pdmodel) and is_on_pir and not is_before(outcome.version or "", 3):
+            raise InputError(f"{outcome.target} reads no .pdmodel; try {outcome.target.via('legacy')}")
+    if not isinstance(model, Pir):
+        return
+    older = [each for each in outcomes if each.version and _newest_pir(each.version) < model.version]
+    for outcome in older if len(older) == len(outcomes) else [each for each in older if not each.ok]:
+        newest = _newest_pir(outcome.version or "")
+        known = f"knows versions up to {newest}" if newest else "reads only .pdmodel"
+        raise InputError(
+            f"is too new for {outcome.target}: it is {model.format}, and Paddle {outcome.version} {known}"
+        )
+
+
+def _newest_pir(version: str) -> float:
+    return next((newest for after, newest in _PIR_BEFORE.items() if is_before(version, *after)), math.inf)
+
+
+def direct_export(model: SavedModel, target: Target) -> Export | None:
+    """That of the route, if its runtime reads this file as it is."""
+    export = backends.route_of(target).export
+    is_read = isinstance(model, Onnx) or (
+        isinstance(model, Pdmodel) and export and export.runtime is OPENVINO
+    )
+    return export if is_read else None
+
+
+def needs_ballast(version: str | None) -> bool:
+    """The predictor of this release cannot load a model without parameters."""
+    return version == "3.0.0"
+
+
+def loading(model: SavedModel, context: Context, has_weights: bool) -> Loading:
+    route = backends.route_of(context.target)
+    if route.name in paddle.ONEDNN:
+        files = f'path + "{model.suffix}"', 'path + ".pdiparams"' if has_weights else '""'
+        return Loading(paddle.predictor_steps(context, *files, paddle.ONEDNN[route.name]), route.readback)
+    if route.export:
+        return Loading([line for line in route.steps(context) if "paddle2onnx" in line], None, route.export)
+    if route.takes_arrays:
+        place = "paddle.CUDAPlace(0)" if context.on_gpu else "paddle.CPUPlace()"
+        return Loading([_IN_EXECUTOR.format(place=place)], route.readback)
+    return Loading([_IN_DYNAMIC_MODE])

@@ -1,0 +1,1 @@
+"""What `locate` returns: its facts, their words, their figures and their file."""

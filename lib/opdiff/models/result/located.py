@@ -1,0 +1,137 @@
+"""What a user holds: a survey, with the methods that write, draw and show it."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...analysis import wording
+from ...core import output, progress, words
+from ...core.errors import InputError
+from ...formats import casefile, storage
+from ...render.blocks import Block
+from ...render.tabled import Tabled
+from . import saving
+from .survey import Place, Step, Survey, abridged, title
+
+if TYPE_CHECKING:
+    from ...render.style import Picture
+    from .walk import Walk
+
+__all__ = ["Located", "Place", "Step"]
+
+_RESULT = "result.opdiff"
+_MARKS = {_RESULT: storage.MARK}
+
+
+def require_free(folder: Path) -> None:
+    """Fail before the work, if its result could not be written there."""
+    output.require_free(folder, [_RESULT], _MARKS)
+
+
+class Located(Tabled, Survey):
+    def write(self, folder: str | os.PathLike[str]) -> "Located":
+        """Write each place's case, and the whole result. What is returned knows the cases' files."""
+        places = []
+        with output.together(Path(folder), marks=_MARKS) as draft_of:
+            result = draft_of(_RESULT)
+            for name, place in self._by_folder(Path(folder)).items():
+                if place.case:
+                    casefile.write_drafts(place.case, draft_of, f"{name}/case.toml")
+                for file, content in place.files.items():
+                    draft_of(f"{name}/{file}").write_bytes(content)
+                first = "case.toml" if place.case else next(iter(place.files), None)  # or its smallest model
+                places.append(replace(place, case_file=first and f"{name}/{first}"))
+            written = replace(self, places=tuple(places))
+            saving.write(written, result)
+        return written
+
+    def _by_folder(self, folder: Path) -> dict[str, Place]:
+        """Each place under the first name where none of the user's files is in the way."""
+        chosen: dict[str, Place] = {}
+        for place in self.places:
+            free = (name for name in _folder_names(place) if name not in (_RESULT, *chosen))
+            chosen[next(name for name in free if _has_room(folder, name, place))] = place
+        return chosen
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with output.named_file(Path(path)) as draft:
+            saving.write(self, draft)
+
+    def depth(self) -> "Picture":
+        """The error by depth: local beside accumulated, over the band of rounding."""
+        from . import figures
+
+        return figures.by_depth(self)
+
+    def heatmap(self, place: str | int = 0) -> "Picture":
+        """What each side gave at a place, on the same inputs."""
+        from . import figures
+
+        if not self.places:
+            raise InputError("there is no place to draw")
+        return figures.of_place(self[place])
+
+    def explore(self) -> "Walk | Picture":
+        """A widget that walks through the layers. A headless run gets the figure that it starts with."""
+        if os.environ.get(progress.RELAY) or not self.steps:
+            return self.depth()
+        from .walk import Walk
+
+        return Walk(self)
+
+    def _table(self) -> Block:
+        sides = [f"{model} on {target}" for model, target in zip(self.models, self.targets, strict=True)]
+        columns = ["Layer", "Other side", "Pass", "Error", "Why", "Case"]
+        rows = [_row(place) for place in self.places]
+        used = [n for n in range(len(columns)) if any(row[n] for row in rows)]
+        kept = [[row[n] for n in used] for row in [columns, *rows]]
+        return Block(f"{sides[1]} against {sides[0]}", kept[0], kept[1:], self._remarks())
+
+    def _remarks(self) -> list[str]:
+        found = words.count(len(self.places), "place") if self.places else "no place found"
+        faults = (
+            f"{fault.target} is at fault ({wording.kinds([fault.kind])}): {fault.reason}"
+            for fault in self.at_fault
+        )
+        sides = zip(("the baseline's ", "the other's "), self.unpaired_by_side, strict=True)
+        named = "; ".join(owner + abridged(paths) for owner, paths in sides if paths)
+        unpaired = f"Not paired, and covered by the enclosing layer: {named or abridged(self.unpaired)}."
+        return [
+            f"{self.verdict}: {found}.",
+            *faults,
+            *self.notes,
+            *([unpaired] if self.unpaired else []),
+            *(f"Not run: {reason}" for reason in self.not_run),
+        ]
+
+
+def _row(place: Place) -> list[str]:
+    layer = title(place.layer) + (f" and {len(place.also)} more" if place.also else "")
+    where = " at ".join(filter(None, [place.function, place.source])) if place.function else ""
+    also = f"the same in {abridged(place.also)}" if place.also else ""
+    return [
+        layer,
+        title(place.other) if place.other != place.layer else "",
+        place.direction,
+        "" if place.error is None else words.number(place.error, 2),
+        "; ".join(filter(None, [where, *place.hints, also])),
+        place.case_file or "",
+    ]
+
+
+def _folder_names(place: Place) -> Iterator[str]:
+    stem = re.sub(r"[^\w.-]+", "_", place.layer).strip("._-")[-100:] or "model"
+    stem += "-backward" if place.direction == "backward" else ""
+    yield stem
+    yield from (f"{stem}-{number}" for number in itertools.count(2))
+
+
+def _has_room(folder: Path, name: str, place: Place) -> bool:
+    if os.path.lexists(folder / name) and not (folder / name).is_dir():
+        return False
+    of_case = ["case.toml", *(f"{key}.npy" for key in place.case.inputs)] if place.case else []
+    return not output.users_files(folder, [f"{name}/{file}" for file in (*of_case, *place.files)])

@@ -1,0 +1,133 @@
+"""The data that `locate` returns: the places where the models part, and the error at every layer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ...analysis.diagnosis import Fault
+from ...core import words
+from ...core.case import Case
+from ...core.errors import unknown
+from ...core.vocabulary import EXIT_CODES, Overall
+
+Direction = Literal["forward", "backward"]
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """One independent cause."""
+
+    layer: str  # the baseline's name for the innermost paired layer that holds it; "" is the model
+    other: str
+    direction: Direction = "forward"
+    function: str | None = None  # where the cause is in the layer's own code
+    source: str | None = None
+    error: float | None = None  # relative, on the baseline's inputs. None if there is nothing to subtract
+    hints: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()  # further layers with the same cause
+    case: Case | None = None
+    case_file: str | None = None  # under the folder that was written
+    tensors: Mapping[str, np.ndarray] = field(default_factory=dict)  # what each side gave, baseline first
+    files: Mapping[str, bytes] = field(default_factory=dict)  # to be written beside the case, by name
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (self.layer, *self.also)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "layer": self.layer,
+            "other": self.other,
+            "pass": self.direction,
+            "function": self.function,
+            "source": self.source,
+            "error": _finite(self.error),
+            "hints": list(self.hints),
+            "case": self.case_file,
+            "layers": list(self.layers),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One call of a paired layer. Its errors are relative to the baseline's output."""
+
+    layer: str
+    other: str
+    kind: str = ""
+    paired_by: str = ""
+    local: float | None = None  # on the baseline's inputs
+    exact: float | None = None  # the same in float64
+    accumulated: float | None = None  # on the model's own
+    patches: Sequence[np.ndarray] = ()  # each side's output around the worst element
+
+    def to_json(self) -> dict[str, Any]:
+        errors = {"local": self.local, "float64": self.exact, "accumulated": self.accumulated}
+        names = {"layer": self.layer, "other": self.other, "kind": self.kind, "paired_by": self.paired_by}
+        return names | {key: _finite(error) for key, error in errors.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Survey:
+    models: Sequence[str]  # the baseline comes first here, and in the next two
+    targets: Sequence[str]
+    versions: Sequence[str | None] = (None, None)
+    places: Sequence[Place] = ()  # in the order of execution
+    steps: Sequence[Step] = ()
+    unpaired: Sequence[str] = ()  # of both
+    at_fault: Sequence[Fault] = ()
+    notes: Sequence[str] = ()
+    not_run: Sequence[str] = ()  # what could not be compared, and why
+    error: float | None = None  # of the model's output, left to itself
+    unpaired_by_side: Sequence[Sequence[str]] = ((), ())
+    rounding: float | None = None  # the largest local error that is only rounding
+
+    @property
+    def verdict(self) -> Overall:
+        return "diverge" if self.places else "incomplete" if self.not_run else "agree"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def __getitem__(self, layer: str | int) -> Place:
+        """A place, by its position or by a layer's name."""
+        if isinstance(layer, int):
+            return self.places[layer]
+        for place in self.places:
+            if layer in (*place.layers, place.other):
+                return place
+        raise unknown("place", layer, [place.layer for place in self.places])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": 1,
+            "verdict": self.verdict,
+            "places": [place.to_json() for place in self.places],
+            "unpaired": list(self.unpaired),
+            "at_fault": [vars(fault) for fault in self.at_fault],
+            "models": list(self.models),
+            "targets": list(self.targets),
+            "versions": list(self.versions),
+            "error": _finite(self.error),
+            "rounding": _finite(self.rounding),
+            "notes": list(self.notes),
+            "not_run": list(self.not_run),
+            "layers": [step.to_json() for step in self.steps],
+        }
+
+
+def abridged(names: Sequence[str], most: int = 6) -> str:
+    rest = [f"{len(names) - most + 1} more"] if len(names) > most else []
+    return words.listing([*(names[: most - 1] if rest else names), *rest])
+
+
+def title(layer: str) -> str:
+    return layer or "(the model)"
+
+
+def _finite(error: float | None) -> float | None:
+    return error if error is not None and math.isfinite(error) else None

@@ -1,0 +1,1 @@
+"""Whether two eager models agree, from runs in which nothing is hooked or replaced."""

@@ -1,0 +1,105 @@
+"""The untouched runs of two models. Each is made once, when the verdict first needs it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.errors import OwnFailure
+from ...execution.process import Reply
+from ...worker.measure import limits
+from ...worker.models.running.subject import Manner
+from ...worker.models.running.untouched import Inventory, UntouchedRun
+from ...worker.tracing.trace import Tensor
+from . import hosting
+from .hosting import ModelSide
+
+Role = Literal["outputs", "again", "state", "gradients"]  # the field of a UntouchedRun that holds a result
+
+
+@dataclass
+class Unfinished(Exception):
+    """A run that the verdict needs was skipped, killed or out of time."""
+
+    side: ModelSide
+    reply: Reply
+
+
+class Runs:
+    def __init__(self, sides: Sequence[ModelSide]) -> None:
+        self.sides, self.store = sides, sides[0].store
+        self.flows: Sequence[Sequence[str]] = (
+            (),
+            (),
+        )  # each side's outputs that the backward pass starts from
+        self.crashes: dict[tuple[int, bool], Reply] = {}  # in its own dtypes, by side and whether backward
+        self._made: dict[tuple[bool, bool], list[UntouchedRun]] = {}
+        self._nudges: dict[tuple, UntouchedRun] = {}
+        if any(run.has_drawn for run in self.of()):
+            for side in sides:
+                side.manner = side.manner._replace(shares_draws=True)
+            self._made.clear()
+        self.inventories: list[Inventory | None] = [self.store.read(f"inventory-{n}") for n in (0, 1)]
+
+    def of(self, wide: bool = False, backward: bool = False) -> list[UntouchedRun]:
+        """Each side's. One that raised or crashed has a failure."""
+        if (wide, backward) not in self._made:
+            self._made[wide, backward] = hosting.on_each(lambda x: self._run(x, wide, backward), self.sides)
+        return self._made[wide, backward]
+
+    def has_made(self, wide: bool, backward: bool) -> bool:
+        return (wide, backward) in self._made
+
+    def value(self, side: int, role: Role, key: str, wide: bool = False) -> Tensor | None:
+        """A model that a call leaves as it was gives the same again, and keeps the buffers that it had."""
+        run, inventory = self.of(wide, role == "gradients")[side], self.inventories[side]
+        if run.failure or not inventory:
+            return None
+        if role == "again" and run.again is None:
+            return run.outputs.get(key)
+        return getattr(run, role).get(key) or (inventory.held.get(key) if role == "state" else None)
+
+    def array(self, value: Tensor) -> np.ndarray:
+        array = self.store[value]
+        return array.astype(dtypes.BFLOAT16) if value.dtype == "bfloat16" else array
+
+    def movements(self, side: int, role: Role, key: str, size: float) -> Iterator[np.ndarray]:
+        """How far a nudge of the weights and the inputs moves each element, in ever larger sets of draws."""
+        backward, stop = role == "gradients", 0
+        while stop < limits.DRAWS:
+            start, stop = stop, 2 * stop or 1
+            if (asked := (side, backward, size, start)) not in self._nudges:
+                name = f"nudge-{len(self._nudges)}"
+                seeds = list(range(start, stop))
+                flows, twice = self._flows(side, backward), self.of()[side].again is not None
+                reply = self.sides[side].ask(
+                    "nudge", name=name, flows=flows, twice=twice, size=size, seeds=seeds
+                )
+                self._require_done(self.sides[side], reply)
+                self._nudges[asked] = self.store.read(name)
+            moved = self._nudges[asked]
+            if value := (getattr(moved, role) or (moved.outputs if role == "again" else {})).get(key):
+                yield self.store[value]
+
+    def _flows(self, side: int, backward: bool) -> Sequence[str] | None:
+        return self.flows[side] if backward else None
+
+    def _run(self, side: ModelSide, wide: bool, backward: bool) -> UntouchedRun:
+        name = f"run-{side.index}-{wide}-{backward}"
+        twice = self.of()[side.index].again is not None if wide else None
+        reply = side.ask("run", name=name, wide=wide, flows=self._flows(side.index, backward), twice=twice)
+        if hosting.has_died(reply) or (wide and reply.status == "crash"):  # float64 may just not fit
+            self.crashes |= {} if wide else {(side.index, backward): reply}
+            return UntouchedRun({}, {}, {}, None, False, list(side.manner), reply.detail)
+        self._require_done(side, reply)
+        run: UntouchedRun = self.store.read(name)
+        side.manner = Manner(*run.manner)
+        return run
+
+    def _require_done(self, side: ModelSide, reply: Reply) -> None:
+        if reply.status in ("error", "unsupported") and not reply.has_exited:
+            raise OwnFailure(f"while it ran {side}, in {self.store.folder}: {reply.detail}")
+        if reply.status != "ok":
+            raise Unfinished(side, reply)

@@ -1,0 +1,30 @@
+"""OpenVINO."""
+
+from contextlib import contextmanager
+from typing import Iterator
+
+import openvino
+
+from ..failures import Unsupported, describe
+from ..job import Answer, Job
+from .base import Adapter
+
+
+class OpenVino(Adapter):
+    version = openvino.get_version().partition("-")[0]
+    package, wheel = openvino, "openvino"
+
+    @contextmanager
+    def taking_steps(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if "core.cpp" not in str(error):  # where models are read and compiled
+                raise
+            raise Unsupported(f"OpenVINO cannot load the exported model: {describe(error)}") from None
+
+    def inferred(self, answer: Answer, variables: dict) -> Answer:
+        return answer._replace(device="".join(variables["model"].get_property("EXECUTION_DEVICES")).lower())
+
+
+ADAPTER = OpenVino

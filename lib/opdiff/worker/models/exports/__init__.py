@@ -1,0 +1,1 @@
+"""What the search through an export needs from inside a framework."""

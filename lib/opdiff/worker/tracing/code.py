@@ -1,0 +1,72 @@
+"""Trace code that is no model, such as a case's call or a script. Its layers are met as it calls them."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any, Callable, Iterator
+
+from .. import nested
+from ..adapters.base import Adapter
+from ..failures import hand_over
+from . import layers, sources
+from .interception import Intercepted, intercepting, replace
+from .spelling import numbered
+from .store import Store
+from .tracer import Tracer
+
+
+@contextmanager
+def tracing_code(
+    adapter: Adapter,
+    store: Store,
+    variables: dict,
+    handle: Callable[[Tracer, Intercepted], Any],
+    name_line: Callable[[str, int], str] = sources.source,
+) -> Iterator[Tracer]:
+    """While the tracer listens, `handle` is given each call of a function.
+
+    A layer's path begins with the name that it has among the `variables`, or else with its class.
+    """
+    outermost = sys._getframe(2)  # that of the `with` statement
+    paths: dict[int, tuple[Any, str]] = {}  # by id, with the layer so that the id stays its own
+
+    def caller() -> str:
+        line = sources.running_line(adapter, outermost)
+        return name_line(*line) if line else ""
+
+    def meet(model: Any) -> None:
+        name = next((name for name, x in variables.items() if x is model), type(model).__name__)
+        if name in tracer.layers:
+            name = f"{name}_{len(tracer.layers)}"
+        inside = {nested.joined(name, path): x for path, x in adapter.layers(model).items()}
+        tracer.layers.update(layers.describe(adapter, inside, tracer.seen))
+        paths.update({id(x): (x, path) for path, x in inside.items() if id(x) not in paths})
+
+    def call_layer(proceed: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not tracer.listening:
+            return hand_over(proceed, layer, *args, **kwargs)
+        arguments = numbered(args, kwargs)
+        with tracer.listen(False):
+            if id(layer) not in paths:
+                meet(layer)
+            with tracer.layer_call(paths[id(layer)][1], arguments) as position:
+                tracer.amend(position, inputs=tracer.inputs(arguments))
+                with tracer.listen(True):
+                    result = hand_over(proceed, layer, *args, **kwargs)
+                tracer.note_outputs(position, tracer.tensors_in(result))
+        return result
+
+    def call_function(call: Intercepted) -> Any:
+        return handle(tracer, call) if tracer.listening else call.run()
+
+    tracer = Tracer(adapter, store, caller)
+    with ExitStack() as undo:
+        undo.enter_context(intercepting(adapter, call_function))
+        if adapter.layer_class:
+            original = adapter.layer_class.__call__
+            wrapper = wraps(original)(lambda *args, **kwargs: call_layer(original, *args, **kwargs))
+            replace(undo, adapter.layer_class, "__call__", wrapper)
+        yield tracer
+    tracer.release()
