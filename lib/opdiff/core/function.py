@@ -9,8 +9,9 @@ import numpy as np
 
 from ..worker import nested
 from ..worker.tracing import spelling
+from ..worker.tracing.fingerprints import unread
 from ..worker.tracing.spelling import Named, Opaque, Slot, Unspellable
-from ..worker.tracing.trace import FunctionCall, Tensor
+from ..worker.tracing.trace import NOWHERE, FunctionCall, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,17 @@ class Function:
     # By variable, each with its axes in the order that they had in memory. None where they were not fetched.
     inputs: Mapping[str, np.ndarray] | None = None
     results: Sequence[np.ndarray] = ()
+
+    @classmethod
+    def on(cls, name: str, inputs: Mapping[str, np.ndarray]) -> "Function":
+        """A function that is known to take just these arrays, in this order, and so needs no trace."""
+        tensors = [
+            Tensor("", list(x.shape), x.dtype.name, unread(x.size), number=number)
+            for number, x in enumerate(inputs.values())
+        ]
+        by_key = spelling.numbered(tensors, {})
+        call = FunctionCall(name, "", NOWHERE, {key: Slot(key) for key in by_key}, by_key, [], [])
+        return cls(call, {f"x{number}": x for number, x in enumerate(inputs.values())})
 
     @property
     def name(self) -> str:

@@ -221,4 +221,4 @@ def _faults(bench: Bench, culprit: LocatedCause) -> Iterator[Fault]:
     if isinstance(program, Playback) and not gap.failed and not set(span) & set(program.drawing):
         for fault in diagnose(program.case(span, program.feed(span)), bench.targets, bench.timeout).at_fault:
             if fault.kind != "precision":  # a route's float64 kernel is another kernel, and may well be right
-                yield replace(fault, reason=f"{program.describe(span)}: {fault.reason}")
+                yield replace(fault, part=program.describe(span))

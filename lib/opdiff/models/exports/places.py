@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...analysis.diagnosis import Fault
+from ...analysis.facts.reasons import Crashed
 from ...core import words
 from ...execution import runner
 from ...worker.measure import relative_error
@@ -44,7 +45,7 @@ def worst_tensors(gap: PartGap) -> dict[str, np.ndarray]:
 def crashes(gap: PartGap) -> Iterator[Fault]:
     for outcome in gap.outcomes:
         if outcome.faulted:
-            yield Fault(str(outcome.target), "crash", f"the process was {outcome.detail}")
+            yield Fault(str(outcome.target), "crash", Crashed(outcome.detail))
 
 
 def unless_refused(whole: PartGap, bench: Bench) -> PartGap:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.diagnosis import Diagnosis, Fault
+from ...analysis.diagnosis import Diagnosis
 from ...formats import encoding, storage
 from .survey import Place, Step, Survey
 
@@ -20,7 +20,7 @@ def write(survey: Survey, draft: Path) -> None:
         "kind": KIND,
         "places": [_encode_place(place) for place in survey.places],
         "steps": [vars(step) for step in survey.steps],
-        "at_fault": [vars(fault) for fault in survey.at_fault],
+        "at_fault": [encoding.encode_fault(fault) for fault in survey.at_fault],
     }
     storage.write(document, draft)
 
@@ -29,7 +29,7 @@ def decode(document: Mapping[str, Any]) -> Survey:
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],
         "steps": [_record(Step, entry) for entry in document["steps"]],
-        "at_fault": [_record(Fault, entry) for entry in document["at_fault"]],
+        "at_fault": [encoding.decode_fault(entry) for entry in document["at_fault"]],
     }
     survey = _record(Survey, {**document, **parts})
     if set(map(len, (survey.models, survey.targets, survey.versions, survey.unpaired_by_side))) != {2}:

@@ -108,7 +108,7 @@ class Survey:
             "verdict": self.verdict,
             "places": [place.to_json() for place in self.places],
             "unpaired": list(self.unpaired),
-            "at_fault": [vars(fault) for fault in self.at_fault],
+            "at_fault": [fault.to_json() for fault in self.at_fault],
             "models": list(self.models),
             "targets": list(self.targets),
             "versions": list(self.versions),
