@@ -11,15 +11,14 @@ from .. import backends
 from ..core import dtypes
 from ..worker.measure import relative_error
 from ..worker.models.search.layouts import align
-from ..worker.tracing.store import Store
-from ..worker.tracing.trace import Tensor
+from ..worker.tracing.trace import Tensor, Values
 from . import layouts
 
 _OWN_VARIABLES = re.compile(r"net|path|out|call|(t|layer)\d+")  # of a slice's statements, and of a route's
 _SAME = 1e-7  # the relative error between two tensors that hold the same values
 
 
-def array_of(store: Store, tensor: Tensor) -> np.ndarray:
+def array_of(store: Values, tensor: Tensor) -> np.ndarray:
     """A tensor's values, in its own dtype and in memory of their own."""
     array = np.array(store[tensor])
     return array.astype(dtypes.BFLOAT16) if tensor.dtype == "bfloat16" else array
@@ -29,7 +28,7 @@ def array_of(store: Store, tensor: Tensor) -> np.ndarray:
 class SharedInputs:
     """Each method gives the source text of a tensor, and adds an array unless one that is there serves."""
 
-    store: Store
+    store: Values
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
     def tensor(self, tensor: Tensor, name: str, narrow: bool = False, framework: str = "") -> str:

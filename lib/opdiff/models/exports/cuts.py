@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...formats.saved.trace import trace_of
 from ...core.outcome import Outcome
 from ...core.target import Target
 from ...core.words import count
@@ -34,6 +35,7 @@ class SavedProgram(Program[Stage]):
 
     def __init__(self, bench: Bench, model: SavedModel, inputs: Arrays) -> None:
         self.model, self._values = model, dict(inputs)
+        self.calls = dict(zip(model.operators, trace_of(model).function_calls, strict=True))
         self._makers: dict[str, SavedOperator] = {}  # of the constants
         types = [each.dtype for each in (*model.inputs.values(), *model.weights.values())]
         super().__init__(bench, list(self._stages()), model.outputs, limits.narrowest(filter(None, types)))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...worker.tracing import spelling
 from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
 from ...execution import scratch
@@ -103,15 +104,15 @@ def _require_readable(program: SavedProgram, whole: PartGap) -> None:
 
 
 def _key(program: SavedProgram, cause: FailingSpan) -> Hashable:
-    spelt = (_spelt(program.model, program.steps[position].main) for position in cause.span)
+    spelt = (_spelt(program, program.steps[position].main) for position in cause.span)
     return *spelt, cause.gap.kind
 
 
-def _spelt(model: SavedModel, operator: SavedOperator) -> str:
-    """With its attributes, and its short constant operands, such as a pool's window."""
-    constants = [str(model.constants[value]) for value in operator.inputs if value in model.constants]
-    attributes = [f"{name}={value!r:.80}" for name, value in operator.attributes.items()]
-    return f"{operator.kind}({', '.join([*constants, *attributes])})"
+def _spelt(program: SavedProgram, operator: SavedOperator) -> str:
+    """With its attributes and its short constant operands, and without its tensors."""
+    call = program.calls[operator]
+    settings = {key: value for key, value in call.arguments.items() if key not in call.inputs}
+    return spelling.call(call.name, settings, lambda value: None)
 
 
 def _place(program: SavedProgram, cause: FailingSpan, in_full: bool) -> Place:
@@ -138,7 +139,7 @@ def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOpera
         layers = abridged([*dict.fromkeys(operator.layer for operator in operators if operator.layer)])
         yield cause.refusal or f"only these {len(operators)} operators together show it, in {layers}"
         yield from passes.curing(program, cause)
-    yield from (_spelt(program.model, operator) for operator in operators[:6])
+    yield from (_spelt(program, operator) for operator in operators[:6])
 
 
 def _smallest_model(program: SavedProgram, cause: FailingSpan) -> dict[str, bytes]:

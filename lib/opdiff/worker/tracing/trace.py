@@ -1,12 +1,14 @@
 """A `Trace`: what one run of some tensor code called, and on what.
 
 Cases, scripts, live models and saved files all give one. It is plain data, so it is read without a
-framework. The values of its tensors lie in a `Store`.
+framework. The values of its tensors lie beside it.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Protocol, Sequence
+
+import numpy as np
 
 from ..nested import is_within, joined
 from ..packing import packable
@@ -29,6 +31,12 @@ class Tensor(NamedTuple):
     number: int = NOWHERE  # the same wherever this very tensor is used
     memory: int = NOWHERE  # the same for a tensor, its views, and what they become in place
     order: Sequence[int] = ()  # its axes from the outermost in memory. Empty if that is their own order
+
+
+class Values(Protocol):
+    """Where the values of a trace's tensors lie: in a `Store`, or in a file that was loaded."""
+
+    def __getitem__(self, tensor: Tensor) -> np.ndarray: ...
 
 
 @packable
@@ -105,7 +113,7 @@ class FunctionCall(NamedTuple):
 
 @packable
 class Trace(NamedTuple):
-    framework: str
+    framework: str  # or the format of a saved model
     layers: dict  # Layers, by path
     layer_calls: list  # in the order in which they began. A model's own is the first
     function_calls: list
