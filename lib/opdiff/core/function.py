@@ -71,7 +71,7 @@ class Function:
 
     @property
     def source(self) -> str | None:
-        """The call of this function alone, or None if it lacks its arrays or an argument cannot be written."""
+        """Its call alone. None if it lacks its arrays, or if an argument cannot be written."""
         if self.inputs is None:
             return None
         try:
@@ -84,7 +84,7 @@ class Function:
         return next(name for name, x in self.tensors.items() if x.number == self.call.inputs[key].number)
 
     def given(self, key: str) -> str:
-        """The source text of that tensor. A kernel may depend on how it lies in memory, as with channels last."""
+        """That tensor as source text, with its axes in memory as they were: a kernel may depend on it."""
         order = self.call.inputs[key].order
         return self.variable(key) + (f".permute({np.argsort(order).tolist()})" if order else "")
 

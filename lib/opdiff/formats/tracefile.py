@@ -35,7 +35,9 @@ def save(trace: Trace, values: Values, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> tuple[Trace, Values]:
-    loaded = storage.load(path, {KIND: lambda saved: _Loaded(packing.unpacked(saved["trace"]), saved["arrays"])})
+    loaded = storage.load(
+        path, {KIND: lambda saved: _Loaded(packing.unpacked(saved["trace"]), saved["arrays"])}
+    )
     if not isinstance(loaded, _Loaded) or not isinstance(loaded.trace, Trace):
         raise InputError(f"{path}: holds no trace")
     return loaded.trace, loaded

@@ -50,7 +50,7 @@ class SharedInputs:
         return self._add(name, array)
 
     def weight(self, tensor: Tensor, name: str) -> str:
-        """A matrix serves for its transpose. Vectors are often equal by chance, so they need the same name."""
+        """A matrix serves for its transpose. Vectors are often equal by chance, so those need one name."""
         array = array_of(self.store, tensor)
         for known, held in self.arrays.items():
             if held.dtype != array.dtype or (held.ndim < 2 and not known.startswith(_as_variable(name))):

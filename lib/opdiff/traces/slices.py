@@ -32,6 +32,7 @@ class Slice:
     finish: Callable[[str], str] = str  # wraps the source text of the result
     from_model: bool = False  # take the layers out of the user's model, and don't build them anew
     setup: Sequence[str] = ()  # further statements, which run once the layers are there
+    name: str = ""  # of its call, where a case holds two calls in one framework
 
 
 def case_of(slices: Sequence[Slice], inputs: Mapping[str, np.ndarray], title: str = "") -> Case:
@@ -41,9 +42,10 @@ def case_of(slices: Sequence[Slice], inputs: Mapping[str, np.ndarray], title: st
     """
     calls, setups = {}, {}
     for each in slices:
-        calls[each.trace.framework] = _call(each)
+        key = nested.joined(each.trace.framework, each.name)
+        calls[key] = _call(each)
         if setup := "\n".join([*_layers(each), *each.setup]):
-            setups[each.trace.framework] = setup
+            setups[key] = setup
     return Case(dict(inputs), calls, title=title, setups=setups)
 
 

@@ -51,7 +51,7 @@ def find(value: Any, is_wanted: Test) -> dict[str, Any]:
 
 
 def mapped(value: Any, is_wanted: Test, change: Callable[[str, Any], Any], keys: Keys = ()) -> Any:
-    """`value` with `change(dotted key, item)` for each wanted item. A container is copied only if it must be."""
+    """`value` with `change(dotted key, item)` for each wanted item. What holds none is not copied."""
     if is_wanted(value):
         return change(dotted(keys), value)
     old = parts_of(value) or []

@@ -29,7 +29,9 @@ def trace_of(model: SavedModel) -> Trace:
     for path, group in itertools.groupby(model.operators, lambda operator: operator.layer):
         operators = list(group)
         if path:
-            layer_calls.append(LayerCall(path, counts[path], 0, "", {}, len(calls), len(calls) + len(operators)))
+            layer_calls.append(
+                LayerCall(path, counts[path], 0, "", {}, len(calls), len(calls) + len(operators))
+            )
             counts[path] += 1
         for operator in operators:
             calls.append(_call(model, operator, tensors, len(layer_calls) - 1 if path else 0))
@@ -44,7 +46,9 @@ def _tensors(model: SavedModel) -> dict[str, Tensor]:
     makers = {value: n for n, operator in enumerate(model.operators) for value in operator.outputs}
     read = (value for operator in model.operators for value in operator.inputs)
     tensors = {}
-    for number, value in enumerate(dict.fromkeys([*model.inputs, *model.weights, *makers, *read, *model.outputs])):
+    for number, value in enumerate(
+        dict.fromkeys([*model.inputs, *model.weights, *makers, *read, *model.outputs])
+    ):
         declared = model.inputs.get(value) or model.weights.get(value)
         dtype, shape = (declared.dtype or "", list(declared.shape or ())) if declared else ("", [])
         made_by = makers.get(value, NOWHERE)
@@ -52,7 +56,9 @@ def _tensors(model: SavedModel) -> dict[str, Tensor]:
     return tensors
 
 
-def _call(model: SavedModel, operator: SavedOperator, tensors: dict[str, Tensor], layer_call: int) -> FunctionCall:
+def _call(
+    model: SavedModel, operator: SavedOperator, tensors: dict[str, Tensor], layer_call: int
+) -> FunctionCall:
     arguments: dict[str, Any] = {}
     inputs = {}
     for key, value in spelling.numbered(operator.inputs, {}).items():
@@ -67,4 +73,8 @@ def _call(model: SavedModel, operator: SavedOperator, tensors: dict[str, Tensor]
 
 def _argument(value: Any) -> Any:
     shown = repr(value)
-    return value if nested.is_plain(value) and len(shown) <= _LONGEST_ATTRIBUTE else Named(shown[:_LONGEST_ATTRIBUTE])
+    return (
+        value
+        if nested.is_plain(value) and len(shown) <= _LONGEST_ATTRIBUTE
+        else Named(shown[:_LONGEST_ATTRIBUTE])
+    )

@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ...core import calls
 from ...core.case import Case
 from ...core.errors import InputError
 from ...core.outcome import Outcome
+from ...core.target import Target
 from ...execution import pool, runner
 from ...traces import layouts
 from ...traces.inputs import SharedInputs
@@ -35,36 +37,46 @@ class Made(NamedTuple):
 
 def make(request: Request, measured: Measurements, gap: Gap, culprit: Culprit | None) -> Made | None:
     """The first of the candidates that runs, or fails, as the models do."""
-    for maker, is_plain in _candidates(measured, gap, culprit):
+    runs = _runs(request)
+    for maker, is_plain in _candidates(measured, gap, culprit, [target.call for target in runs]):
         with suppress(Unspellable, InputError):
             case = maker()
-            outcomes = pool.side_by_side(partial(runner.run, case, timeout=request.timeout), request.targets)
+            outcomes = pool.side_by_side(partial(runner.run, case, timeout=request.timeout), runs)
             is_like_the_model = outcomes[1].ok != gap.has_failed
             if is_like_the_model and (outcomes[0].ok or len(case.calls) == 1):
                 return Made(_sharpened(case, outcomes), outcomes, is_plain)
     return None
 
 
+def _runs(request: Request) -> list[Target]:
+    """Two models of one framework are two named calls. One model on two builds is one call."""
+    first, second = request.targets
+    if first.framework != second.framework or request.other is request.baseline:
+        return [first, second]
+    return [first.calling("baseline"), second.calling("other")]
+
+
 def _candidates(
-    measured: Measurements, gap: Gap, culprit: Culprit | None
+    measured: Measurements, gap: Gap, culprit: Culprit | None, names: list[str]
 ) -> Iterator[tuple[Callable[[], Case], bool]]:
     """One function; one of the framework's layers; a run of functions; the layer out of the user's model."""
-    of_layers = partial(_of_layers, measured, gap)
+    of_layers = partial(_of_layers, measured, gap, names)
+    of_functions = partial(_of_functions, measured, gap, names)
     if culprit and culprit.baseline and culprit.other:
         expected, actual = culprit.baseline.outputs[0], culprit.other.outputs[0]
         if expected.shape == actual.shape:
-            yield partial(_of_functions, measured, gap, expected, actual), True
+            yield partial(of_functions, expected, actual), True
     if not culprit:
         yield partial(of_layers, from_model=False), True
     if gap.expected and gap.actual and not gap.is_backward:
-        yield partial(_of_functions, measured, gap, gap.expected, gap.actual), True
+        yield partial(of_functions, gap.expected, gap.actual), True
     if culprit:
         yield partial(of_layers, from_model=False), True
     if measured.baseline.building and measured.other.building:
         yield partial(of_layers, from_model=True), False
 
 
-def _of_layers(measured: Measurements, gap: Gap, from_model: bool) -> Case:
+def _of_layers(measured: Measurements, gap: Gap, names: list[str], from_model: bool) -> Case:
     """Both sides call the layer that holds the gap, on the baseline's inputs."""
     baseline, other, index = measured.narrow, measured.other, measured.holder(gap)
     key = measured.baseline.layer_calls[measured.pairs[index][0]].key
@@ -103,7 +115,7 @@ def _of_layers(measured: Measurements, gap: Gap, from_model: bool) -> Case:
         Slice(baseline, [first], baseline_input, weight, finish=baseline_result, from_model=from_model),
         Slice(other, [second], other_input, weight, finish=other_result, from_model=from_model),
     ]
-    case = case_of(slices, inputs.arrays, title(key[0]))
+    case = case_of(_named(slices, names), inputs.arrays, title(key[0]))
     if not gap.is_backward:
         return case
     grad = [baseline_input(first, slot) for slot, x in first.inputs.items() if x.needs_gradient]
@@ -114,11 +126,17 @@ def _of_layers(measured: Measurements, gap: Gap, from_model: bool) -> Case:
     return replace(case, grad=tuple(dict.fromkeys(grad)))
 
 
+def _named(slices: list[Slice], names: list[str]) -> list[Slice]:
+    return [replace(each, name=name) for each, name in zip(slices, names, strict=True)]
+
+
 def _access(key: str) -> str:
     return nested.access(tuple(int(part) if part.isdigit() else part for part in key.split(".") if part))
 
 
-def _of_functions(measured: Measurements, gap: Gap, expected: Tensor, actual: Tensor) -> Case:
+def _of_functions(
+    measured: Measurements, gap: Gap, names: list[str], expected: Tensor, actual: Tensor
+) -> Case:
     """The calls that lead to these two tensors, from the last ones that the sides have in common."""
     baseline, other, near = measured.baseline, measured.other, tolerance(measured, gap)
     weights = baseline.weights_within("").values()
@@ -133,21 +151,21 @@ def _of_functions(measured: Measurements, gap: Gap, expected: Tensor, actual: Te
 
         common = Known(seen(opposite), near)
         try:
-            calls = _calls_behind(end, trace, kept, common, needs_a_call=True)
+            behind = _calls_behind(end, trace, kept, common, needs_a_call=True)
         except Unspellable:  # it lacks a call, and hands on what a layer gave it
-            calls = _calls_behind(end, trace, kept, common, needs_a_call=False)
+            behind = _calls_behind(end, trace, kept, common, needs_a_call=False)
         return Slice(
-            trace, [_narrowed(x) if measured.wide else x for x in calls], given, inputs.weight, [end]
+            trace, [_narrowed(x) if measured.wide else x for x in behind], given, inputs.weight, [end]
         )
 
     slices = [leading_to(expected, baseline, other), leading_to(actual, other, baseline)]
     if actual is gap.actual:
         undo = partial(layouts.undone, layout=gap.layout, shape=expected.shape, framework=other.framework)
         slices[1] = replace(slices[1], finish=undo)
-    case = case_of(slices, inputs.arrays, title(measured.layers(measured.holder(gap))[0].path))
+    case = case_of(_named(slices, names), inputs.arrays, title(measured.layers(measured.holder(gap))[0].path))
     if not gap.is_backward:
         return case
-    read = set().union(*map(case.arguments, case.calls))
+    read = {name for call in case.calls.values() for name in calls.mentioned(call)}
     return replace(case, grad=tuple(x for x in case.inputs if x in read and case.inputs[x].dtype.kind == "f"))
 
 

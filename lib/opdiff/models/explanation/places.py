@@ -56,7 +56,7 @@ def find(
         has_a_case = cause.gap.role != "buffer" and not _is_text(cause.gap)  # a case returns numbers
         made = paired_cases.make(request, cause.replayed, cause.gap, cause.culprit) if has_a_case else None
         places.append(_place(request, cause, made))
-        if made and made.is_plain and not cause.is_explained and _holds_both_sides(request):
+        if made and made.is_plain and not cause.is_explained and _can_blame(request):
             faults += diagnose(made.case, request.targets, request.timeout).at_fault
     return places, list(dict.fromkeys(faults))
 
@@ -182,8 +182,8 @@ def _without_a_reason(measured: Measurements, gap: Gap) -> list[str]:
     return hints
 
 
-def _holds_both_sides(request: Request) -> bool:
-    """A case has one call for each framework."""
+def _can_blame(request: Request) -> bool:
+    """Two models of one framework differ in their code, which is no fault of that framework."""
     return request.other is request.baseline or len({target.framework for target in request.targets}) == 2
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...formats.saved.trace import trace_of
 from ...core.outcome import Outcome
 from ...core.target import Target
 from ...core.words import count
 from ...formats.saved.graph import Cut, SavedModel, SavedOperator
+from ...formats.saved.trace import trace_of
 from ...worker.measure import limits
 from . import draws, files
 from .probes import Arrays

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...worker.tracing import spelling
 from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
 from ...execution import scratch
 from ...formats.saved import files as saved_files
 from ...formats.saved.graph import Cut, SavedModel, SavedOperator
 from ...formats.saved.onnx import Onnx
+from ...worker.tracing import spelling
 from ..request.given import Request
 from ..result.located import Located, Place, abridged
 from . import draws, files, loading, passes, places, search

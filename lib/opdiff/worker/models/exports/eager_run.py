@@ -93,7 +93,7 @@ def _observe(
 
 
 def _rebuilt_result(subject: Subject, path: str, arguments: dict) -> list | None:
-    """The bytes that a new layer with the same settings and weights returns. None if there is no such layer."""
+    """The bytes that a new layer with the same settings and weights returns. None if none can be built."""
     adapter, layer, described = subject.adapter, subject.layers[path], subject.described[path]
     if not (described.constructor and described.is_leaf):
         return None

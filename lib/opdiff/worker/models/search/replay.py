@@ -168,7 +168,8 @@ class Replay(Watch):
             if self.subject.wide and expected_tensor.dtype == actual_tensor.dtype == "float64":
                 error = max(error, sizes.error_among_small_values(layout.apply(expected), actual))
         elif TEXT not in (expected_tensor.dtype, actual_tensor.dtype):
-            problem = f"its {role} has the shape {actual_tensor.shape}, where the baseline's has {expected_tensor.shape}"
+            shapes = actual_tensor.shape, expected_tensor.shape
+            problem = f"its {role} has the shape {shapes[0]}, where the baseline's has {shapes[1]}"
         if self.plan.patches and layout and role == "output" and expected_tensor.dtype != TEXT:
             self.patches.setdefault(index, patches.around_the_worst(expected, actual.reshape(expected.shape)))
         gap = Gap(
