@@ -21,9 +21,7 @@ from ..render.blocks import Block
 from ..render.tabled import Tabled
 from ..worker.measure import drift
 from . import tables
-from .weights import Partner
-from .weights import advice as weights_advice
-from .weights import pair as pair_weights
+from .weights import Partner, advice_for, pair_weights
 
 if TYPE_CHECKING:
     from ..render.style import Picture
@@ -58,8 +56,9 @@ class Comparison(Tabled):
     @cached_property
     def notes(self) -> list[str]:
         both = ((p.a, p.b, p.tolerance) for p in self.pairs.values() if p.a is not None and p.b is not None)
-        little = vacuous.note(both) if self.verdict == "agree" else ""
-        return [*filter(None, [little]), *self.reading_notes]
+        if self.verdict == "agree" and (shows_little := vacuous.find(both)):
+            return [shows_little.words(), *self.reading_notes]
+        return list(self.reading_notes)
 
     def heatmap(
         self, key: str | None = None, index: Sequence[int] | None = None, axes: Sequence[str] | None = None
@@ -125,7 +124,7 @@ class Comparison(Tabled):
         remarks = [
             f"{name}: {remark}" if len(self.pairs) > 1 else remark
             for name in explained
-            if self.partners is None or not self.pairs[name].judgement.note  # which gives the cause
+            if self.partners is None or not self.pairs[name].judgement.why  # which gives the cause
             for remark in tables.remarks(self.pairs[name])
         ]
         if len(shown) < len(self.pairs):
@@ -171,7 +170,7 @@ def compare(
     if not first.arrays.keys() & second.arrays.keys():
         raise _nothing_shared(first, second)
     pairs = by_key(first, second, rtol, atol)
-    if advice := weights_advice(first, second):
+    if advice := advice_for(first, second):
         notes.append(advice)
     if not (first.ordered or second.ordered) and len(pairs) > 2:
         notes.append("Neither file keeps an order, so the arrays are taken in the order of their names.")

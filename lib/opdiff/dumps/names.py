@@ -2,23 +2,27 @@
 
 import hashlib
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from itertools import product
 
 import numpy as np
 
-from ..backends import state_dicts
+from ..worker import weight_names
+from .state_dicts import Arrays
 
-Arrays = Mapping[str, np.ndarray]
+_DEEPEST_PREFIX = 3  # parts of a name, as in `state_dict.module.net.`
+_MOST_PREFIXES = 8  # that are tried on each side
 
 
 def by_name(first: Arrays, second: Arrays) -> dict[str, str]:
-    """Past each framework's own names, and past a prefix such as `module.` or `state_dict.`."""
-    a, b = ({state_dicts.common_name(name, side): name for name in side} for side in (first, second))
+    """Pair arrays of one name, whichever framework spells it, and past a prefix such as `module.`."""
+    a, b = (
+        {common: name for name, common in weight_names.common_names(side).items()} for side in (first, second)
+    )
 
     def matched(prefixes: tuple[str, str]) -> dict[str, str]:
-        ours, theirs = prefixes
-        swapped = ((name, theirs + name.removeprefix(ours)) for name in a if name.startswith(ours))
+        old, new = prefixes
+        swapped = ((name, new + name.removeprefix(old)) for name in a if name.startswith(old))
         return {a[name]: b[other] for name, other in swapped if other in b}
 
     plain = matched(("", ""))
@@ -30,43 +34,47 @@ def by_name(first: Arrays, second: Arrays) -> dict[str, str]:
 
 
 def by_value(first: Arrays, second: Arrays) -> dict[str, str]:
-    """Renamed layers: arrays in the same role, with the same values as stored or transposed."""
-    waiting: dict[object, deque[str]] = defaultdict(deque)
-    for name in second if first else ():
-        waiting[_role(name), fingerprint(second[name])].append(name)
+    """Pair the arrays of renamed layers: those in one role that have the same values, perhaps transposed."""
+    if not first or not second:
+        return {}
+    waiting: dict[Hashable, deque[str]] = defaultdict(deque)
+    for name in second:
+        waiting[_role(name), _digest(second[name])].append(name)
     found = {}
-    for name, array in first.items() if second else ():
+    for name, array in first.items():
         for form in (array.T, array) if array.ndim == 2 else (array,):
-            if twins := waiting[_role(name), fingerprint(form)]:
+            if twins := waiting[_role(name), _digest(form)]:
                 found[name] = twins.popleft()
                 break
     return found
 
 
 def split_attention(held: Arrays, other: Arrays) -> dict[str, np.ndarray]:
-    """A fused attention matrix as its three projections, unless the other side fuses them too."""
-    if any(name.rpartition(".")[2] in state_dicts.FUSED for name in other):
+    """Cut each fused attention matrix into its three projections, unless the other side fuses them too."""
+    if any(name.rpartition(".")[2] in weight_names.FUSED for name in other):
         return dict(held)
     result = {}
     for name, array in held.items():
         layer, dot, last = name.rpartition(".")
-        if last in state_dicts.FUSED and array.ndim and len(array) % 3 == 0:
-            for projection, part in zip(state_dicts.PROJECTIONS, np.split(array, 3), strict=True):
-                result[f"{layer}{dot}{projection}.{state_dicts.FUSED[last]}"] = part
+        if last in weight_names.FUSED and array.ndim and len(array) % 3 == 0:
+            for projection, part in zip(weight_names.PROJECTIONS, np.split(array, 3), strict=True):
+                result[f"{layer}{dot}{projection}.{weight_names.FUSED[last]}"] = part
         else:
             result[name] = array
     return result
 
 
-def fingerprint(array: np.ndarray) -> object:
+def _digest(array: np.ndarray) -> Hashable:
     return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
 
 
 def _prefixes(names: Iterable[str]) -> list[str]:
     paths = [name.split(".")[:-1] for name in names]
-    counts = Counter(".".join(path[:n]) + "." for path in paths for n in range(1, min(len(path), 3) + 1))
-    return ["", *(prefix for prefix, _ in counts.most_common(8))]
+    counts = Counter(
+        ".".join(path[:n]) + "." for path in paths for n in range(1, min(len(path), _DEEPEST_PREFIX) + 1)
+    )
+    return ["", *(prefix for prefix, _ in counts.most_common(_MOST_PREFIXES))]
 
 
 def _role(name: str) -> str:
-    return state_dicts.common_name(name, {}).rpartition(".")[2]
+    return weight_names.common_name(name).rpartition(".")[2]

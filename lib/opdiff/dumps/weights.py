@@ -1,17 +1,21 @@
 """Two state dicts, paired across the frameworks' names and layouts."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+import numpy as np
+
+from ..analysis.facts import OWN_VOICE, Fact, Voice
+from ..analysis.facts import weights as facts
 from ..analysis.pair import Pair
-from ..backends import state_dicts
+from ..analysis.weights import WeightPair, diagnose
 from ..core.words import count
 from ..formats.dumpfiles import Dump
 from ..worker.measure import Tolerance, agree
-from . import names
+from . import names, state_dicts
+from .state_dicts import MatrixKind
 from .tables import some
-
-_FORGOTTEN = "equal as stored, but a Linear's weight must be transposed between the frameworks"
 
 
 class Partner(NamedTuple):
@@ -21,14 +25,39 @@ class Partner(NamedTuple):
     transposed: bool
 
 
-@dataclass(frozen=True)
-class Pairing:
+class PairedWeights(NamedTuple):
     pairs: dict[str, Pair]
     partners: dict[str, Partner]
     notes: list[str]
 
 
-def pair(first: Dump, second: Dump, rtol: float | None, atol: float | None) -> Pairing:
+@dataclass(frozen=True)
+class WeightNote(Fact):
+    """A diagnosis in the words of a table's row, where the sides are "the first" and "the second"."""
+
+    found: facts.WeightFact
+    is_linear: bool  # of two frameworks, so that the row's arrays were compared transposed
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        match self.found:
+            case facts.NeedsTransposing() if self.is_linear:
+                return "equal as stored, but a Linear's weight must be transposed between the frameworks"
+            case facts.NeedsTransposing():
+                return "the second is the first transposed"
+            case facts.OtherWeightShape(actual=actual, expected=expected):
+                return f"{list(actual)} where {list(expected)} is due, transposed as a Linear's"
+            case facts.SwappedWeights(partner=source) | facts.MisplacedWeight(source=source):
+                return f"the second holds the values of {source}"
+            case facts.ConstantWeight(value=value):
+                return f"the second is {value:g} throughout: was it loaded?"
+            case facts.ReorderedWeight():
+                return (
+                    "the second has the same values in another order: was it reshaped instead of transposed?"
+                )
+        return self.found.words(voice)
+
+
+def pair_weights(first: Dump, second: Dump, rtol: float | None, atol: float | None) -> PairedWeights:
     first, second = (
         replace(side, arrays=names.split_attention(side.arrays, other.arrays))
         for side, other in ((first, second), (second, first))
@@ -52,7 +81,7 @@ def pair(first: Dump, second: Dump, rtol: float | None, atol: float | None) -> P
         if name in others:
             x, y = a[name], b[others[name]]
             kind = kinds[name] if crossing else "other"
-            pairs[name], transposed = _held(Pair.of(x, y, rtol, atol), kind, rtol, atol)
+            pairs[name], transposed = _in_layout(x, y, kind, rtol, atol)
             partners[name] = Partner(others[name], transposed)
             if kind == "unknown" and x.shape == y.shape and not pairs[name].judgement.diverges:
                 guessed.append(f"{name} ({'transposed' if transposed else 'as stored'})")
@@ -62,7 +91,14 @@ def pair(first: Dump, second: Dump, rtol: float | None, atol: float | None) -> P
         if name not in taken:
             pairs[f"{name} (second)" if name in pairs else name] = Pair.of(None, b[name], rtol, atol)
 
-    pairs |= _misplaced(pairs)
+    wrong = {
+        name: WeightPair(name, a[name], b[partner.other], partner.transposed)
+        for name, partner in partners.items()
+        if _mismatched(pairs[name])
+    }
+    for name, note in _diagnosed(wrong, rtol, atol):
+        pairs[name] = replace(pairs[name], judgement=replace(pairs[name].judgement, why=note))
+
     notes = _misnamed(first, second)
     if turned := sum(partner.transposed for partner in partners.values()):
         notes.append(f"Compared transposed, as a Linear's: {count(turned, 'weight')}.")
@@ -79,11 +115,11 @@ def pair(first: Dump, second: Dump, rtol: float | None, atol: float | None) -> P
         notes.append(f"Paired by their values: {some(f'{name} with {to}' for name, to in renamed.items())}.")
     if spare_a or spare_b:
         notes.append(f"Left out, as bookkeeping of one side alone: {some(sorted(spare_a | spare_b))}.")
-    return Pairing(pairs, partners, notes)
+    return PairedWeights(pairs, partners, notes)
 
 
-def advice(first: Dump, second: Dump) -> str:
-    """For a plain comparison of what look like the two frameworks' state dicts."""
+def advice_for(first: Dump, second: Dump) -> str:
+    """A note for a plain comparison of what look like the two frameworks' state dicts. Otherwise empty."""
     if _frameworks(first, second) != set(state_dicts.FRAMEWORKS):
         return ""
     if not all(any(name.endswith("weight") for name in side.arrays) for side in (first, second)):
@@ -91,41 +127,49 @@ def advice(first: Dump, second: Dump) -> str:
     return "If these are state dicts, --weights pairs them across the frameworks' names and layouts."
 
 
+def _diagnosed(
+    wrong: Mapping[str, WeightPair], rtol: float | None, atol: float | None
+) -> Iterator[tuple[str, WeightNote]]:
+    """The diagnoses that say more than a row's own shapes and numbers do."""
+
+    def equal(x: np.ndarray, y: np.ndarray) -> bool:
+        tolerance = max(Tolerance.of(x.dtype, rtol, atol), Tolerance.of(y.dtype, rtol, atol))
+        # One row usually settles it, and saves copying a transposed matrix.
+        return (x.ndim < 2 or agree(x[:1], y[:1], tolerance)) and agree(x, y, tolerance)
+
+    for name, found in diagnose(wrong, equal).items():
+        is_linear = bool(wrong[name].is_flipped)
+        is_plain_shape = isinstance(found, facts.OtherWeightShape) and not is_linear
+        if not is_plain_shape and not isinstance(found, facts.OtherWeightValues):
+            yield name, WeightNote(found, is_linear)
+
+
 def _frameworks(*sides: Dump) -> set[str]:
+    """The framework of each side: what its file shows, or else what its arrays do."""
     known = state_dicts.FRAMEWORKS
     return {s.framework if s.framework in known else state_dicts.framework_of(s.arrays) for s in sides}
 
 
-def _misplaced(pairs: dict[str, Pair]) -> dict[str, Pair]:
-    """The weights that differ because they hold another's values, as when a weight and a bias are swapped."""
-    wrong = {name: pair for name, pair in pairs.items() if _mismatched(pair) and not pair.judgement.note}
-    owners = {names.fingerprint(pair.a): name for name, pair in wrong.items() if pair.a is not None}
-    return {
-        name: _noted(pair, f"the second holds the values of {owner}")
-        for name, pair in wrong.items()
-        if pair.b is not None and (owner := owners.get(names.fingerprint(pair.b)))
-    }
-
-
-def _noted(pair: Pair, note: str) -> Pair:
-    return replace(pair, judgement=replace(pair.judgement, note=note))
-
-
 def _spare(side: Dump, paired: set[str]) -> set[str]:
+    """The unpaired arrays that are no weights, and so may be missing on the other side."""
     alone = side.arrays.keys() - paired
     counters = {name for name in alone & side.untyped if side.arrays[name].ndim == 0}  # such as the epoch
     return counters | {name for name in alone if state_dicts.is_bookkeeping(name, side.arrays)}
 
 
-def _kind(first: Dump, name: str, second: Dump, other: str) -> str:
+def _kind(first: Dump, name: str, second: Dump, other: str) -> MatrixKind:
+    """Whether a pair is a Linear's matrix. Evidence against that, on either side, outweighs any for it."""
     sides = ((first, name), (second, other))
     parameter = first.parameters.get(name) or second.parameters.get(other, "")
-    kinds = {state_dicts.kind_of(key, side.arrays, parameter) for side, key in sides}
-    return next(kind for kind in ("other", "linear", "unknown") if kind in kinds)
+    kinds = (state_dicts.kind_of(key, side.arrays, parameter) for side, key in sides)
+    return min(kinds, key=get_args(MatrixKind).index)
 
 
 def _crosses_frameworks(first: Dump, second: Dump, matrices: dict[str, str]) -> bool | None:
-    """None where nothing tells. The files decide it first, so that a port with nothing transposed shows."""
+    """Whether the sides come from different frameworks, or None if nothing tells.
+
+    The files' formats count before their values, so that a port in which nothing was transposed is caught.
+    """
     if {first.framework, second.framework} <= set(state_dicts.FRAMEWORKS):
         return first.framework != second.framework
     for name, other in matrices.items():
@@ -136,22 +180,21 @@ def _crosses_frameworks(first: Dump, second: Dump, matrices: dict[str, str]) -> 
     return True if _frameworks(first, second) == set(state_dicts.FRAMEWORKS) else None
 
 
-def _held(stored: Pair, kind: str, rtol: float | None, atol: float | None) -> tuple[Pair, bool]:
-    """The pair in the layout that is due, and whether that is the transposed one."""
-    if kind == "other" or stored.a is None or stored.b is None:
-        return stored, False
-    turned = Pair.of(stored.a, stored.b.T, rtol, atol)
-    if kind == "unknown":
-        return (turned, True) if _mismatched(turned) < _mismatched(stored) else (stored, False)
-    if _mismatched(turned) and not _mismatched(stored):
-        return _noted(turned, _FORGOTTEN), True
-    if not turned.judgement.difference:
-        note = f"{list(stored.b.shape)} where {list(stored.a.T.shape)} is due, transposed as a Linear's"
-        return _noted(turned, note), True
-    return turned, True
+def _in_layout(
+    x: np.ndarray, y: np.ndarray, kind: MatrixKind, rtol: float | None, atol: float | None
+) -> tuple[Pair, bool]:
+    """The pair in its proper layout, and whether that is transposed. An unknown kind gets the better fit."""
+    if kind == "other":
+        return Pair.of(x, y, rtol, atol), False
+    turned = Pair.of(x, y.T, rtol, atol)
+    if kind == "linear":
+        return turned, True
+    stored = Pair.of(x, y, rtol, atol)
+    return (turned, True) if _mismatched(turned) < _mismatched(stored) else (stored, False)
 
 
 def _mismatched(pair: Pair) -> float:
+    """How many elements differ. It is infinite if the shapes do."""
     return pair.judgement.difference.mismatched if pair.judgement.difference else float("inf")
 
 

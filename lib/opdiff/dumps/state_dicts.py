@@ -1,4 +1,4 @@
-"""How PyTorch and Paddle name and lay out the same weights."""
+"""What the names and shapes in one state dict tell. It records no framework, and no layer's type."""
 
 import re
 from collections.abc import Mapping
@@ -6,12 +6,18 @@ from typing import Literal
 
 import numpy as np
 
-FRAMEWORKS = ("torch", "paddle")
-FUSED = {"in_proj_weight": "weight", "in_proj_bias": "bias"}  # of PyTorch's MultiheadAttention
-PROJECTIONS = ("q_proj", "k_proj", "v_proj")  # Paddle's three layers in their place
+from ..worker import weight_names
 
-_STATISTICS = {"_mean": "running_mean", "_variance": "running_var"}
-_TORCH_NAMES = _STATISTICS | {"_weight": "weight", "scale": "weight"}  # PReLU and InstanceNorm
+Arrays = Mapping[str, np.ndarray]
+MatrixKind = Literal["other", "linear", "unknown"]
+
+FRAMEWORKS = ("torch", "paddle")
+
+_STATISTICS = [rule for rule in weight_names.RULES if rule.layer == "BatchNorm"]
+_FOREIGN_STATISTICS = {
+    "torch": [rule.own for rule in _STATISTICS],
+    "paddle": [rule.common for rule in _STATISTICS],
+}
 _COUNTER = "num_batches_tracked"
 _RNN_ALIAS = re.compile(r"(.*?)(\d+)\.cell(_fw|_bw)?\.((?:weight|bias)_[ih]h)")
 _TRAINING_STATE = re.compile(r"(opt|optim|optimizer\w*|(lr_)?scheduler\w*|scaler)(\..*)?")
@@ -19,15 +25,8 @@ _LINEAR_WORDS = re.compile(r"linear|dense|proj|fc|head|classifier|query|key|valu
 _EMBEDDING_WORDS = re.compile(r"emb|^w[tp]e$|^shared$|relative_attention_bias")
 
 
-def common_name(name: str, held: Mapping[str, np.ndarray]) -> str:
-    """PyTorch's name for a weight."""
-    layer, dot, last = name.rpartition(".")
-    renamed = layer + dot + _TORCH_NAMES.get(last, last)
-    return name if renamed in held else renamed
-
-
-def is_bookkeeping(name: str, held: Mapping[str, np.ndarray]) -> bool:
-    """A batch counter, an optimizer's state, or the second name that Paddle gives a recurrent weight."""
+def is_bookkeeping(name: str, held: Arrays) -> bool:
+    """Whether it is a batch counter, an optimizer's state, or Paddle's second name for an RNN's weight."""
     if alias := _RNN_ALIAS.fullmatch(name):
         layer, depth, direction, weight = alias.groups()
         first = f"{layer}{weight}_l{depth}{'_reverse' if direction == '_bw' else ''}"
@@ -35,33 +34,34 @@ def is_bookkeeping(name: str, held: Mapping[str, np.ndarray]) -> bool:
     return name.endswith(_COUNTER) or bool(_TRAINING_STATE.fullmatch(name))
 
 
-def misnamed(framework: str, held: Mapping[str, np.ndarray]) -> list[str]:
+def misnamed(framework: str, held: Arrays) -> list[str]:
     """The running statistics that carry the other framework's names."""
-    foreign = {"torch": [*_STATISTICS], "paddle": [*_STATISTICS.values()]}.get(framework, [])
+    foreign = _FOREIGN_STATISTICS.get(framework, [])
     return [name for name in held if name.rpartition(".")[2] in foreign]
 
 
-def framework_of(held: Mapping[str, np.ndarray]) -> str:
-    """Told from BatchNorm's names, or else from the axis of a matrix that its bias fits."""
+def framework_of(held: Arrays) -> str:
+    """The framework that BatchNorm's names show, or else most of the matrices. Empty if nothing shows one."""
     if misnamed("torch", held):
         return "paddle"
     if misnamed("paddle", held):
         return "torch"
-    layouts = [layout for name in held if (layout := layout_of(name, held))]
-    return max(FRAMEWORKS, key=layouts.count) if layouts else ""
+    votes = [framework for name in held if (framework := _framework_of_matrix(name, held))]
+    return max(FRAMEWORKS, key=votes.count) if votes else ""
 
 
-def layout_of(name: str, held: Mapping[str, np.ndarray]) -> str:
-    """A Linear's weight is [out, in] in PyTorch and [in, out] in Paddle. Empty if its shape can't tell."""
+def _framework_of_matrix(name: str, held: Arrays) -> str:
+    """The framework whose Linear has its outputs on the axis that the bias fits, if only one axis does."""
     weight, bias = held[name], _bias(name, held)
     if bias is None or weight.ndim != 2 or weight.shape[0] == weight.shape[1]:
         return ""
-    return dict(zip(weight.shape, FRAMEWORKS, strict=True)).get(len(bias), "")
+    for framework in FRAMEWORKS:
+        if weight.shape[1 if weight_names.inputs_first(framework) else 0] == len(bias):
+            return framework
+    return ""
 
 
-def kind_of(
-    name: str, held: Mapping[str, np.ndarray], parameter: str
-) -> Literal["linear", "other", "unknown"]:
+def kind_of(name: str, held: Arrays, parameter: str) -> MatrixKind:
     """Whether a matrix is a Linear's. `parameter` is Paddle's own name for it, such as linear_0.w_0."""
     *path, last = name.lower().split(".")
     layer = path[-1] if path else ""
@@ -80,6 +80,6 @@ def kind_of(
     return "linear" if _LINEAR_WORDS.search(layer) else "unknown"
 
 
-def _bias(name: str, held: Mapping[str, np.ndarray]) -> np.ndarray | None:
+def _bias(name: str, held: Arrays) -> np.ndarray | None:
     bias = held.get(name.removesuffix("weight") + "bias") if name.endswith("weight") else None
     return bias if bias is not None and bias.ndim == 1 else None
