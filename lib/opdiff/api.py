@@ -79,8 +79,9 @@ def load(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> A
     if Path(path).suffix.lower() == ".toml":
         return casefile.read(path, size_limit)
     # Only a saved result can need these, and every command that reads a case file would pay for them.
-    from .models import Located, saving
-    from .models.records import Survey
+    from .models import Located
+    from .models.result import saving
+    from .models.result.survey import Survey
 
     saved = storage.load(path, {saving.KIND: saving.decode})
     return (Located if isinstance(saved, Survey) else Result)(**vars(saved))

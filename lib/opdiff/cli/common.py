@@ -34,9 +34,9 @@ class Printable(Protocol):
 
 
 def read_case(path: Path, size_limit: str) -> "Case":
-    from ..backends.saved import files as saved
     from ..core import arrays
     from ..formats import casefile
+    from ..formats.saved import files as saved
 
     if path.suffix != ".toml" and saved.is_saved(path):
         command = f"opdiff locate {shlex.quote(str(path))} -i INPUTS.npz -t TARGET -t TARGET"
