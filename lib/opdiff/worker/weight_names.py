@@ -30,6 +30,7 @@ RULES = (
 # PyTorch's MultiheadAttention stacks three Linear layers along the first axis, and Paddle's keeps them apart.
 FUSED = {"in_proj_weight": "weight", "in_proj_bias": "bias"}
 PROJECTIONS = ("q_proj", "k_proj", "v_proj")
+FUSED_INPUTS_FIRST = False  # the stacked matrix is [out, in], as a Linear's is in PyTorch
 
 _COMMON_NAMES = {rule.own: rule.common for rule in RULES}
 

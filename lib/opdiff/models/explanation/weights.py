@@ -1,152 +1,164 @@
-"""How the weights of two layers differ: transposed, swapped, reshaped or not loaded."""
+"""Pair the weights of two layers, and say how they differ. The diagnosis itself is `analysis.weights`."""
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core import words
+from ...analysis.facts import weights as facts
+from ...analysis.facts.weights import WeightFact, WeightPart
+from ...analysis.weights import WeightPair, diagnose
+from ...worker import weight_names
 from ...worker.measure import relative_error
-from ...worker.models.search import settings
-from ...worker.tracing.fingerprints import fingerprint
+from ...worker.nested import joined
+from ...worker.tracing.fingerprints import Fingerprint, fingerprint
 from ...worker.tracing.store import Store
 from ...worker.tracing.trace import Layer, Tensor, Trace
 from ..search.measurements import Measurements
 
-_EQUAL = 1e-6
-
-
-def of_leaves(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[tuple[str, bool]]:
-    """Each hint, and whether it is surely wrong."""
-    store, twins = measured.store, _twins(baseline, other)
-    for name in other.weights.keys() - twins.keys():
-        if other.weights[name].fingerprint.norm:
-            yield f"it has a {name}, and the baseline has none", True
-    for name in baseline.weights.keys() - set(twins.values()):
-        if baseline.weights[name].fingerprint.norm:
-            yield f"it has no {name}, and the baseline has one", True
-    swapped: set[str] = set()
-    for name, twin in twins.items():
-        actual, expected = store[other.weights[name]], store[baseline.weights[twin]]
-        stated = None not in (baseline.inputs_first, other.inputs_first)
-        is_flipped = baseline.inputs_first != other.inputs_first if stated else actual.shape != expected.shape
-        expected = expected.T if is_flipped and expected.ndim == 2 else expected
-        expected = (
-            expected.reshape(actual.shape)
-            if np.squeeze(expected).shape == np.squeeze(actual).shape
-            else expected
-        )
-        if name in swapped or _equal(expected, actual):
-            continue
-        partner = next(
-            (x for x, y in twins.items() if x != name and _equal(store[baseline.weights[y]], actual)), ""
-        )
-        if expected.ndim == 2 and _equal(expected.T, actual):
-            # Only a Linear is known to keep its matrix one way round or the other.
-            if stated:
-                yield f"its {name} needs transposing", True
-            else:
-                yield f"its {name} is the baseline's transposed: does this layer want it that way?", False
-        elif partner and _equal(store[other.weights[partner]], expected):
-            swapped.add(partner)
-            yield f"its {name} and {partner} are swapped", True
-        else:
-            yield (
-                f"its {name} {_how_it_differs(measured.baseline, other.weights[name], expected, actual)}",
-                True,
-            )
-
-
-def _twins(baseline: Layer, other: Layer) -> dict[str, str]:
-    """The baseline's name for each of the other's weights."""
-    known = {settings.weight_name(name): name for name in baseline.weights}
-    twins = {x: known[settings.weight_name(x)] for x in other.weights if settings.weight_name(x) in known}
-    for name, value in other.weights.items():
-        free = [
-            x
-            for x, y in baseline.weights.items()
-            if x not in twins.values() and y.fingerprint.size == value.fingerprint.size
-        ]
-        if name not in twins and free:
-            twins[name] = next((x for x in free if _alike(baseline.weights[x], value)), free[0])
-    return twins
-
-
-def _how_it_differs(baseline: Trace, value: Tensor, expected: np.ndarray, actual: np.ndarray) -> str:
-    if expected.size != actual.size:
-        return f"has the shape {list(actual.shape)}, where the baseline's has {list(expected.shape)}"
-    if value.fingerprint.is_constant and actual.size > 1:
-        return f"is {actual.flat[0]:g} throughout, unlike the baseline's: was it loaded?"
-    if value.fingerprint.matches(fingerprint(expected), 1e-9):
-        return "has the baseline's values in another order: was it reshaped instead of transposed?"
-    for layer in baseline.layers.values():
-        for name, each in layer.weights.items():
-            if actual.size > 1 and _alike(each, value):
-                return f"has the values of the baseline's {f'{layer.path}.{name}'.lstrip('.')}"
-    error = relative_error(expected, actual)
-    return f"differs from the baseline's by {words.number(error, 2)}" + (
-        ": was it loaded?" if error > 0.9 else ""
-    )
-
-
-def of_unpaired_parts(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[tuple[str, bool]]:
-    """Of what has no pair in a container, such as the parts of a fused attention; and whether it is wrong."""
-    left = measured.left_over(baseline, other)
-    expected_gradients, gots = (list(_pieces(measured.store, layers)) for layers in left)
-    marks = [fingerprint(piece.array) for piece in expected_gradients]
-    for label in dict.fromkeys(piece.whole for piece in gots if expected_gradients):
-        own = [(piece, fingerprint(piece.array)) for piece in gots if piece.whole == label]
-        found = [
-            (actual, expected)
-            for actual, mark in own
-            for expected, x in zip(expected_gradients, marks, strict=True)
-            if mark.matches(x, 1e-7)
-        ]
-        if not found and own[0][1].norm:
-            yield f"the values of its {label} are nowhere in the baseline's layer", False
-        for actual, expected in found[:1]:
-            is_stated = actual.array.ndim == 2 and None not in (actual.inputs_first, expected.inputs_first)
-            array = expected.array.T if actual.inputs_first != expected.inputs_first else expected.array
-            role = re.search(r"(?:^|\.)([qkv])(?:_proj|uery|ey|alue)?\.weight$", label)
-            if is_stated and not _equal(array, actual.array) and _equal(array.T, actual.array):
-                yield f"its {actual.name} is the baseline's {expected.name}, and needs transposing", True
-            elif (
-                role
-                and expected.name.endswith("of 3)")
-                and f"part {'qkv'.index(role[1]) + 1} " not in expected.name
-            ):
-                yield (
-                    f"its {label} is the baseline's {expected.name}: are query, key and value swapped?",
-                    False,
-                )
+_EQUAL = 1e-6  # the relative error that a cast to float32 may leave
+_SAME_VALUES = 1e-9  # between the fingerprints of two whole weights
+_SAME_PART = 1e-7  # between those of two parts
+_FUSED_COUNTS = (2, 3, 4)  # the halves of a gated unit, attention's projections, and an LSTM's gates
+_PROJECTION = re.compile(r"(?:^|\.)([qkv])(?:_proj|uery|ey|alue)?\.weight$")
 
 
 class _Piece(NamedTuple):
-    whole: str
-    name: str
+    part: WeightPart
     array: np.ndarray
+    fingerprint: Fingerprint
     inputs_first: bool | None
 
 
-def _pieces(store: Store, layers: dict[str, Layer]) -> Iterator[_Piece]:
-    """Each weight whole, and in the equal parts that a fused one may have."""
+def differences(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[WeightFact]:
+    """How the other layer's weights differ. In a container, only the layers without a pair count."""
+    if baseline.is_leaf and other.is_leaf:
+        return _of_leaves(measured, baseline, other)
+    return _of_unpaired_parts(measured, baseline, other)
+
+
+def of_leaves(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[tuple[str, bool]]:
+    return ((each.words(), each.is_certain) for each in differences(measured, baseline, other))
+
+
+of_unpaired_parts = of_leaves
+
+
+def _of_leaves(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[WeightFact]:
+    sources = _sources(baseline, other)
+    # A weight of zeros, such as an unused bias, is as good as none.
+    for name, weight in other.weights.items():
+        if name not in sources and weight.fingerprint.norm:
+            yield facts.ExtraWeight(name)
+    for name, weight in baseline.weights.items():
+        if name not in sources.values() and weight.fingerprint.norm:
+            yield facts.MissingWeight(name)
+    pairs = {
+        name: WeightPair(
+            joined(baseline.path, source),
+            measured.store[baseline.weights[source]],
+            measured.store[other.weights[name]],
+            _is_flipped(baseline.inputs_first, other.inputs_first),
+            _holder(measured.baseline, other.weights[name]),
+        )
+        for name, source in sources.items()
+    }
+    told = set()
+    for name, found in diagnose(pairs, _equal).items():
+        if not (isinstance(found, facts.SwappedWeights) and found.partner in told):
+            told.add(name)
+            yield found
+
+
+def _sources(baseline: Layer, other: Layer) -> dict[str, str]:
+    """The baseline's name for each of the other's weights: by name, or else by values, or else by size."""
+    by_common_name = {common: name for name, common in weight_names.common_names(baseline.weights).items()}
+    sources = {
+        name: by_common_name[common]
+        for name, common in weight_names.common_names(other.weights).items()
+        if common in by_common_name
+    }
+    for name, weight in other.weights.items():
+        free = [
+            source
+            for source, each in baseline.weights.items()
+            if source not in sources.values() and each.fingerprint.size == weight.fingerprint.size
+        ]
+        if name not in sources and free:
+            alike = (source for source in free if _has_same_values(baseline.weights[source], weight))
+            sources[name] = next(alike, free[0])
+    return sources
+
+
+def _holder(baseline: Trace, weight: Tensor) -> str:
+    """The path of a weight anywhere in the baseline that has these values. Empty if none has."""
+    for layer in baseline.layers.values():
+        for name, each in layer.weights.items():
+            if _has_same_values(each, weight):
+                return joined(layer.path, name)
+    return ""
+
+
+def _of_unpaired_parts(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[WeightFact]:
+    """One side may fuse what the other keeps apart, so weights and their parts are paired by their values."""
+    expected, actual = (_pieces(measured.store, layers) for layers in measured.left_over(baseline, other))
+    sources = list(itertools.chain(*expected.values()))
+    if not sources:
+        return
+    for name, pieces in actual.items():
+        alike = (
+            (piece, source)
+            for piece, source in itertools.product(pieces, sources)
+            if piece.fingerprint.matches(source.fingerprint, _SAME_PART)
+        )
+        if first := next(alike, None):
+            yield from _of_piece(name, *first)
+        elif pieces[0].fingerprint.norm:
+            yield facts.UnmatchedWeight(name)
+
+
+def _of_piece(name: str, piece: _Piece, source: _Piece) -> Iterator[WeightFact]:
+    """What is wrong with a weight, of which this piece has the values of the baseline's `source`."""
+    is_flipped = _is_flipped(source.inputs_first, piece.inputs_first)
+    pair = WeightPair(source.part.weight, source.array, piece.array, is_flipped)
+    role = _PROJECTION.search(name)
+    is_projection = source.part.count == len(weight_names.PROJECTIONS)
+    if isinstance(diagnose({name: pair}, _equal).get(name), facts.NeedsTransposing):
+        yield facts.PartNeedsTransposing(name, piece.part, source.part)
+    elif role and is_projection and not weight_names.PROJECTIONS[source.part.position].startswith(role[1]):
+        yield facts.OtherProjection(name, source.part)
+
+
+def _pieces(store: Store, layers: Mapping[str, Layer]) -> dict[str, list[_Piece]]:
+    """For each weight, by its path: the whole of it, and then the equal parts that a fused one may have."""
+    pieces = {}
     for path, layer in layers.items():
-        for name, value in layer.weights.items():
-            label, array = f"{path}.{name}".lstrip("."), store[value]
-            inputs_first = settings.INPUTS_FIRST.get(name, layer.inputs_first)
-            yield _Piece(label, label, array, inputs_first)
-            for axis, count in itertools.product(range(min(array.ndim, 2)), (2, 3, 4)):
-                for n, part in enumerate(
-                    np.split(array, count, axis) if array.shape[axis] % count == 0 else ()
-                ):
-                    yield _Piece(label, f"{label} (part {n + 1} of {count})", part, inputs_first)
+        for name, weight in layer.weights.items():
+            label, whole = joined(path, name), store[weight]
+            inputs_first = (
+                weight_names.FUSED_INPUTS_FIRST if name in weight_names.FUSED else layer.inputs_first
+            )
+            arrays = [(WeightPart(label), whole)]
+            for axis, count in itertools.product(range(min(whole.ndim, 2)), _FUSED_COUNTS):
+                if whole.shape[axis] % count == 0:
+                    parts = enumerate(np.split(whole, count, axis))
+                    arrays += [(WeightPart(label, position, count), array) for position, array in parts]
+            pieces[label] = [_Piece(part, array, fingerprint(array), inputs_first) for part, array in arrays]
+    return pieces
 
 
-def _alike(a: Tensor, b: Tensor) -> bool:
-    return a.fingerprint.matches(b.fingerprint, 1e-9)
+def _is_flipped(baseline_inputs_first: bool | None, other_inputs_first: bool | None) -> bool | None:
+    """Whether two layers keep their matrices opposite ways round. That is known only of a Linear."""
+    if baseline_inputs_first is None or other_inputs_first is None:
+        return None
+    return baseline_inputs_first != other_inputs_first
+
+
+def _has_same_values(a: Tensor, b: Tensor) -> bool:
+    return a.fingerprint.matches(b.fingerprint, _SAME_VALUES)
 
 
 def _equal(expected: np.ndarray, actual: np.ndarray) -> bool:
-    return expected.shape == actual.shape and relative_error(expected, actual) <= _EQUAL
+    return relative_error(expected, actual) <= _EQUAL

@@ -1,10 +1,18 @@
-"""The names that Paddle and PyTorch give to the same layer, function, argument or weight."""
+"""The names that Paddle and PyTorch give to the same layer, function or argument.
+
+Those of weights are in `worker/weight_names.py`.
+"""
 
 from __future__ import annotations
 
 import math
 import re
 from typing import Any, Callable, NamedTuple
+
+from ...tracing.trace import FunctionCall, Layer
+from ...weight_names import common_name as weight_name  # noqa: F401
+
+_SAME_NUMBER = 1e-6  # relative; a framework may keep an argument in float32
 
 _FAMILIES = {
     "swish": "silu",
@@ -27,14 +35,6 @@ _FAMILIES = {
     "mm": "matmul",
     "chunk": "split",
 }
-_WEIGHTS = {
-    "_mean": "running_mean",
-    "_variance": "running_var",
-    "scale": "weight",
-    "_weight": "weight",
-    "gamma": "weight",
-    "beta": "bias",
-}
 # An argument's name in PyTorch, and how to turn its value into PyTorch's.
 _ARGUMENTS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "epsilon": ("eps", lambda x: x),
@@ -51,14 +51,17 @@ _ARGUMENTS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "activation": ("nonlinearity", lambda x: x),
     "mode": ("mode", lambda x: x.lower() if isinstance(x, str) else x),
 }
-# These change no result, or are told by the weights.
+# These change no result, or else the weights show them.
 _IGNORED = re.compile(
     r"name|inplace|momentum|sparse|return_\w+|need_weights|(\w+_)?attr|bias|dtype|device|_\w+"
 )
+# These name axes, so they must differ where one side has its axes in another order.
 LAYOUT = ("dim", "batch_first", "data_format", "start_dim", "end_dim")
 
 
-INPUTS_FIRST = {"in_proj_weight": False}  # the matrices that belong to no Linear
+class _Setting(NamedTuple):
+    name: str  # as its own side spells it
+    value: object  # as PyTorch would state it
 
 
 class Unlike(NamedTuple):
@@ -78,7 +81,7 @@ def family(name: str) -> str:
 
 
 def is_passive(kind: str) -> bool:
-    """It may hand on its input as it is, so a port may have one more or one less."""
+    """Whether such a layer may hand on its input unchanged, so that a port may have one more or fewer."""
     return bool(re.search("drop|identity|flatten|sequential", kind.lower()))
 
 
@@ -86,45 +89,58 @@ def depends_on_mode(kind: str) -> bool:
     return bool(re.search("drop|batchnorm|instancenorm|rrelu|stochastic", kind.lower()))
 
 
-def weight_name(name: str) -> str:
-    return _WEIGHTS.get(name, name)
+def unlike(baseline: Layer | FunctionCall, other: Layer | FunctionCall, rank: int = 0) -> list[Unlike]:
+    """The arguments that differ. One that only one side has counts if it is not at its default.
 
-
-def unlike(baseline: Any, other: Any, rank: int = 0) -> list[Unlike]:
-    """Of two Layers or two Nodes. What only one side has counts if it is not at its default."""
+    `rank` is that of the input, by which a negative axis is the same as a positive one.
+    """
     expected, actual = _meanings(baseline.settings, rank), _meanings(other.settings, rank)
     found = []
     for meaning in {**expected, **actual}:
-        sides = [(side.get(meaning), trace) for side, trace in ((expected, baseline), (actual, other))]
-        held = [entry for entry, _ in sides if entry]
-        if len(held) == 2:
-            differs = not _same(held[0][1], held[1][1])
+        if meaning not in actual:
+            differs = _is_off_default(baseline, meaning, expected[meaning], rank)
+        elif meaning not in expected:
+            differs = _is_off_default(other, meaning, actual[meaning], rank)
         else:
-            name, defaults = held[0][0], next(trace.defaults for entry, trace in sides if entry)
-            usual = _meanings({name: defaults[name]}, rank)[meaning][1] if name in defaults else None
-            differs = usual is not None and not _same(held[0][1], usual) and meaning != "data_format"
+            differs = not _same(expected[meaning].value, actual[meaning].value)
         if differs:
-            texts = [f"{entry[0]}={trace.settings[entry[0]]!r}" if entry else "" for entry, trace in sides]
-            found.append(Unlike(meaning, *texts))
+            spelt = _spelt(baseline, expected.get(meaning)), _spelt(other, actual.get(meaning))
+            found.append(Unlike(meaning, *spelt))
     return found
 
 
-def momentum(layer: Any) -> float | None:
+def momentum(layer: Layer) -> float | None:
     """The weight of a new batch in a batch norm's running statistics. Paddle states the weight of the old."""
-    value = layer.settings.get("momentum") if family(layer.kind) == "batchnorm" else None
-    return round(1 - value if "_mean" in layer.weights else value, 9) if isinstance(value, float) else None
+    stated = layer.settings.get("momentum")
+    if family(layer.kind) != "batchnorm" or not isinstance(stated, float):
+        return None
+    is_paddles = "_mean" in layer.weights
+    return round(1 - stated if is_paddles else stated, 9)
 
 
-def same_layout(baseline: Any, other: Any) -> str:
+def same_layout(baseline: Layer, other: Layer) -> str:
     """Where two layers are told to expect the same order of axes, how each is told."""
     expected, actual = (_meanings(x.settings, 0).get("batch_first") for x in (baseline, other))
-    if not expected or not actual or expected[1] != actual[1]:
+    if not expected or not actual or expected.value != actual.value:
         return ""
     spelt = [f"{name}={x.settings[name]}" for (name, _), x in ((actual, other), (expected, baseline))]
     return f"{spelt[0]} expects what the baseline's {spelt[1]} does"
 
 
-def _meanings(settings: dict, rank: int) -> dict[str, tuple[str, Any]]:
+def _is_off_default(owner: Layer | FunctionCall, meaning: str, setting: _Setting, rank: int) -> bool:
+    """PyTorch has no `data_format`, and a port that sets it has moved its axes to match."""
+    if meaning == "data_format" or setting.name not in owner.defaults:
+        return False
+    default = _meanings({setting.name: owner.defaults[setting.name]}, rank)[meaning].value
+    return default is not None and not _same(setting.value, default)
+
+
+def _spelt(owner: Layer | FunctionCall, setting: _Setting | None) -> str:
+    return f"{setting.name}={owner.settings[setting.name]!r}" if setting else ""
+
+
+def _meanings(settings: dict, rank: int) -> dict[str, _Setting]:
+    """The arguments that matter, by PyTorch's names for them."""
     meanings = {}
     for name, value in settings.items():
         if not _IGNORED.fullmatch(name):
@@ -136,10 +152,11 @@ def _meanings(settings: dict, rank: int) -> dict[str, tuple[str, Any]]:
                 value = value[0] if value and all(x == value[0] for x in value) else list(value)
             if meaning.endswith("dim") and meaning in LAYOUT and rank and type(value) is int:
                 value %= rank
-            meanings[meaning] = (name, value)
+            meanings[meaning] = _Setting(name, value)
     return meanings
 
 
-def _same(a: Any, b: Any) -> bool:
-    are_numbers = isinstance(a, (int, float)) and isinstance(b, (int, float))
-    return math.isclose(a, b, rel_tol=1e-6) if are_numbers else a == b
+def _same(a: object, b: object) -> bool:
+    if isinstance(a, (int, float)) and isinstance(b, (int, float)):
+        return math.isclose(a, b, rel_tol=_SAME_NUMBER)
+    return a == b
