@@ -5,7 +5,6 @@ import opdiff
 import pytest
 from opdiff.analysis import conditions, edits
 from opdiff.analysis.edits import Trait, wording
-from opdiff.sweeps import released_traits
 
 # As the journals of 5a02fa7 and d5eddd4 spell them.
 RELEASED = {
@@ -37,14 +36,8 @@ def undone(case, purpose="report"):
 
 
 @pytest.mark.parametrize("stored", RELEASED)
-def test_a_released_journals_trait_is_read_and_keeps_its_label(stored):
-    assert released_traits.read(stored) == RELEASED[stored]
+def test_a_trait_keeps_the_label_that_released_sweeps_hold(stored):
     assert wording.label(RELEASED[stored]) == stored
-
-
-@pytest.mark.parametrize("stored", ["SIGSEGV", "ordinary inputs", "the target raises ValueError: x given"])
-def test_the_other_parts_of_a_released_cause_are_no_traits(stored):
-    assert released_traits.read(stored) is None
 
 
 @pytest.mark.parametrize(

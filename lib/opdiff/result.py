@@ -94,7 +94,7 @@ class Result(Tabled, Diagnosis):
         storage.save(self, path)
 
     def _worst_tensor(self, runs: Sequence[Run]) -> Name:
-        """By verdict, then by size."""
+        """Picks the tensor with the gravest verdict, and the largest among those."""
         held = [
             (
                 VERDICTS.index(run.tensors[name].verdict if name in run.tensors else "uncompared"),
@@ -118,7 +118,7 @@ class History(Tabled, Timeline):
     """One case on many releases."""
 
     def timeline(self, *others: "History") -> "Picture":
-        """One row for this history, and one for each of the others."""
+        """Draws a row for this history, and one for each of the others."""
         from .render import timeline
 
         if any(other.releases != self.releases for other in others):

@@ -103,8 +103,8 @@ class Run:
 
     def rules_unlike(self, other: "Run") -> dict[str, str]:
         """Gives this run's value of each rule to which the other run gives another."""
-        theirs = other.explained_by
-        return {rule: value for rule, value in self.explained_by.items() if theirs.get(rule, value) != value}
+        others = other.explained_by
+        return {rule: value for rule, value in self.explained_by.items() if others.get(rule, value) != value}
 
     @property
     def name(self) -> str:

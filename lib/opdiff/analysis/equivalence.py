@@ -68,18 +68,18 @@ def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
     return a.shape == b.shape and agree(a, b, Tolerance.of(a.dtype))
 
 
-def _picks_equal_elements(function: Function, ours: np.ndarray, theirs: np.ndarray) -> bool:
+def _picks_equal_elements(function: Function, own: np.ndarray, others: np.ndarray) -> bool:
     x, indices = function.argument(0, "input", "x"), function.results[-1]
-    if ours.dtype.kind not in "iu" or indices.dtype.kind not in "iu" or not isinstance(x, np.ndarray):
+    if own.dtype.kind not in "iu" or indices.dtype.kind not in "iu" or not isinstance(x, np.ndarray):
         return False
     position, default = _SELECTIONS[function.short_name]
     axis = function.argument(position, "dim", "axis", default=default)
     axis = default if axis is None else axis
-    if ours.size != indices.size or not x.ndim or not isinstance(axis, int | None):
+    if own.size != indices.size or not x.ndim or not isinstance(axis, int | None):
         return False
     x, axis = (dtypes.widen(x).reshape(-1), 0) if axis is None else (dtypes.widen(x), axis % x.ndim)
     shape = (*x.shape[:axis], -1, *x.shape[axis + 1 :])
-    picks = [each.reshape(shape).astype(np.int64) for each in (indices, ours, theirs)]
+    picks = [each.reshape(shape).astype(np.int64) for each in (indices, own, others)]
     if any(each.min() < 0 or each.max() >= x.shape[axis] for each in picks):
         return False
     if function.short_name.startswith("cum"):  # a running extreme repeats an index, and never looks ahead
@@ -96,8 +96,8 @@ def _shuffled_among_ties(evidence: Evidence, name: Name, a: Outcome, b: Outcome)
     if (x := evidence.case.inputs.get(name.input)) is None or x.dtype.kind == "c":
         return False
     values, gradients = dtypes.widen(x).reshape(-1), (dtypes.widen(side[name]).reshape(-1) for side in (a, b))
-    ours, theirs = (each[np.lexsort((each, values))] for each in gradients)
-    return agree(ours, theirs, evidence.tolerance(a[name].dtype))
+    own, others = (each[np.lexsort((each, values))] for each in gradients)
+    return agree(own, others, evidence.tolerance(a[name].dtype))
 
 
 def _adjoint(matrix: np.ndarray) -> np.ndarray:
@@ -106,31 +106,34 @@ def _adjoint(matrix: np.ndarray) -> np.ndarray:
 
 def _valid_factors(function: Function, side: Outcome, other: Outcome) -> set[Name]:
     """The outputs that are this decomposition's factors, if the other side's are valid in their place."""
-    ours = [dtypes.widen(y) for y in function.results]
-    theirs, names = list(ours), dict[int, Name]()
+    own = [dtypes.widen(y) for y in function.results]
+    others, names = list(own), dict[int, Name]()
     for position, y in enumerate(function.results):
         for name in (
             name for name in side.outputs if name in other.tensors and other[name].shape == side[name].shape
         ):
             for turn in (np.asarray, _adjoint) if y.ndim > 1 and side[name].ndim > 1 else (np.asarray,):
                 if position not in names and _is_same(turn(side[name]), y):
-                    theirs[position], names[position] = turn(dtypes.widen(other[name])), name
+                    others[position], names[position] = turn(dtypes.widen(other[name])), name
     margin = dtypes.eps(function.results[0].dtype) ** 0.5
     with np.errstate(all="ignore"):
-        pairs = _identities(function, ours, theirs, is_whole=len(names) == len(ours))
+        pairs = _identities(function, own, others, is_whole=len(names) == len(own))
         is_valid = all(np.abs(x - y).max(initial=0) <= margin * np.abs(y).max(initial=0) for x, y in pairs)
     # Singular values and ordered eigenvalues are not free.
     is_free = {
-        position: function.short_name in ("eig", "eigvals") or y.ndim == max(map(np.ndim, ours))
-        for position, y in enumerate(ours)
+        position: function.short_name in ("eig", "eigvals") or y.ndim == max(map(np.ndim, own))
+        for position, y in enumerate(own)
     }
     return {name for position, name in names.items() if is_valid and is_free[position]}
 
 
 def _identities(
-    function: Function, ours: list[np.ndarray], theirs: list[np.ndarray], is_whole: bool
+    function: Function, own: list[np.ndarray], others: list[np.ndarray], is_whole: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pairs that are equal if `theirs` are valid factors. With `is_whole`, they must also fit each other."""
+    """Yields pairs of arrays that are equal if `others` are valid factors in place of `own`.
+
+    With `is_whole`, all the factors are known, and must also fit each other.
+    """
 
     def orthonormal(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _adjoint(vectors) @ vectors, np.eye(vectors.shape[-1])
@@ -138,44 +141,45 @@ def _identities(
     def eigenvectors(
         basis: np.ndarray, values: np.ndarray, vectors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Of the matrix that has our basis and values. Vectors past the values belong to zero."""
+        """Gives a pair that is equal if these are eigenvectors of the matrix with this basis and values.
+
+        Vectors past the values belong to zero.
+        """
         values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, basis.shape[-1] - values.shape[-1])])[
             ..., None, :
         ]
         return basis * values @ _adjoint(basis) @ vectors, vectors * values
 
     match function.short_name:
-        case "svd" if len(ours) == 3:
-            (u, s, v), (their_u, _, their_v) = ours, theirs
+        case "svd" if len(own) == 3:
+            (u, s, v), (other_u, _, other_v) = own, others
             if function.name.rpartition(".")[0].endswith("linalg"):  # it gives the adjoint
-                v, their_v = _adjoint(v), _adjoint(their_v)
-            for basis, vectors in ((u, their_u), (v, their_v)):
+                v, other_v = _adjoint(v), _adjoint(other_v)
+            for basis, vectors in ((u, other_u), (v, other_v)):
                 yield from (orthonormal(vectors), eigenvectors(basis, s, vectors))
-            if is_whole or (their_u is not u and theirs[2] is not ours[2]):
+            if is_whole or (other_u is not u and others[2] is not own[2]):
                 rank = s.shape[-1]
                 products = (
                     a[..., :rank] * s[..., None, :] @ _adjoint(b[..., :rank])
-                    for a, b in ((their_u, their_v), (u, v))
+                    for a, b in ((other_u, other_v), (u, v))
                 )
                 yield next(products), next(products)
         case "eigh":
-            yield from (orthonormal(theirs[1]), eigenvectors(ours[1], ours[0], theirs[1]))
-        case "qr" if len(ours) == 2:
-            yield orthonormal(theirs[0])
-            yield np.abs(_adjoint(theirs[0]) @ ours[0] @ ours[1]), np.abs(ours[1])
+            yield from (orthonormal(others[1]), eigenvectors(own[1], own[0], others[1]))
+        case "qr" if len(own) == 2:
+            yield orthonormal(others[0])
+            yield np.abs(_adjoint(others[0]) @ own[0] @ own[1]), np.abs(own[1])
             yield (
-                (theirs[0] @ theirs[1], ours[0] @ ours[1])
-                if is_whole
-                else (np.abs(theirs[1]), np.abs(ours[1]))
+                (others[0] @ others[1], own[0] @ own[1]) if is_whole else (np.abs(others[1]), np.abs(own[1]))
             )
         case "eig" | "eigvals":
-            nearest = np.abs(theirs[0][..., None] - ours[0][..., None, :])
+            nearest = np.abs(others[0][..., None] - own[0][..., None, :])
             for axis in (-1, -2):
-                yield np.abs(ours[0]).max() + nearest.min(axis), np.abs(ours[0]).max()
-            yield theirs[0].sum(-1) + np.abs(ours[0]).sum(), ours[0].sum(-1) + np.abs(ours[0]).sum()
-            for vectors in theirs[1:]:
+                yield np.abs(own[0]).max() + nearest.min(axis), np.abs(own[0]).max()
+            yield others[0].sum(-1) + np.abs(own[0]).sum(), own[0].sum(-1) + np.abs(own[0]).sum()
+            for vectors in others[1:]:
                 mapped = dtypes.widen(function.argument(0, "input", "x", "A")) @ vectors
-                values = theirs[0] if is_whole else (vectors.conj() * mapped).sum(-2)
+                values = others[0] if is_whole else (vectors.conj() * mapped).sum(-2)
                 yield from (
                     (vectors * values[..., None, :], mapped),
                     (np.linalg.norm(vectors, axis=-2), np.ones(1)),

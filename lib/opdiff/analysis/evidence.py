@@ -30,7 +30,7 @@ Answer = TypeVar("Answer")
 
 
 def once(experiment: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Unlike functools.cache, this lets large tensors go as soon as their Evidence does."""
+    """Remembers an experiment's answers in its Evidence, so that large tensors go as soon as that does."""
 
     @wraps(experiment)
     def remembered(evidence: "Evidence", *arguments: object) -> Answer:

@@ -21,7 +21,10 @@ Fits = Mapping[Name, frozenset[Setting]]  # by tensor, for those that the refere
 
 
 def fit(case: Case, outcomes: Sequence[Outcome]) -> list[Fits]:
-    """Settings that fit within the tolerance; failing any, those that fit within the rounding allowance."""
+    """Finds, for each outcome, the settings of the rules that reproduce each of its tensors.
+
+    They must fit within the tolerance or, if none does, within the rounding allowance.
+    """
     if not any(outcome.ok for outcome in outcomes):
         return [{} for _ in outcomes]
     candidates = _candidates(case)
@@ -40,7 +43,7 @@ def fit(case: Case, outcomes: Sequence[Outcome]) -> list[Fits]:
 
 
 def fit_shapes(case: Case, outcomes: Sequence[Outcome]) -> list[Fits]:
-    """Settings that give each tensor its shape, whatever its values."""
+    """Finds the settings that give each tensor its shape, whatever its values."""
     candidates = _candidates(case)
     return [
         {
@@ -55,7 +58,7 @@ def fit_shapes(case: Case, outcomes: Sequence[Outcome]) -> list[Fits]:
 
 
 def _candidates(case: Case) -> dict[Name, list[tuple[np.ndarray, list[Setting]]]]:
-    """By tensor: each distinct result of the reference, with the settings that give it."""
+    """Gives each distinct result of the reference, by tensor, with the settings that lead to it."""
     if not case.op:
         return {}
     rules = operators.find(case.op).rules

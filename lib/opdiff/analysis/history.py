@@ -92,7 +92,7 @@ def trace(
     bisect: bool = False,
     timeout: float = runner.TIMEOUT,
 ) -> list[Timeline]:
-    """One timeline per case. A release's worker starts once, takes every case, and stops."""
+    """Makes a timeline for each case. A release's worker starts once, takes every case, and stops."""
     subject = parse_target(of)
     if subject.release or subject.python or subject == REFERENCE:
         raise InputError(f"of: expected a framework without a release, such as 'paddle', and got {of!r}")
@@ -150,7 +150,7 @@ def sort_releases(releases: Sequence[str]) -> tuple[str, ...]:
 
 
 def alike(first: Diagnosis, second: Diagnosis) -> bool:
-    """A release that could not run is like no other."""
+    """Whether two releases behave the same. One that could not run is like no other."""
     a, b = first.runs[1], second.runs[1]
     if _skipped(first) or first.verdict != second.verdict:
         return False

@@ -91,7 +91,7 @@ def _on_narrowing(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
 
 
 def _on_ignored_inputs(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
-    """A gradient of zeros is right where the output ignores the input, and that is the news."""
+    """Finds the targets whose gradient is all zeros because their output ignores that input."""
     for name, ruling in diverging(rulings):
         if (x := evidence.case.inputs.get(name.input)) is None:
             continue

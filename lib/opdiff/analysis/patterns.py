@@ -11,6 +11,11 @@ from ..core import dtypes
 from ..worker.measure import CHUNK, Tolerance, agree, mismatches
 
 _SAMPLE = 64  # elements that rule a guess out before the whole array is read
+_FITTED = 4096  # elements from which a constant factor or offset is estimated
+_MOST_ORDERS = 720  # of the axes, which is all that six axes have
+_MOST_CHANNELS = 4  # an outer axis this short is taken to hold colours
+_WIDEST_FRAME = 32  # elements
+_CHANCE = 0.01  # a thick frame is named only if it is less likely than this to hold the mismatches by chance
 
 
 class Pattern(NamedTuple):
@@ -21,7 +26,7 @@ class Pattern(NamedTuple):
 def find(
     a: np.ndarray, b: np.ndarray, tolerance: Tolerance, axes: Sequence[str] | None = None
 ) -> list[Pattern]:
-    """How `b` departs from `a`: how its values relate to those of `a`, then where it differs."""
+    """Says how `b` departs from `a`: first how their values relate, then where they differ."""
     if a.shape != b.shape:
         return list(itertools.islice(_rearrangements(a, b, tolerance), 1))
     mask = mismatches(a, b, tolerance)
@@ -44,7 +49,7 @@ def _same(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> bool:
 def _rearrangements(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Iterator[Pattern]:
     if a.shape != b.shape and a.size == b.size and _same(a.reshape(b.shape), b, tolerance):
         yield Pattern("reshape", "the same values in the same order, under another shape")
-    orders = itertools.islice(itertools.permutations(range(a.ndim)), 1, 720)
+    orders = itertools.islice(itertools.permutations(range(a.ndim)), 1, _MOST_ORDERS)
     for order in sorted(orders, key=lambda order: sum(axis != to for to, axis in enumerate(order))):
         if _same(a.transpose(order), b, tolerance):
             yield Pattern("swapped_axes", f"swapped axes: the second is the first transposed by {order}")
@@ -57,7 +62,7 @@ def _rearrangements(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Itera
 def _arithmetic(a: np.ndarray, b: np.ndarray, mask: np.ndarray, tolerance: Tolerance) -> Iterator[Pattern]:
     kind = complex if "c" in (a.dtype.kind, b.dtype.kind) else float
     x, y = a[mask], b[mask]
-    step = max(1, len(x) // 4096)
+    step = max(1, len(x) // _FITTED)
     some_x, some_y = x[::step].astype(kind), y[::step].astype(kind)
     slack = 4 * max(
         (dtypes.eps(each.dtype) for each in (a, b) if dtypes.is_inexact(each.dtype)), default=1e-15
@@ -109,7 +114,7 @@ def _is_filled(b: np.ndarray, landing: tuple[slice, ...]) -> bool:
 
 
 def _shift_guesses(a: np.ndarray, b: np.ndarray, mask: np.ndarray) -> list[tuple[int, ...]]:
-    """Single steps along one or two axes, and the ways from some values of `b` to their nearest twins."""
+    """Lists shifts to try: single steps, and those from some values of `b` to their nearest equals in `a`."""
     steps = np.concatenate([np.eye(a.ndim, dtype=int), -np.eye(a.ndim, dtype=int)])
     guesses = [
         *steps,
@@ -134,12 +139,18 @@ def _slices(mask: np.ndarray, names: Sequence[str] | None) -> Iterator[Pattern]:
     for axis, size in enumerate(mask.shape):
         hit = np.flatnonzero(mask.any(tuple(other for other in range(mask.ndim) if other != axis)))
         if size > 1 and len(hit) == 1:
-            usual = "sample" if axis == 0 else "channel" if axis == 1 and mask.ndim > 2 else None
-            usual = usual or ("channel" if axis == mask.ndim - 1 > 1 and size <= 4 else None)
-            meaning = names[axis] if names else usual
+            meaning = names[axis] if names else _usual_meaning(axis, mask.shape)
             guess = f"one {meaning}{'' if names else ', in the usual layout'}: " if meaning else ""
             kind = meaning if meaning in ("sample", "channel") else "slice"
             yield Pattern(kind, f"only {guess}index {hit[0]} of axis {axis}")
+
+
+def _usual_meaning(axis: int, shape: tuple[int, ...]) -> str | None:
+    """Guesses what an axis without a name holds, from the layouts of batches of images."""
+    if axis == 0:
+        return "sample"
+    is_last_and_short = axis == len(shape) - 1 and shape[axis] <= _MOST_CHANNELS
+    return "channel" if len(shape) > 2 and (axis == 1 or is_last_and_short) else None
 
 
 def _edges(mask: np.ndarray, names: Sequence[str] | None) -> Iterator[Pattern]:
@@ -150,19 +161,21 @@ def _edges(mask: np.ndarray, names: Sequence[str] | None) -> Iterator[Pattern]:
     elif mask.ndim > 2:  # an axis this short, in front or at the back, holds channels
         ends = (0, 1, mask.ndim - 1) if mask.ndim > 3 else (0, 2)
         longest = max(mask.shape[1:])
-        spatial = [axis for axis in spatial if not (axis in ends and mask.shape[axis] <= 4 < longest)]
+        spatial = [
+            axis for axis in spatial if not (axis in ends and mask.shape[axis] <= _MOST_CHANNELS < longest)
+        ]
     frames = []
     for count in (1, 2, 3):
         for axes in itertools.combinations(spatial, count):
             flat = np.asarray(mask.any(tuple(other for other in range(mask.ndim) if other not in axes)))
-            for width in range(1, min(max(1, min(flat.shape) // 4), 32) + 1):
+            for width in range(1, min(max(1, min(flat.shape) // 4), _WIDEST_FRAME) + 1):
                 if not flat[(slice(width, -width),) * count].any():
                     inside = math.prod(size - 2 * width for size in flat.shape)
                     frames.append((1 - inside / flat.size, width, axes))
                     break
     if frames:
         share, width, axes = min(frames)
-        if width == 1 or share ** np.count_nonzero(mask) < 0.01:  # a thick frame could hold a few by chance
+        if width == 1 or share ** np.count_nonzero(mask) < _CHANCE:
             yield Pattern(
                 "edges", f"only at the edges: within {width} of an end of {_axes_text(axes, names)}"
             )

@@ -15,7 +15,10 @@ _MOST_ELEMENTS, _MOST_IN_BRIEF, _FEWEST_ELEMENTS, _DIRECTIONS = 96, 8, 2, 3
 
 
 class Probes(NamedTuple):
-    """All targets share them, so that one's pass can vouch for another's failure."""
+    """The places at which a gradient is checked.
+
+    All targets share them, so that one can vouch for another.
+    """
 
     elements: list[int]  # flat positions, with a complex number counted as two
     directions: list[np.ndarray]
@@ -23,7 +26,7 @@ class Probes(NamedTuple):
 
 
 def choose(case: Case, name: str, gradients: Sequence[np.ndarray], brief: bool) -> Probes:
-    """Every element of a small input. For a large one: the most urgent, a sample, and random directions.
+    """Picks every element of a small input, or the most urgent, a sample and some directions of a large one.
 
     A `brief` look takes only a few elements, and so accuses nobody whom the full one would not.
     """

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from ..core import defaults
 from ..core.case import Case
 from ..core.errors import InputError
 from ..core.outcome import Outcome
@@ -18,7 +19,7 @@ from . import simpler
 from .check import diagnose
 from .diagnosis import Diagnosis
 
-BUDGET = 20.0
+BUDGET = defaults.SHRINK_BUDGET
 _MESSAGE_LENGTH = 80  # characters at the start of an error that must stay the same
 _LEAST_TIMEOUT = 2  # seconds that a candidate gets, however little of the budget is left
 
@@ -90,7 +91,7 @@ def shrink(
 
 
 def _ending(outcome: Outcome) -> Ending:
-    """An error stays the same error while the numbers in its message change."""
+    """Says how a run ended. An error stays the same error while the numbers in its message change."""
     message = re.sub(r"[\W\d]+", " ", outcome.detail)[:_MESSAGE_LENGTH] if outcome.status == "error" else ""
     return Ending(outcome.status, outcome.signal, message)
 
@@ -106,7 +107,7 @@ class _Descent:
         self.attempts, self.is_late = 0, budget <= 0
 
     def descend(self, admits: Callable[[Case], bool]) -> bool:
-        """Run each pass dry, and all of them again until none helps. False if time ran out."""
+        """Applies each kind of edit until none helps any more. Returns False if time ran out first."""
         while True:
             before = self.best
             for edits in simpler.PASSES:

@@ -20,7 +20,7 @@ _FRACTIONS = tuple(dict.fromkeys([0.5, *np.arange(1, 10) / 10, *np.arange(1, 100
 
 
 def cost(inputs: Inputs) -> float:
-    """About how many digits a reader has to take in."""
+    """Estimates how many digits a reader has to take in."""
     arrays = [inputs[name] for name in data(inputs)]
     readable = np.concatenate([[], *(_exact(x).ravel() for x in arrays if x.size <= _READABLE)])
     repeats = readable.size - np.unique(readable).size
@@ -29,7 +29,7 @@ def cost(inputs: Inputs) -> float:
 
 
 def edits(inputs: Inputs) -> Iterator[Inputs]:
-    """All inputs at once, then each whole, then by halves, and so on down to single elements."""
+    """Yields plainer values: for all inputs at once, then for each, then by halves down to one element."""
     yield _all_counted(inputs)
     yield from _with_one_special_value(inputs)
     for level in range(max((x.size for x in inputs.values()), default=0).bit_length() + 1):
@@ -45,7 +45,7 @@ def edits(inputs: Inputs) -> Iterator[Inputs]:
 
 
 def with_company(inputs: Inputs) -> Iterator[Inputs]:
-    """With an ordinary element beside a zero that is needed. Inputs of the same shape grow in step."""
+    """Adds an ordinary element beside a zero that is needed. Inputs of the same shape grow in step."""
     for name in data(inputs):
         x = inputs[name]
         if not 0 < x.size <= _READABLE or x.any():
@@ -67,7 +67,7 @@ def _replaced(inputs: Inputs, name: str, where: slice | np.ndarray, values: np.n
 
 
 def ordinary(inputs: Inputs, name: str, where: slice | np.ndarray) -> Inputs:
-    """With plain numbers at these flat positions, which the case holds nowhere else."""
+    """Puts plain numbers, which the case holds nowhere else, at these flat positions of an input."""
     return _replaced(inputs, name, where, _unused(inputs, name, where, _holds_fractions(inputs, name)))
 
 
@@ -76,7 +76,10 @@ def counting(x: np.ndarray) -> np.ndarray:
 
 
 def data(inputs: Inputs) -> list[str]:
-    """Integers after the first input are likely to be labels, indices or lengths, for which 0 is safest."""
+    """Names the inputs whose values may be changed freely.
+
+    Integers after the first input are likely to be labels, indices or lengths, for which 0 is safest.
+    """
     return [
         name
         for position, (name, x) in enumerate(inputs.items())
@@ -85,7 +88,7 @@ def data(inputs: Inputs) -> list[str]:
 
 
 def _holds_fractions(inputs: Inputs, name: str) -> bool:
-    """It may be a soft label or a coordinate, and a report with a label of 3 would be dismissed."""
+    """Whether an input may be a soft label or a coordinate, and so should stay between 0 and 1."""
     x = inputs[name]
     is_first = name == next(iter(inputs))
     return not is_first and dtypes.is_inexact(x.dtype) and not (np.abs(_exact(x)) > 1).any()
@@ -101,7 +104,7 @@ def _all_counted(inputs: Inputs) -> Inputs:
 
 
 def _with_one_special_value(inputs: Inputs) -> Iterator[Inputs]:
-    """A short cut: halving would take many trials to clear a crowd of NaNs."""
+    """Keeps a single zero or NaN of an input, since halving would take many trials to clear a crowd."""
     for name in data(inputs):
         x = _exact(inputs[name]).ravel()
         special = np.flatnonzero(~np.isfinite(x) | (x == 0))
@@ -115,7 +118,9 @@ def _substitutes(inputs: Inputs, name: str, block: slice) -> Iterator[np.ndarray
         yield from (np.zeros_like(x), np.ones_like(x), counting(inputs[name]).flat[block])
         return
     is_float, negative = dtypes.is_inexact(x.dtype), _exact(x).real < 0
-    ladders = [True] if _holds_fractions(inputs, name) else [False, True] if is_float else [False]
+    ladders = [False, True] if is_float else [False]  # whether each counts in fractions
+    if _holds_fractions(inputs, name):
+        ladders = [True]
     for values in (_unused(inputs, name, block, fractions) for fractions in ladders):
         yield values
         yield np.where(negative, -values, values)

@@ -30,7 +30,7 @@ def note(compared: Compared) -> str:
 
 
 def _has_signal(array: np.ndarray, atol: float) -> bool:
-    """Usually the first chunk settles it. With an atol of 0, even a zero had to be matched exactly."""
+    """Whether any element reaches atol. With an atol of 0, even a zero had to be matched exactly."""
     flat = array.reshape(-1)
     chunks = (flat[start : start + CHUNK] for start in range(0, flat.size, CHUNK))
     wide = dtypes.wide(array.dtype) if dtypes.is_inexact(array.dtype) else float

@@ -95,10 +95,10 @@ def judge(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> Ruling:
 
 def _laid_out_like(a: Outcome, b: Outcome, name: Name, y: np.ndarray) -> np.ndarray:
     """Transposes `b`'s gradient of a weight that the two frameworks store transposed, as a Linear's."""
-    ours, theirs = (side.parameters.get(name.input) for side in (a, b))
-    if ours is None or theirs is None or theirs.ndim != 2 or np.array_equal(ours, theirs):
+    expected, actual = (side.parameters.get(name.input) for side in (a, b))
+    if expected is None or actual is None or actual.ndim != 2 or np.array_equal(expected, actual):
         return y
-    return np.ascontiguousarray(y.T) if np.array_equal(ours, theirs.T) else y
+    return np.ascontiguousarray(y.T) if np.array_equal(expected, actual.T) else y
 
 
 def _one_sided(name: Name, a: Outcome, b: Outcome) -> Judgement:
@@ -126,8 +126,8 @@ def _kink(
     if any(check.grade != "kink" for check in checks):
         return None
     probes, tolerance = evidence.probes(name.input), evidence.tolerance(a[name].dtype)
-    ours, theirs = (check.claimed[: probes.suspects] for check in checks)
-    differing = np.flatnonzero(~tolerance.allows(*gaps_and_scales(ours, theirs))).tolist()
+    expected, actual = (check.claimed[: probes.suspects] for check in checks)
+    differing = np.flatnonzero(~tolerance.allows(*gaps_and_scales(expected, actual))).tolist()
     kinks = [at for at in differing if all(check.grades[at] == "kink" for check in checks)]
     rest = [
         probes.elements[at] // (2 if a[name].dtype.kind == "c" else 1) for at in differing if at not in kinks
@@ -228,7 +228,7 @@ def largest_gap(actual: np.ndarray, expected: np.ndarray) -> float:
 
 
 def _narrowest(evidence: Evidence, side: Outcome, working: np.dtype) -> np.dtype:
-    """A call that casts down, or runs under autocast, has asked for that dtype's rounding."""
+    """Gives the least precise dtype that the call computes in, since it has asked for that rounding."""
     narrowest = evidence.recording(side).narrowest()
     return max(working, narrowest[0] if narrowest else working, key=dtypes.eps)
 

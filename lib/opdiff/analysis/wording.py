@@ -29,7 +29,7 @@ _KINDS = {
 
 
 def kinds(names: Iterable[str]) -> str:
-    """Kinds of fault, for the brackets after whoever is at fault. The others explain themselves."""
+    """Names kinds of fault, for the brackets after a target that is at fault."""
     return listing(_KINDS.get(name, name) for name in names)
 
 
@@ -43,7 +43,7 @@ def note(judgement: Judgement) -> str:
 
 
 def extent(judgement: Judgement) -> str:
-    """How many elements differ, by how much, where, and against what limit."""
+    """Says how many elements differ, by how much, where, and against what limit."""
     difference = judgement.difference
     if not difference:
         return ""
@@ -88,7 +88,7 @@ def build(outcome: Outcome) -> str:
 
 
 def blame(faults: Sequence[Fault]) -> list[str]:
-    """One line for each fault. Targets that have the same fault share a line."""
+    """Gives a line for each fault. Targets that have the same fault share a line."""
     lines = []
     for alike in alike_faults(faults):
         fault, targets = alike[0], [each.target for each in alike]

@@ -29,7 +29,10 @@ LEAVES = """def leaves(value):
 
 @lru_cache
 def release_numbers(version: str) -> tuple[int, ...]:
-    """A development build of Paddle calls itself 0.0.0, and is later than any release."""
+    """Gives a version as numbers.
+
+    A development build of Paddle calls itself 0.0.0, and counts as the latest.
+    """
     numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
     return numbers if any(numbers) else (999,)
 

@@ -14,6 +14,7 @@ import numpy as np
 from .. import backends, operators
 from ..backends.base import Export
 from ..backends.context import Context
+from ..core import defaults
 from ..core.case import Case
 from ..core.errors import InputError, Unavailable
 from ..core.outcome import Outcome
@@ -24,7 +25,7 @@ from . import environments, functions, isolation, jobs, pool, scratch
 from .launch import Launch
 from .process import About, Reply, Request, Worker
 
-TIMEOUT = 60.0
+TIMEOUT = defaults.CALL_TIMEOUT
 COMPILING_SECONDS = 900
 _BUILDS_A_LAYER = re.compile(r"\bnn\.[A-Z]\w*\(|create_parameter\(")
 

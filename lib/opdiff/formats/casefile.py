@@ -137,7 +137,7 @@ def _by_framework(document: Mapping[str, Any], key: str) -> dict[str, str]:
 
 
 def to_document(case: Case, describe: Callable[[str, np.ndarray], dict[str, Any]]) -> dict[str, Any]:
-    """`describe` says where each input's values are to be found."""
+    """Gives a case as the tables of its file. `describe` says where each input's values are to be found."""
     document = {key: getattr(case, key) for key in _OPTIONS if getattr(case, key) != getattr(Case, key)}
     if case.op:
         document |= {
@@ -192,7 +192,7 @@ def write_drafts(
 
 
 def _text(document: dict[str, Any], multiline: bool = False) -> str:
-    """One line per key, unless code may keep its own lines."""
+    """Writes a document as TOML, with one line for each key unless code may keep its own lines."""
 
     def entry(key: str, value: Any) -> str:
         if multiline and isinstance(value, str) and "\n" in value:
@@ -224,7 +224,7 @@ def _line(key: str, value: Any) -> str:
 
 
 def _toml(value: Any) -> str:
-    """On one line. TOML spells text and truth values as JSON does, but refuses a bare DEL."""
+    """Spells a value on one line. TOML spells text and truth values as JSON does, but refuses a bare DEL."""
     if isinstance(value, dict):
         return "{ " + ", ".join(_line(*entry) for entry in value.items()) + " }"
     if isinstance(value, list | tuple):

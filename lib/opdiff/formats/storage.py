@@ -30,7 +30,7 @@ def save(diagnosis: Diagnosis, path: str | os.PathLike[str]) -> None:
 
 
 def write(document: Mapping[str, Any], draft: Path) -> None:
-    """Plain data and arrays. Any result but a diagnosis names its `kind`."""
+    """Writes plain data and arrays as an archive. Any result but a diagnosis names its `kind`."""
     with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def store(value: np.ndarray | np.generic) -> Any:
@@ -45,7 +45,7 @@ def write(document: Mapping[str, Any], draft: Path) -> None:
 
 
 def load(path: str | os.PathLike[str], decoders: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
-    """A diagnosis, or what the decoder of its kind makes of it."""
+    """Opens a saved diagnosis, or another kind of result through the decoder for that kind."""
     with _reading(path), zipfile.ZipFile(path) as archive:
 
         def fetch(entry: dict) -> Any:

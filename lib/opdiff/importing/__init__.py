@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..core import arrays, files, progress, words
+from ..core import arrays, defaults, files, progress, words
 from ..core.case import Case
 from ..core.errors import InputError, within
 from ..core.target import Target
@@ -21,8 +21,6 @@ from .checking import Checker
 from .separation import Separation
 from .steps import Flattener
 from .trace import ScriptLog
-
-TIMEOUT = 600.0  # for the whole script, which may compile a model
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Imported:
 def import_script(
     path: Path,
     builds: Sequence[Target] = (),
-    timeout: float = TIMEOUT,
+    timeout: float = defaults.SCRIPT_TIMEOUT,
     size_limit: int = arrays.SIZE_LIMIT,
 ) -> Imported:
     """Runs the script, on these builds or the default ones. Raises InputError if no case gives its values."""

@@ -19,6 +19,8 @@ Results = Mapping[str, Sequence[Part]]  # by the key that each side has among th
 
 @dataclass(frozen=True)
 class CaseDraft:
+    """A case that has not been checked yet, with the parts of the script that it stands for."""
+
     case: Case
     results: Results
     events: Mapping[str, set[Event]]  # that each side keeps
@@ -30,18 +32,23 @@ def _as_tuple(results: list[ast.expr]) -> ast.expr:
 
 
 class Drafter:
+    """Writes the results that a script compares as the calls of a case."""
+
     def __init__(self, trace: ScriptLog, leaves: Leaves) -> None:
         self.trace, self.leaves = trace, leaves
 
     def as_written(self, results: Results, is_eager: bool) -> CaseDraft:
-        """Any backward pass stays in the call, so its values are the script's own."""
+        """Drafts a case that keeps any backward pass in its calls, and so gives the script's own values."""
         code = (event.step.statement for event in self.trace.events)
         goes_backward = any(trees.called(x) in ("backward", "grad") for each in code for x in ast.walk(each))
         inputs = Inputs(self.trace, self.leaves, goes_backward)
         return self._draft(results, inputs, *self._lines(results, inputs, is_eager))
 
     def with_grad(self, results: Results, is_eager: bool) -> CaseDraft | None:
-        """None unless every side's gradients are of the same inputs and weights, from one backward pass."""
+        """Drafts a case whose `grad` replaces the script's backward pass.
+
+        It gives None unless every side has one such pass, for the same inputs and weights.
+        """
         found = {side: [gradients.of(each, self.trace) for each in parts] for side, parts in results.items()}
         passes = {side: [*filter(None, each)] for side, each in found.items()}
         if not all(passes.values()) or any(
@@ -162,13 +169,15 @@ def _weight(holder: Part) -> tuple[str, str]:
 
 
 def _on_unshared(inputs: Sequence[Input], names: Mapping[str, str]) -> list[str]:
-    """Sides that start from different numbers differ through no fault of either."""
+    """Notes the inputs that only one side has. Raises InputError if each side drew its own at random."""
     lone = [each for each in inputs if len(each.sides) == 1 and dtypes.is_inexact(each.array.dtype)]
     apart = [(a, b) for a, b in combinations(lone, 2) if a.sides != b.sides and a.array.size == b.array.size]
     for a, b in apart:
         for first, second in product(a.uses, b.uses):
-            if (ours := first.draws - second.draws) and (theirs := second.draws - first.draws):
-                early, late = sorted(min(each.line for each in events) for events in (ours, theirs))
+            if (only_first := first.draws - second.draws) and (only_second := second.draws - first.draws):
+                early, late = sorted(
+                    min(each.line for each in events) for events in (only_first, only_second)
+                )
                 what = "weights" if first.weight else "numbers"
                 raise trees.refusal(
                     late,
@@ -176,8 +185,6 @@ def _on_unshared(inputs: Sequence[Input], names: Mapping[str, str]) -> list[str]
                     f"draw them once, and give both sides the same",
                 )
     involved = [names[each.placeholder] for pair in apart for each in pair]
-    return (
-        [f"The sides start from different arrays, which may be the cause: {words.listing(involved)}."]
-        if apart
-        else []
-    )
+    if not apart:
+        return []
+    return [f"The sides start from different arrays, which may be the cause: {words.listing(involved)}."]

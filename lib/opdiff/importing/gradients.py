@@ -29,7 +29,7 @@ class Gradient(NamedTuple):
 
 
 def of(part: Part, trace: ScriptLog) -> Gradient | None:
-    """If the result is a gradient from one plain backward pass, or is that pass itself, which failed."""
+    """Finds the plain backward pass that a result is the gradient from, or that itself failed."""
     while inner := part.origin or (unwrapped(part) if part.value.is_data else None):
         part = inner
     node, name, subject = part.node, trees.called(part.node), trees.receiver(part.node)

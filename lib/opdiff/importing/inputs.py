@@ -23,7 +23,7 @@ _PERMUTED_RANK_LIMIT = 5
 
 @dataclass(eq=False)
 class Use:
-    """One side's tensor or array."""
+    """A tensor or an array that one side starts from."""
 
     side: str  # a key of the case's calls
     value: ScriptValue
@@ -44,7 +44,7 @@ class Use:
 
     @cached_property
     def names(self) -> list[str]:
-        """What the script calls it, without the marks of a side."""
+        """The names that the script has for it, without the marks of a side."""
         layer, _, key = self.weight.partition(".")
         given = [*self.read][:1] + sorted(self.part.event.step.variables[1])[:1] * self._is_assigned
         bare = (
@@ -68,6 +68,8 @@ class Use:
 
 @dataclass(eq=False)
 class Input:
+    """An input of the case, with each use that a side makes of it."""
+
     placeholder: str
     array: np.ndarray
     uses: list[Use] = field(default_factory=list)
@@ -78,14 +80,17 @@ class Input:
 
 
 class Inputs:
-    """With `keeps_backward`, the sides call backward themselves, so they mark what needs a gradient."""
+    """Collects the data that the sides start from, and works out which of it is the same.
+
+    With `keeps_backward`, the sides call backward themselves, so they mark what needs a gradient.
+    """
 
     def __init__(self, trace: ScriptLog, leaves: Leaves, keeps_backward: bool) -> None:
         self.trace, self.leaves, self.keeps_backward = trace, leaves, keeps_backward
         self.uses: dict[str, Use] = {}  # by placeholder
 
     def add(self, side: str, value: ScriptValue, part: Part, weight: str = "") -> ast.expr:
-        """A placeholder, or a list or dictionary of them."""
+        """Records a use, and gives its placeholder. A group gives a list or a dictionary of placeholders."""
         if value.kind == "group":
             items = [self.add(side, each, part) for each in value.parts.values()]
             keys: list[ast.expr | None] = [ast.Constant(key) for key in value.parts]
@@ -105,7 +110,10 @@ class Inputs:
 
     @cached_property
     def shared(self) -> list[Input]:
-        """Once every use has been added. The widest dtype comes first, since the others are cast from it."""
+        """The inputs of the case, to be read once every use has been added.
+
+        The use with the widest dtype supplies the values, since the others can be cast from it.
+        """
         inputs: list[Input] = []
         ordered = sorted(self.uses.values(), key=lambda use: use.part.event.position)
         for use in sorted(ordered, key=lambda use: -use.array.itemsize):
@@ -124,7 +132,10 @@ class Inputs:
         )
 
     def _may_share(self, candidate: Input, use: Use) -> bool:
-        """Equal numbers on one side are a coincidence, unless they have one source."""
+        """Whether a use may join an input.
+
+        Equal numbers on one side are chance, unless they have one source.
+        """
         sources = {each.identity for each in use.read.values() if each.digest}
         own = [each for each in candidate.uses if each.side == use.side]
         own = [x for x in own if not ((x.weight or use.weight) and "array" in (x.value.kind, use.value.kind))]
@@ -142,12 +153,12 @@ class Inputs:
         return f"{use.code}.clone()" if is_changed or (is_marked_later and use.read) else use.code
 
     def expression(self, node: ast.AST) -> ast.expr | None:
-        """For a placeholder that `add` gave."""
+        """Gives the code that replaces a placeholder from `add`, or None for any other node."""
         use = self.uses.get(node.id) if isinstance(node, ast.Name) and self.shared else None
         return syntax.expression(use.code) if use else None
 
     def names(self, taken: set[str]) -> dict[str, str]:
-        """By placeholder."""
+        """Chooses a name for each input, and gives them by placeholder."""
         chosen = {}
         for each in self.shared:
             wished = [name for use in each.uses for name in use.names if name.isidentifier()]
@@ -161,7 +172,7 @@ def _is_a_list(value: ScriptValue) -> bool:
 
 
 def _distance(use: Use, candidate: Input, code: str) -> tuple[bool, ...]:
-    """Of several with the same numbers, the likeliest twin comes first."""
+    """Gives a sort key by which, of several inputs with the same numbers, the likeliest comes first."""
     names = {name for each in candidate.uses for name in each.names}
     is_alike = bool(candidate.uses[0].weight) == bool(use.weight)
     return not is_alike, use.side in candidate.sides, not names & {*use.names}, code != candidate.placeholder

@@ -14,7 +14,7 @@ from .sides import SideLine
 
 
 def without_aliases(lines: list[SideLine], inputs: Collection[str]) -> list[SideLine]:
-    """After `x_pd = x`, say `x`."""
+    """Drops an assignment such as `x_pd = x`, and uses the input's own name in its place."""
     for position, line in enumerate(lines):
         match line.statement:
             case ast.Assign([ast.Name(alias)], ast.Name(given)) if given in inputs:
@@ -48,7 +48,7 @@ def reserved(lines: Sequence[SideLine], inputs: Collection[str]) -> set[str]:
 
 
 def with_names(lines: Sequence[SideLine], names: dict[str, str]) -> list[SideLine]:
-    """For the placeholders. A variable loses the number that told it from the other side's."""
+    """Gives the placeholders their names. A variable loses the number that told it from the other side's."""
     given = set(names.values())
     taken = given.union(*(trees.identifiers(each.statement) for each in lines))
     assigned = sorted({x for each in lines for x in _variables(each)[1]} - reserved(lines, ()) - names.keys())
@@ -60,7 +60,10 @@ def with_names(lines: Sequence[SideLine], names: dict[str, str]) -> list[SideLin
 
 
 def split(side: str, lines: Sequence[SideLine], result: ast.expr) -> tuple[str, str]:
-    """What builds layers goes into the setup, unless moving it there would change its meaning."""
+    """Splits a side into setup and call.
+
+    What builds layers is setup, unless moving it changes its meaning.
+    """
     provided = {"import numpy as np", *backends.framework(side).imports}
     lines = [each for each in lines if ast.unparse(each.statement) not in provided]
     variables = [_variables(each) for each in lines]

@@ -23,6 +23,8 @@ def unwrapped(part: Part) -> Part | None:
 
 
 class Leaves:
+    """Tells the script's data and weights from what it computes with them."""
+
     def __init__(self, trace: ScriptLog) -> None:
         self.trace = trace
 
@@ -49,7 +51,7 @@ class Leaves:
 
     @cached_property
     def _trained(self) -> set[tuple[int, str]]:
-        """Weights and statistics, as running a layer or an optimizer left them."""
+        """The weights and statistics that running a layer or an optimizer changed, as it left them."""
         return {
             (new.identity, new.digest)
             for event in self.trace.events
@@ -84,7 +86,7 @@ class Leaves:
         return {each for each in found if each[0] not in self.weights}
 
     def _is_computed_with(self, made: Part) -> bool:
-        """`torch.allclose(a, torch.tensor(b.numpy()))` does not make an input of `b`."""
+        """Whether a tensor is used for more than a comparison, such as `allclose(a, torch.tensor(b))`."""
         copies = {made.value.identity}
         for part in self.trace.parts():
             node, name = part.node, trees.called(part.node)
@@ -121,7 +123,7 @@ class Leaves:
         return bool(idioms.DRAWS.fullmatch(trees.called(made))) or not is_own or is_shared
 
     def is_given(self, part: Part) -> bool:
-        """An input or a weight, and so no result."""
+        """Whether an expression is an input or a weight, and so no result."""
         while not self.starts_here(part):
             key = part.value.identity, part.value.digest
             if key in self.handed_over or (key[0] in self.weights and key not in self._trained):
@@ -133,7 +135,7 @@ class Leaves:
 
 
 def _bare(node: ast.expr) -> ast.expr:
-    """Without the casts and copies that follow it."""
+    """Strips the casts and copies that follow an expression."""
     while trees.called(node) in idioms.CASTS | idioms.KEEPS and "memory_format" not in ast.unparse(node):
         if not (inner := trees.receiver(node)):
             break

@@ -64,6 +64,8 @@ def culprit(event: Event) -> Part | None:
 
 
 class Finder:
+    """Finds the results of a script, by what it compares, prints or fails at."""
+
     def __init__(self, trace: ScriptLog, leaves: Leaves) -> None:
         self.trace, self.leaves = trace, leaves
 
@@ -71,7 +73,7 @@ class Finder:
         return bool(self.computed(framework) or self.printed(framework) or self._failed(framework))
 
     def of_two_frameworks(self, first: str, second: str) -> list[Pair]:
-        """What is compared; or else what one side fails at, what both print, or what each computes last."""
+        """Pairs what the script compares; else what a side fails at, what both print, or what comes last."""
         sides = (frozenset([first]), frozenset([second]))
         compared = [
             (a, b)
@@ -92,7 +94,7 @@ class Finder:
         return list(zip(a, b, strict=False))
 
     def _counterpart(self, framework: str, failed: list[Part], shown: list[Part]) -> list[Part]:
-        """Of what the other side fails at: a gradient, or the result of the function most like it by name."""
+        """Finds what matches the other side's failure: a gradient, or the call most like it by name."""
         computed, name = self.computed(framework), trees.called(failed[0].node) if failed else ""
         if name in ("", "backward", "grad"):
             return [*computed, *shown, *(filter(_is_a_gradient, shown) if name else ())][-1:]
@@ -105,7 +107,7 @@ class Finder:
         return sorted(outputs, key=lambda each: max(likeness(each), 0.6))[-1:]
 
     def of_one_framework(self, name: str) -> list[Pair]:
-        """Two ways to one result: the last that are compared, or else the only two that are printed."""
+        """Pairs two ways to one result: the last that are compared, or else the only two printed."""
         pairs = [(a, b) for a, b in self._compared() if a.frameworks | b.frameworks and _are_apart(a, b)]
         if pairs:
             return _distinct(pairs)
@@ -121,7 +123,7 @@ class Finder:
         return [form.partition("(")[2] for form in part.value.each("form")]
 
     def _compared(self) -> Iterator[Pair]:
-        """By a function such as `allclose` if there is any, and else by `-` or `==` on the way to a print."""
+        """Yields what a function such as `allclose` compares, or else a printed `-` or `==` does."""
         shown = frozenset().union(*(each.ancestors for each in self.trace.events if each.shows))
         explicit, implicit = [], []
         for part in (Part(event, node) for event in self.trace.events for node in event.step.parts):
@@ -169,7 +171,7 @@ class Finder:
 
 
 def only_shows(event: Event) -> bool:
-    """A loop that prints counts, by the variables that it reads."""
+    """Whether a step does nothing but print or assert. A loop that prints counts as one."""
     is_printing = any(idioms.PRINTS.fullmatch(trees.called(node)) for node in ast.walk(event.step.statement))
     return event.shows or (isinstance(event.step.statement, ast.For) and is_printing)
 
@@ -188,7 +190,7 @@ def _operands(part: Part) -> list[ast.expr]:
 
 
 def _are_apart(a: Part, b: Part) -> bool:
-    """Neither is a constant, nor computed from the other."""
+    """Whether both results are computed, and neither from the other."""
 
     def feeds(one: Part, other: Part) -> bool:
         names = other.event.reads(other.node)
@@ -201,7 +203,7 @@ def _are_apart(a: Part, b: Part) -> bool:
 
 
 def _is_a_summary(part: Part, whole: Part) -> bool:
-    """`y.max()` or `y[0]`, where `y` itself is printed."""
+    """Whether an expression is a summary of another, as `y.max()` and `y[0]` are of `y`."""
     inner = part.node.value if isinstance(part.node, ast.Subscript) else trees.receiver(part.node)
     return part is not whole and bool(inner) and part.event.value(inner).identity == whole.value.identity
 
@@ -224,7 +226,7 @@ def _matched(first: Sequence[Part], second: Sequence[Part]) -> list[Pair]:
 
 
 def _distinct(pairs: Sequence[Pair]) -> list[Pair]:
-    """A script may compare the same results twice, and then their maxima."""
+    """Drops repeated pairs, since a script may compare the same results twice, and then their maxima."""
     kept: dict[object, Pair] = {}
     for pair in pairs:
         if not any(_is_a_summary(pair[0], other) for other, _ in pairs):

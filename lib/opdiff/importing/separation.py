@@ -168,5 +168,5 @@ def _on_route(build: Target, route: str) -> Target:
 
 
 def _reads_an_input(case: Case) -> bool:
-    """A constant is no second way: it would not follow the inputs as they are shrunk or nudged."""
+    """Whether the reference uses an input. A constant would not follow them as they are shrunk or nudged."""
     return bool(case.inputs.keys() & trees.identifiers(syntax.parse(case.calls["reference"])))

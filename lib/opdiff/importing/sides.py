@@ -21,6 +21,8 @@ REFERENCE = "reference"
 
 @dataclass(frozen=True)
 class SideLine:
+    """One statement of a side, with the `with` blocks that it runs in."""
+
     statement: ast.stmt
     contexts: tuple[ast.expr, ...] = ()
     changes: frozenset[str] = frozenset()  # in place
@@ -28,7 +30,7 @@ class SideLine:
 
 
 class SideExtractor:
-    """With `is_eager`, wrappers such as `to_static` are left out."""
+    """Collects the statements that one side needs. With `is_eager`, it drops wrappers such as `to_static`."""
 
     def __init__(self, key: str, trace: ScriptLog, leaves: Leaves, inputs: Inputs, is_eager: bool) -> None:
         self.key, self.framework = key, framework_of(key)
@@ -38,7 +40,7 @@ class SideExtractor:
         self.events: set[Event] = set()
 
     def lines(self, results: Iterable[Part], names: Iterable[str]) -> list[SideLine]:
-        """They end with each result in its variable."""
+        """Gives the side's statements in order. They leave each result in the variable of that name."""
         results = list(results)
         for number, (part, name) in enumerate(zip(results, names, strict=True)):
             line = self._line(part.event, trees.assignment(name, part.node), computes=True)
@@ -62,7 +64,7 @@ class SideExtractor:
         return [self._lines[key] for key in sorted(self._lines)]
 
     def _computes(self, event: Event) -> bool:
-        """As against defining, building or configuring something."""
+        """Whether a step computes a tensor, as against defining, building or configuring something."""
         bound = [event.after[name].value for name in event.written & event.step.variables[1]]
         if self.framework == REFERENCE or any(event.after[name].value.has_tensors for name in event.written):
             return True
@@ -115,7 +117,7 @@ class SideExtractor:
         return rewrite
 
     def _given(self, part: Part) -> ast.expr | None:
-        """What stands for an expression that is data, and not this side's to compute."""
+        """Gives what stands for an expression that is data, or None if it is this side's to compute."""
         value, node = part.value, part.node
         if self.framework == REFERENCE:
             inner = unwrapped(part)
@@ -196,7 +198,7 @@ class SideExtractor:
 
 
 def _only_marks(earlier: ScriptValue, now: ScriptValue) -> bool:
-    """As `x.stop_gradient = False` does, which the case's `grad` stands for."""
+    """Whether a step only marked a tensor as needing a gradient, which the case's `grad` stands for."""
     return now.needs_gradient and earlier == replace(now, needs_gradient=False)
 
 

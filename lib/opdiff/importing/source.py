@@ -46,7 +46,7 @@ def read(text: str) -> ParsedScript:
 
 
 def _code(text: str) -> str:
-    """Without Markdown, prompts and a session's answers. Each line keeps its number."""
+    """Strips Markdown, prompts and a console's answers. Each line keeps its number."""
     lines = text.replace("\xa0", " ").split("\n")
     if _is_python(dedent(text)) and not any(line.startswith("In [") for line in lines):  # or an annotation
         return dedent(text)
@@ -69,7 +69,7 @@ def _is_python(text: str) -> bool:
 
 
 def _missing_imports(tree: ast.Module, frameworks: list[str]) -> list[ast.stmt]:
-    """With two frameworks, nothing tells whose `F` is meant."""
+    """Gives the usual imports that the script left out. With two frameworks, `F` and `nn` are ambiguous."""
     usual = {
         name: line
         for each in ["reference", *frameworks]
@@ -82,7 +82,7 @@ def _missing_imports(tree: ast.Module, frameworks: list[str]) -> list[ast.stmt]:
 
 
 def _without_device(node: Any) -> ast.AST | None:
-    """A target says where a case runs."""
+    """Removes the choice of a device from a node, since a target says where a case runs."""
     if isinstance(node, ast.Expr) and trees.called(node.value) in idioms.CHOOSES_DEVICE:
         return ast.copy_location(ast.Pass(), node)
     if not isinstance(node, ast.Call):

@@ -14,6 +14,8 @@ _DEPTH_LIMIT = 8  # of functions written in place, which ends a recursion
 
 @dataclass(frozen=True, eq=False)
 class ScriptStep:
+    """One statement of the flattened script, with the branches and `with` blocks that it was in."""
+
     statement: ast.stmt
     line: int
     guards: tuple[tuple[str, bool], ...] = ()  # the conditions of the branches that it is in, by variable
@@ -44,13 +46,15 @@ class ScriptStep:
 
 
 def _is_spelt_out(node: ast.AST) -> bool:
-    """Pasted data has thousands of parts, and an index with a colon is no expression."""
+    """Whether a node is literal data or an index with a colon, neither of which is worth recording."""
     if isinstance(node, ast.List | ast.Tuple):
         return any(isinstance(each, ast.Slice) for each in node.elts) or all(map(_is_spelt_out, node.elts))
     return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
 class Flattener:
+    """Turns a script into a straight line of steps."""
+
     def __init__(self, body: list[ast.stmt]) -> None:
         self.taken = {name for each in body for name in trees.variables(each)[1]}
         self.everywhere = {name for each in body for name in trees.identifiers(each)}
@@ -155,7 +159,7 @@ class Flattener:
         return [*passing, *body], returned if gives else ast.Constant(None)
 
     def _drives(self, function: ast.FunctionDef, seen: set[str]) -> bool:
-        """As against a model, which takes tensors and returns tensors."""
+        """Whether a function makes data or shows results, as against a model, which only maps tensors."""
         names = {trees.called(node) for node in ast.walk(function)}
         marks = (idioms.MAKES, idioms.DRAWS, idioms.PRINTS)
         return (
@@ -174,14 +178,14 @@ class Flattener:
 
 
 def _are_apart(targets: list[ast.expr], values: list[ast.expr]) -> bool:
-    """`a, b = 1, 2` can be two statements, and `a, b = b, a` cannot."""
+    """Whether a tuple assignment can be split: `a, b = 1, 2` can, and `a, b = b, a` cannot."""
     read = {name for each in values for name in trees.identifiers(each)}
     is_plain = all(isinstance(each, ast.Name) and each.id not in read for each in targets)
     return is_plain and len(targets) == len(values) and not any(isinstance(x, ast.Starred) for x in values)
 
 
 def _arguments(function: ast.FunctionDef, call: ast.Call) -> dict[str, ast.expr] | None:
-    """By parameter, if each has exactly one."""
+    """Gives a call's arguments by parameter, or None unless each parameter has exactly one."""
     spec = function.args
     names, named = [each.arg for each in spec.posonlyargs + spec.args], [each.arg for each in spec.kwonlyargs]
     defaults: dict[Any, Any] = dict(zip(reversed(names), reversed(spec.defaults), strict=False))
@@ -193,7 +197,7 @@ def _arguments(function: ast.FunctionDef, call: ast.Call) -> dict[str, ast.expr]
 
 
 def _returning_into(name: str, body: list[ast.stmt]) -> list[ast.stmt]:
-    """With an assignment for each `return` that ends it."""
+    """Replaces each `return` that ends a body by an assignment to this name."""
     for position, node in enumerate(body):
         if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return):
             branches = (

@@ -22,6 +22,8 @@ CRASH = "crash"  # stands in for the class of an exception, in the failure of a 
 
 @dataclass(frozen=True)
 class Variable:
+    """A variable of the script at one moment, with the steps that gave it its value."""
+
     value: ScriptValue
     history: tuple["Event", ...]  # the one that bound it, and those that have changed it since
     frameworks: frozenset[str]  # that it belongs to, or was computed by
@@ -61,7 +63,7 @@ class Event:
         return self.probes.get(node, ScriptValue())  # type: ignore[arg-type]
 
     def reaching(self, names: Iterable[str]) -> dict[str, Variable]:
-        """Those that exist, and those that their code reads."""
+        """Gives the variables of these names that exist, and those that their code reads in turn."""
         found, pending = {}, list(names)
         while pending:
             if (name := pending.pop()) in self.before and name not in found:
@@ -70,7 +72,7 @@ class Event:
         return found
 
     def reads(self, node: ast.expr | None = None) -> dict[str, Variable]:
-        """By one part, or by the whole statement."""
+        """Gives the variables that one expression reads, or by default the whole statement."""
         if node:
             return self.reaching(trees.free_names(node))
         reads, binds = self.step.variables
@@ -82,7 +84,7 @@ class Event:
         )
 
     def frameworks(self, node: ast.expr | None = None) -> frozenset[str]:
-        """A tensor is its own framework's, whatever it was made from."""
+        """Gives the frameworks that an expression comes from. A tensor is its own framework's alone."""
         if (value := self.value(node)).kind in ("tensor", "layer") or value.has_tensors:
             return value.frameworks
         if node in self.probes and not isinstance(node, trees.SCOPES):
@@ -99,7 +101,7 @@ class Event:
 
     @cached_property
     def shows(self) -> bool:
-        """It prints or asserts, or is a bare expression as in a notebook."""
+        """Whether it prints or asserts, or is a bare expression as in a notebook."""
         if self.step.is_a_test or not isinstance(self.step.statement, ast.Expr):
             return self.step.is_a_test
         name, value = trees.called(self.expression), self.value(self.expression)
@@ -114,7 +116,7 @@ class Event:
 
     @cached_property
     def is_a_setting(self) -> bool:
-        """Such as `torch.set_default_dtype(…)`, or `config.flag = True`."""
+        """Whether it changes a library's state, as `torch.set_default_dtype(…)` does."""
         target = _changed_in_place(self.step.statement)
         is_on_data = any(
             each.value.has_tensors or each.value.kind == "layer" for each in self.reads().values()
@@ -149,7 +151,7 @@ class Part(NamedTuple):
 
     @property
     def origin(self) -> "Part | None":
-        """For a variable, the expression that it was given, if it still holds that."""
+        """The expression that a variable was assigned, if this part is one and still holds that value."""
         if not isinstance(self.node, ast.Name) or not (variable := self.event.before.get(self.node.id)):
             return None
         match (event := variable.history[0]).step.statement:
@@ -161,6 +163,8 @@ class Part(NamedTuple):
 
 
 class ScriptLog:
+    """Every step of a script that ran, in order, with the folder that holds its arrays."""
+
     def __init__(
         self, steps: Sequence[ScriptStep], answers: Sequence[Any], folder: Path, size_limit: int
     ) -> None:
@@ -206,13 +210,13 @@ def _settle(event: Event, changed: dict[str, ScriptValue | None]) -> dict[str, V
     computed_by = event.frameworks(event.expression)
     for name in event.written:
         value, earlier = values[name], None if name in binds else event.before[name]
-        has_body = value.kind in ("other", "layer", "group") and not value.has_tensors
-        event.after[name] = Variable(
-            value,
-            (*earlier.history, event) if earlier else (event,),
-            value.frameworks or (computed_by | earlier.frameworks if earlier else computed_by),
-            earlier.uses if earlier else uses if has_body else frozenset(),
-        )
+        if earlier:
+            frameworks = value.frameworks or computed_by | earlier.frameworks
+            event.after[name] = Variable(value, (*earlier.history, event), frameworks, earlier.uses)
+        else:
+            has_body = value.kind in ("other", "layer", "group") and not value.has_tensors
+            frameworks = value.frameworks or computed_by
+            event.after[name] = Variable(value, (event,), frameworks, uses if has_body else frozenset())
     return event.after
 
 

@@ -50,7 +50,7 @@ def attributes(tree: ast.AST) -> set[str]:
 
 
 def in_own_scope(tree: ast.AST) -> Iterator[ast.AST]:
-    """Children first, as they are evaluated, and not what is inside a function or a comprehension."""
+    """Yields nodes in the order of evaluation, without entering functions and comprehensions."""
     for child in () if isinstance(tree, SCOPES) else ast.iter_child_nodes(tree):
         yield from in_own_scope(child)
     yield tree
@@ -73,7 +73,7 @@ def with_children(node: Any, replacement: Callable[[Any], Any]) -> Any:
 
 
 def renamed(tree: Any, names: dict[str, str]) -> Any:
-    """In every scope alike, so no new name may be in use. An argument keeps its own."""
+    """Renames variables in every scope, so no new name may be in use. An argument keeps its own."""
 
     def rename(node: ast.AST) -> ast.AST | None:
         if isinstance(node, ast.Name) and node.id in names:
@@ -112,7 +112,7 @@ def _stores(nodes: Any) -> Iterator[ast.Name]:
 
 
 def identifiers(tree: ast.AST) -> set[str]:
-    """Every name that it gives or uses, in any scope."""
+    """Gives every name that a tree binds or uses, in any scope."""
     nodes = [node for node in ast.walk(tree) if not isinstance(node, ast.keyword)]
     found = {getattr(node, field, None) for node in nodes for field in ("id", "arg", "name", "asname")}
     return {each for each in found if isinstance(each, str)}

@@ -27,7 +27,7 @@ class ScriptValue:
         return replace(cls(**described), parts=parts)
 
     def within(self) -> Iterator["ScriptValue"]:
-        """Itself, and its parts at any depth."""
+        """Yields this value, and its parts at any depth."""
         yield self
         for each in self.parts.values():
             yield from each.within()
@@ -45,7 +45,7 @@ class ScriptValue:
 
     @property
     def is_data(self) -> bool:
-        """What a call may return."""
+        """Whether it is something that a call may return."""
         if self.kind == "group":
             present = [each for each in self.parts.values() if each.literal != "None"]
             return bool(present) and all(each.is_data for each in present)
@@ -57,7 +57,7 @@ class ScriptValue:
 
     @property
     def source(self) -> ast.expr:
-        """Of a literal."""
+        """The expression that spells this value, which must be a literal."""
 
         def spelt(node: ast.AST) -> ast.expr | None:
             return syntax.expression(f"float({node.id!r})") if isinstance(node, ast.Name) else None

@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"[-+]? *(?:nan|inf|\d+\.?\d*(?:e[-+]?\d+)?)|True|False")
 
 
 class ScriptRun(NamedTuple):
+    """One target's section of a script, and what came of running it."""
+
     outcome: Outcome
     code: str  # its section of the script, able to stand alone
     transcript: Transcript
@@ -38,7 +40,7 @@ def confirm(source: str, section: Section, timeout: float, warm: bool = False) -
 
 
 def quote(outcome: Outcome, shown: Sequence[Shown]) -> ScriptRun:
-    """A catalogued reference lives in opdiff, so a script holds only its result."""
+    """Stands in for a run of a catalogued reference, whose code is opdiff's and so in no script."""
     lines = (f"{line.label} {_expected(outcome, line)}" for line in shown if line.tensor in outcome.tensors)
     return ScriptRun(outcome, "", Transcript("\n".join(lines)), True)
 
@@ -51,14 +53,14 @@ def _expected(outcome: Outcome, line: Shown) -> np.ndarray:
 
 
 def _own_part(transcript: Transcript, outcome: Outcome) -> Transcript:
-    """What one section printed, without the other sections."""
+    """Cuts what one section printed out of the transcript of the whole script."""
     part = transcript.printed.partition(script.heading(outcome) + "\n")[2]
     own = _results(re.split(r"^--- (?=\w+(?:, | is not))", part, flags=re.M)[0])
     return Transcript(own) if outcome.ok and own else transcript._replace(printed=own)
 
 
 def _results(printed: str) -> str:
-    """Without the framework's own chatter."""
+    """Keeps the lines that the script itself printed, and drops the framework's."""
     return "\n".join(re.findall(r"^(?:out|grad)\b.* =.*(?:\n\n* +[-+\[\w].*)*", printed, re.M))
 
 
@@ -88,7 +90,7 @@ def _ends_alike(transcript: Transcript, outcome: Outcome) -> bool:
 
 
 def _reads_as(text: str, expected: np.ndarray, spread: float) -> bool:
-    """`spread` is how far the value moves from run to run. One without bounds excuses nothing."""
+    """Whether printed text holds these values. `spread` is how far they move from run to run."""
     if expected.dtype.kind == "U":
         return expected.item() in text.replace("FP", "float")
     if text.strip() == "None":

@@ -6,21 +6,20 @@ _LINK = r"https?://[\w./#?=&%+~:-]*[\w/]"
 
 
 def text(plain: str) -> str:
-    """One line, with nothing that Markdown, HTML or a mention would act on."""
+    """Escapes text into one line, with nothing that Markdown, HTML or a mention would act on."""
     return _escaped(_line(plain))
 
 
 def prose(sentence: str) -> str:
     """Like `text`, but code in backticks stays code, and a link stays a link."""
     parts = re.split(rf"((?<!`)`[^`]+`(?!`)|{_LINK})", _line(sentence), flags=re.ASCII)
-    return "".join(
-        _escaped(part) if not position % 2 else part if part.startswith("`") else f"<{part}>"
-        for position, part in enumerate(parts)
-    )
+    parts[::2] = map(_escaped, parts[::2])
+    parts[1::2] = (part if part.startswith("`") else f"<{part}>" for part in parts[1::2])
+    return "".join(parts)
 
 
 def code(source: str) -> str:
-    """For a sentence that goes through `prose`."""
+    """Puts source in backticks, for a sentence that then goes through `prose`."""
     return f"`{_line(source).replace('`', chr(39))}`"
 
 

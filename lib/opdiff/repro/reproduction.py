@@ -27,6 +27,8 @@ FILES = ("case.toml", "repro.py", "issue.md")  # a second project at fault gets 
 
 @dataclass(frozen=True, repr=False)
 class Reproduction:
+    """A standalone script for a diagnosis, with what each of its sections printed when it was run."""
+
     diagnosis: Diagnosis
     script: str
     sides: tuple[ScriptRun, ...]
@@ -39,11 +41,11 @@ class Reproduction:
         return (differ or crashed) and all(side.confirmed for side in self.sides)
 
     def reports(self) -> list[Report]:
-        """One for each project at fault; where none is, one that accuses nobody."""
+        """Makes a report for each project at fault or, where none is, one that accuses nobody."""
         return report.of(self.diagnosis, self.sides, self.conditions, self.confirmed)
 
     def texts(self) -> dict[str, str]:
-        """By file name."""
+        """Gives the text of each file, by its name."""
         first, *others = self.reports()
         case = replace(self.diagnosis.case, title=self.diagnosis.case.title or title.write(first))
         return {
@@ -59,7 +61,7 @@ class Reproduction:
 
 
 def build(diagnosis: Diagnosis, timeout: float = runner.TIMEOUT) -> Reproduction:
-    """The short script assumes that the call returns one tensor. If that fails, the general one is tried."""
+    """Writes a script and runs it. If the short form for a single tensor fails, the general one is tried."""
     outcomes = _outcomes(diagnosis, timeout)
     plain = _attempt(diagnosis, outcomes, simple=True, timeout=timeout)
     built = plain if plain.confirmed else _attempt(diagnosis, outcomes, simple=False, timeout=timeout)
@@ -69,7 +71,10 @@ def build(diagnosis: Diagnosis, timeout: float = runner.TIMEOUT) -> Reproduction
 
 
 def alone(case: Case, outcome: Outcome, like: Outcome, timeout: float = runner.TIMEOUT) -> ScriptRun:
-    """The code of one target by itself, printing every tensor. `like` has outputs of the right shapes."""
+    """Writes and runs the code of one target, printing every tensor.
+
+    `like` has outputs of the right shapes.
+    """
     names = outcome.tensors or [*(like.tensors or [OUT]), *map(tensors.gradient, case.grad)]
     section = Section(case, outcome, [Shown(name) for name in names], _outputs(outcome, like), simple=True)
     return confirm(script.whole(case, [section]), section, timeout, warm=outcome.ok)
@@ -112,7 +117,7 @@ def _attempt(diagnosis: Diagnosis, outcomes: Sequence[Outcome], simple: bool, ti
 
 
 def _outputs(outcome: Outcome, like: Outcome) -> Tensors:
-    """A run that failed has none, so its upstream gradients take their shapes from one that did not."""
+    """Gives the outputs whose shapes the upstream gradients take. A run that failed borrows another's."""
     return (outcome if outcome.ok else like).outputs
 
 

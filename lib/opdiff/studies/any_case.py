@@ -94,7 +94,7 @@ def suspects(result: Result) -> list[Run]:
 
 
 def unblamed(result: Result) -> str:
-    """For a finding with nobody at fault."""
+    """Gives the `blame` of a finding in which nobody is at fault."""
     verdicts = {run.verdict for run in suspects(result)}
     if result.explained or verdicts == {"unstable"}:
         return "Nobody"
@@ -102,7 +102,7 @@ def unblamed(result: Result) -> str:
 
 
 def tried(result: Result) -> list[Run]:
-    """Agreement is shown only if every target ran, apart from GPU rows that were added to those given."""
+    """Gives the runs that a finding rests on. Agreement shows only if every target that was typed ran."""
     absent = [run for run in result.runs if not run.outcome.ok and run.outcome.target.typed]
     return absent or list(result.runs)
 

@@ -1,13 +1,11 @@
 """The cases and experiments of the CTC and RNN-T investigation."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import api, operators
-from ..analysis.simpler import seed_of_unit_upstream
 from ..core.case import Case
 from ..core.errors import InputError
 from ..core.tensors import OUT
@@ -78,30 +76,6 @@ def feasible_part(case: Case) -> Case:
         raise InputError("every label is too long for its input, so there is no gradient to compare")
     return replace(
         case, inputs={name: x[:, fits] if name == "log_probs" else x[fits] for name, x in case.inputs.items()}
-    )
-
-
-def tiny(logits: Sequence[Sequence[float]], label: Sequence[int], title: str, dtype: str = "float32") -> Case:
-    """One sample, with blank 0 and an upstream gradient of 1."""
-    inputs = {
-        "labels": np.array([label], "int32"),
-        "input_lengths": [len(logits)],
-        "label_lengths": [len(label)],
-    }
-    return loss(
-        {"log_probs": np.array(logits, dtype)[:, None], **inputs}, seed=seed_of_unit_upstream(), title=title
-    )
-
-
-def one_frame(gaps: np.ndarray) -> Case:
-    """Logits [0, -g] and the label [1], for each gap g. With one alignment, the loss has a closed form."""
-    ones = np.ones(len(gaps), "int64")
-    inputs = {"log_probs": np.stack([0 * gaps, -gaps], -1)[None], "labels": ones[:, None].astype("int32")}
-    case = loss(
-        {**inputs, "input_lengths": ones, "label_lengths": ones}, grad=(), title=f"One frame, in {gaps.dtype}"
-    )
-    return replace(
-        case, calls={**case.calls, "reference": "np.logaddexp(0, log_probs[0, :, 0] - log_probs[0, :, 1])"}
     )
 
 

@@ -11,7 +11,6 @@ from ..render.style import Picture
 from ..result import Result
 from ..worker.measure import Tolerance
 from ..worker.upstream import upstream
-from .flaky_test import LOGGED, Replay
 
 
 def gradients(result: Result) -> Picture:
@@ -82,10 +81,6 @@ def loss_against_gap(results: Sequence[Result]) -> Picture:
             axis.set(title=str(gaps.dtype), xlabel="logit gap g", ylabel="loss")
             axis.legend(loc="upper left", fontsize=8)
     return figure
-
-
-def flaky_histogram(replay: Replay) -> Picture:
-    return flaky_gaps(replay.paddle - replay.by_column, LOGGED[0] - LOGGED[1], replay.run.name)
 
 
 def flaky_gaps(gaps: np.ndarray, logged: float, target: str) -> Picture:

@@ -35,21 +35,19 @@ def lod_table(padded: Case, runs: Mapping[str, Sequence[Run]]) -> Block:
 
 
 def lod(padded: Case, runs: Mapping[str, Sequence[Run]], refusing: Sequence[Run]) -> str:
-    due = exact(padded).astype(padded.inputs["log_probs"].dtype)
+    expected = exact(padded).astype(padded.inputs["log_probs"].dtype)
     public, direct = (
-        [run.name for run in each if run.outcome.ok and agree(_lod_loss(run), due, Tolerance.of(due.dtype))]
+        [
+            run.name
+            for run in each
+            if run.outcome.ok and agree(_lod_loss(run), expected, Tolerance.of(expected.dtype))
+        ]
         for each in runs.values()
     )
-    return (
-        f"It raises in {listing(run.name for run in refusing)}"
-        + (
-            ", though the operator underneath accepts them"
-            if any(run.name in direct for run in refusing)
-            else ""
-        )
-        + "."
-        + (f" In {listing(public)} it matches the padded form." if public else "")
-    )
+    said = f"It raises in {listing(run.name for run in refusing)}"
+    if any(run.name in direct for run in refusing):
+        said += ", though the operator underneath accepts them"
+    return f"{said}. In {listing(public)} it matches the padded form." if public else f"{said}."
 
 
 def _lod_loss(run: Run) -> np.ndarray:

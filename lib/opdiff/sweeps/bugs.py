@@ -66,7 +66,7 @@ def rows(groups: Iterable[Group]) -> list[Row]:
 
 
 def to_json(groups: Sequence[Group], shown: Iterable[Group]) -> list[dict[str, Any]]:
-    """Each row names its groups by their positions."""
+    """Gives the rows as JSON, in which each names its groups by their positions."""
     positions = {id(group): position for position, group in enumerate(groups)}
     return [
         {"section": row.section, "ops": row.ops, "groups": [positions[id(each)] for each in row.groups]}

@@ -116,7 +116,7 @@ def _is_near(side: Outcome, witness: Outcome, name: Name) -> bool:
 
 
 def is_absent(outcome: Outcome) -> bool:
-    """A release that lacks an argument, or its default, is like one that lacks the function."""
+    """Whether the release lacks the function, or one of its arguments, or that argument's default."""
     return outcome.status in ABSENT or bool(_NEWER_ARGUMENT.match(outcome.detail))
 
 
@@ -129,7 +129,7 @@ def alone(case: Case, outcome: Outcome, timeout: float) -> Outcome:
 
 
 def _has_no_finite_answer(name: Name, a: Outcome, b: Outcome) -> bool:
-    """Neither side is right about the gradient of an output that is NaN, or one that overflows on both."""
+    """Whether this is the gradient of an output that is NaN, or one that overflows on both sides."""
     shared = (key for key in a.tensors if key in b.tensors and (key == name or not key.is_gradient))
     return name.is_gradient and any(
         not (np.isfinite(a[key]).all() or np.isfinite(b[key]).all()) for key in shared

@@ -39,7 +39,7 @@ class InProcess:
     def map(
         self, task: Callable[[Options, Item], Answer], options: Options, items: Iterable[Item]
     ) -> Iterator[tuple[Item, Answer | None]]:
-        """Each item with its answer, as they finish. The answer is None if it killed whoever took it on."""
+        """Yields each item with its answer, as they finish. The answer is None if it killed its process."""
         return ((item, task(options, item)) for item in items)
 
     def close(self) -> None:
@@ -124,7 +124,7 @@ def _die_with_parent(lifeline: Any) -> None:
 
 
 class _Cluster(_Remote):
-    """Dask itself gives a lost worker's tasks to another."""
+    """Runs tasks on a Dask cluster, which itself gives a lost worker's tasks to another."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -173,7 +173,7 @@ class _Cluster(_Remote):
 
 
 def default_jobs(targets: Sequence[Target], cases: int) -> int:
-    """One for each core, where there is enough work to pay for starting them and memory to hold them."""
+    """Gives a job to each core, as far as there is work to pay for starting them and memory to hold them."""
     import loky
 
     if any(target.device != "cpu" for target in targets):
@@ -184,7 +184,11 @@ def default_jobs(targets: Sequence[Target], cases: int) -> int:
 
 @contextmanager
 def started(jobs: int, scheduler: str | None) -> Iterator[InProcess]:
-    with closing(
-        _Cluster(scheduler) if scheduler else _Processes(jobs) if jobs > 1 else InProcess()
-    ) as executor:
+    with closing(_executor(jobs, scheduler)) as executor:
         yield executor
+
+
+def _executor(jobs: int, scheduler: str | None) -> InProcess:
+    if scheduler:
+        return _Cluster(scheduler)
+    return _Processes(jobs) if jobs > 1 else InProcess()

@@ -52,10 +52,17 @@ class ConfigCall(NamedTuple):
         return [leaf for leaf in self.leaves() if isinstance(leaf, ConfigTensor)]
 
 
+def _as_python(found: re.Match[str]) -> str:
+    """Respells an empty list or a place so that Python can parse it. Quoted text stays as it is."""
+    if found[1]:
+        return "list()"
+    return "Place()" if found[2] else found[0]
+
+
 def parse(line: str) -> ConfigCall:
     if len(line) > _LONGEST:
         raise InputError(f"it is longer than {_LONGEST:,} characters")
-    python = _NOT_PYTHON.sub(lambda m: "list()" if m[1] else "Place()" if m[2] else m[0], line.strip())
+    python = _NOT_PYTHON.sub(_as_python, line.strip())
     try:
         node = syntax.expression(python)
         if not isinstance(node, ast.Call) or not (function := _dotted(node.func)):

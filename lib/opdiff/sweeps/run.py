@@ -13,6 +13,7 @@ from .. import operators
 from ..backends.context import release_numbers
 from ..backends.targets import parse_compared
 from ..core import output, progress, words
+from ..core.defaults import CASES_PER_LINE, CASES_PER_OPERATOR, CASES_PER_SAMPLED, SWEEP_BUDGET
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
@@ -46,10 +47,6 @@ if TYPE_CHECKING:
 
 _SUMMARY = "sweep.json"
 _MARKS = {_SUMMARY: re.compile(rb'"skipped_targets"')}
-CASES_PER_OPERATOR = 300
-CASES_PER_LINE = 12
-CASES_PER_SAMPLED = 50  # an operator of OpInfo
-BUDGET = 10.0
 SIZE_LIMIT = 2**26
 # Raise it when a case that diverges may get another verdict, kind or cause, or its record another form.
 RULES_OF_BLAME = 3
@@ -93,7 +90,7 @@ def sweep(
     gradcheck: bool = True,
     shrink: bool | None = None,
     since: str | os.PathLike[str] | None = None,
-    budget: float = BUDGET,
+    budget: float = SWEEP_BUDGET,
     timeout: float = runner.TIMEOUT,
     size_limit: int = SIZE_LIMIT,
 ) -> Sweep:
@@ -178,7 +175,7 @@ def _subjects(
     paddle_alone: bool,
     as_released: bool = False,
 ) -> tuple[list[SweepSubject], tuple[SkippedLine, ...]]:
-    """With a config file, `ops` chooses among its lines."""
+    """Gives what cases are drawn from, and the lines that cannot run. `ops` chooses among a file's lines."""
     chosen = {operators.find(name).name for name in ops if not opinfo.is_named(name)}
     if configs is None:
         return [SweepSubject(name) for name in sorted(chosen if ops else operators.catalogue())], ()
@@ -230,7 +227,7 @@ def _runnable(
 
 
 def _oldest_paddle(options: Options, versions: dict[str, str | None]) -> str | None:
-    """All of Paddle's targets run the same call, and newer releases still take the older spelling."""
+    """Gives the release to convert for. Newer releases of Paddle still take the older spelling."""
     found = (versions[str(each)] for each in options.targets if each.framework == grammar.FRAMEWORK)
     return min(filter(None, found), key=release_numbers, default=None)
 
@@ -283,7 +280,7 @@ def _translation(run: Screening, record: CaseRecord) -> ExampleTranslation | Non
 
 
 def _is_shrunk(group: Group, shrink: bool | None) -> bool:
-    """By default not the known groups, nor the many of PyTorch's operators in which nobody is at fault."""
+    """Whether a group gets a script. By default known groups do not, nor blameless ones from OpInfo."""
     if shrink is not None:
         return shrink
     return group.new is not False and (group.kind in FAULTS or not opinfo.is_named(group.op))

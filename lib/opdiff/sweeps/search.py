@@ -31,7 +31,7 @@ class Screening:
     executor: InProcess
 
     def key(self, number: int) -> CaseKey:
-        """Subjects take turns, so a sweep that is cut short has still seen them all."""
+        """Gives the key of a case. Subjects take turns, so a sweep that is cut short has seen them all."""
         turn, position = divmod(number, len(self.subjects))
         return CaseKey(number, self.subjects[position].at(self.options.seed, turn), turn)
 

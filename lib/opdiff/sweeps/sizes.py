@@ -9,7 +9,7 @@ from .grammar import ConfigCall, ConfigTensor, leaves
 
 
 def needed(call: ConfigCall) -> int:
-    """Of the inputs, or of the output where the arguments show that it is larger."""
+    """Estimates the bytes of the inputs, or of the output where the arguments show that it is larger."""
     inputs = sum(_count(tensor.shape) * tensor.dtype.itemsize for tensor in call.tensors)
     name = call.function.rpartition(".")[2].strip("_")
     name = name.replace("1d", "").replace("2d", "").replace("3d", "")

@@ -17,6 +17,8 @@ _OLDER_FOLDER = "opdiff 0.1.0 began this folder without it; it runs in a new fol
 
 
 class SweepSubject(NamedTuple):
+    """A catalogued operator or a config line, from which a sweep draws cases."""
+
     op: str  # a catalogued operator, or else a Paddle function
     line: str = ""
     size: int = 0  # in bytes, roughly
@@ -43,7 +45,7 @@ class SweepSubject(NamedTuple):
 
 
 class _Blank(Draw):
-    """For trying a line out: its zeros cost nothing, however large its tensors are."""
+    """Draws only zeros, which cost nothing however large a tensor is, in order to try a line out."""
 
     def values(self, shape: Sequence[int], dtype: np.dtype | None = None) -> np.ndarray:
         return np.zeros(shape, dtype)
@@ -58,7 +60,7 @@ class SkippedLine(NamedTuple):
 def read_configs(
     path: Path, size_limit: int, paddle_alone: bool, as_released: bool = False
 ) -> Iterator[SweepSubject | SkippedLine]:
-    """With `paddle_alone`, two of the targets are Paddle, so a line needs no translation."""
+    """Reads a config file. With `paddle_alone`, two targets are Paddle, so a line needs no translation."""
     with within(path):
         text = files.read_text(path)
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
@@ -70,7 +72,7 @@ def read_configs(
 
 
 class _Skip(Exception):
-    """Its arguments are the kind and the reason."""
+    """A line cannot run. The arguments are the kind of obstacle and the reason."""
 
 
 def _subject(line: str, size_limit: int, paddle_alone: bool, as_released: bool = False) -> SweepSubject:

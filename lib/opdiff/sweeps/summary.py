@@ -105,7 +105,7 @@ class Summary:
 
     @property
     def counts(self) -> dict[Tally, int]:
-        """A case counts once for each target that is held against the baseline."""
+        """How many comparisons had each status. A case counts once for each target after the baseline."""
         return {status: sum(cell[status] for cell in self.tally.values()) for status in STATUSES}
 
     @property

@@ -227,7 +227,7 @@ def _reproduction(row: Row) -> str:
 
 
 def _translation(group: Group) -> str:
-    """Both calls, where more than the prefix changed. sweep.json has those that are cut here."""
+    """Quotes both calls, where the converter changed more than the prefix. sweep.json has them whole."""
     if not group.translation or not bugs.is_rewritten(group):
         return ""
     calls = (

@@ -12,7 +12,7 @@ from .common import Rulings, diverging
 
 
 def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[GpuNoise]:
-    """Noise that is too small to explain a divergence leaves it to the other kinds of evidence."""
+    """Yields a remark for each divergence that is no larger than a GPU's own noise."""
     for name, ruling in diverging(rulings):
         for side, other in (ruling.sides, ruling.sides[::-1]):
             change = _spread(evidence, side).get(name) if name in other.tensors else None
