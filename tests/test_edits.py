@@ -6,7 +6,7 @@ import pytest
 from opdiff.analysis import conditions, edits
 from opdiff.analysis.edits import Trait, wording
 
-# As the journals of 5a02fa7 and d5eddd4 spell them.
+# As 5a02fa7 and d5eddd4 spell them in `sweep.json`, where `--since` looks for them.
 RELEASED = {
     "mode = nearest": Trait("option", "mode", "nearest"),
     "keepdim = true": Trait("option", "keepdim", "true"),

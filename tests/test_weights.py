@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import opdiff
 import pytest
+from helpers import ROOT, TORCH
 from opdiff.analysis.facts import weights as facts
 from opdiff.analysis.weights import WeightPair, diagnose
 from opdiff.sweeps.opinfo import layers
@@ -111,3 +112,15 @@ def test_two_weights_of_one_layer_never_get_one_name():
 def test_a_swept_layer_is_loaded_by_the_table(layer, lines):
     setups = {"torch": "net = None", "paddle": f"net = paddle.nn.{layer}(3)"}
     assert layers.with_weights(setups, {"weight": "w", "bias": "b"})["paddle"].splitlines()[1:] == lines
+
+
+def test_locate_names_weights_that_are_in_the_wrong_place():
+    file = ROOT / "tests/ports/misloaded.py"
+    x = np.random.default_rng(0).normal(size=(3, 4)).astype("float32")
+    located = opdiff.locate(f"{file}:original", f"{file}:ported", {"x": x}, [TORCH, TORCH])
+    assert list(located["0"].hints) == ["its weight and bias are swapped"]
+    assert list(located["2"].hints) == ["its bias has the values of the baseline's 1.bias"]
+    swapped = (
+        "its q_proj.weight is the baseline's qkv.weight (part 2 of 3): are query, key and value swapped?"
+    )
+    assert swapped in located["3"].hints

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..worker.measure import relative_error
+from .facts.base import rounded
 from .facts.weights import (
     ConstantWeight,
     IsTransposed,
@@ -98,7 +99,7 @@ def diagnose(pairs: Mapping[str, WeightPair], equal: Equal) -> dict[str, WeightF
             return OtherWeightShape(name, actual.shape, expected.shape)
         least, most = actual_bounds[name].least, actual_bounds[name].most
         if actual.size > 1 and least == most and not least.imag and (actual == actual.flat[0]).all():
-            return ConstantWeight(name, least.real)
+            return ConstantWeight(name, rounded(least.real, 6))
         if may_be_reordered and np.array_equal(_sorted(expected), _sorted(actual)):
             return ReorderedWeight(name)
         sources = (pairs[place].source for place in places if belongs_in(name, place))
@@ -106,7 +107,7 @@ def diagnose(pairs: Mapping[str, WeightPair], equal: Equal) -> dict[str, WeightF
             return MisplacedWeight(name, source)
         if expected.shape != actual.shape:
             return OtherWeightShape(name, actual.shape, expected.shape)
-        return OtherWeightValues(name, relative_error(expected, actual))
+        return OtherWeightValues(name, rounded(relative_error(expected, actual), 2))
 
     return {name: explain(name) for name in differing}
 
