@@ -110,17 +110,15 @@ def check(case: CaseOrFile, targets: Targets, timeout: float = TIMEOUT) -> Resul
 
 
 def assert_agree(case: CaseOrFile, targets: Targets, timeout: float = TIMEOUT) -> Result:
-    """For tests. Fails unless every target ran and agrees."""
+    """Check a case in a test, and fail unless every target ran and agrees."""
     __tracebackhide__ = True
     result = check(case, targets, timeout)
-    if result.verdict != "agree":
-        lead = (
-            "the targets diverge"
-            if result.verdict == "diverge"
-            else "not every target ran, so agreement is not shown"
-        )
-        raise AssertionError(f"{lead}\n{result._table().as_text()}")
-    return result
+    if result.verdict == "agree":
+        return result
+    lead = "the targets diverge"
+    if result.verdict == "incomplete":
+        lead = "not every target ran, so agreement is not shown"
+    raise AssertionError(f"{lead}\n{result._table().as_text()}")
 
 
 def history(
@@ -205,7 +203,7 @@ def _options(options: dict[str, Any], size_limit: int) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """An attribute as a case file would hold it."""
+    """An attribute as a case file would hold it: Python's own numbers, in lists."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

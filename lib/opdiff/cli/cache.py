@@ -17,6 +17,8 @@ from ..render.blocks import Block
 
 
 class Listed(NamedTuple):
+    """One row of `opdiff env list`."""
+
     name: str
     state: Literal["ready", "half-built", "not built", "cannot run"]
     bytes: int = 0

@@ -75,7 +75,7 @@ class Comparison(Tabled):
         return heatmap.draw(sides, pair.tolerance, name if len(self.pairs) > 1 else "", axes, index)
 
     def table(self) -> Block:
-        """Every array, however many there are."""
+        """A table of every array, however many there are."""
         return self._block(list(self.pairs), list(self.pairs))
 
     def to_json(self) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Comparison(Tabled):
 
     @cached_property
     def _steps(self) -> list[drift.Drift]:
-        """Weights do not flow into each other, so they have no drift."""
+        """Each array's error beside the drift before it. Weights do not feed each other, so have none."""
         if len(self.pairs) < 2 or self.partners is not None:
             return []
         return drift.along(
@@ -124,7 +124,8 @@ class Comparison(Tabled):
         remarks = [
             f"{name}: {remark}" if len(self.pairs) > 1 else remark
             for name in explained
-            if self.partners is None or not self.pairs[name].judgement.why  # which gives the cause
+            # The row of a diagnosed weight says more than its pattern would.
+            if self.partners is None or not self.pairs[name].judgement.why
             for remark in tables.remarks(self.pairs[name])
         ]
         if len(shown) < len(self.pairs):
@@ -178,12 +179,14 @@ def compare(
 
 
 def by_key(first: Dump, second: Dump, rtol: float | None, atol: float | None) -> dict[str, Pair]:
+    """Pair the arrays of equal names, in the order of the first side that keeps one."""
     a, b = first.arrays, second.arrays
     keys = b | a if second.ordered and not first.ordered else a | b
     return {key: Pair.of(a.get(key), b.get(key), rtol, atol) for key in keys}
 
 
 def labels(a: Any, b: Any) -> tuple[str, str]:
+    """What a table calls the two sides: a file's path, or else "a" and "b"."""
     return os.fspath(a) if _is_file(a) else "a", os.fspath(b) if _is_file(b) else "b"
 
 

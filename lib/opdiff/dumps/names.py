@@ -69,6 +69,7 @@ def _digest(array: np.ndarray) -> Hashable:
 
 
 def _prefixes(names: Iterable[str]) -> list[str]:
+    """The commonest beginnings of these names, after the empty one."""
     paths = [name.split(".")[:-1] for name in names]
     counts = Counter(
         ".".join(path[:n]) + "." for path in paths for n in range(1, min(len(path), _DEEPEST_PREFIX) + 1)
@@ -77,4 +78,5 @@ def _prefixes(names: Iterable[str]) -> list[str]:
 
 
 def _role(name: str) -> str:
+    """What an array is to its layer, such as `weight` or `running_mean`."""
     return weight_names.common_name(name).rpartition(".")[2]

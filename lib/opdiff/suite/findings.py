@@ -78,11 +78,9 @@ def changes(old: Document, new: Document, runs: Collection[str] | None) -> Itera
             appeared = statuses[0] == "absent" or statuses[1] == "reproduced"
             vanished = statuses[1] == "absent" or statuses == ("reproduced", "not_reproduced")
             detail = "{} → {}".format(*statuses)
-            yield Change(
-                run=name,
-                id=id,
-                change="appeared" if appeared else "vanished" if vanished else "changed",
-                detail=detail,
-            )
+            if appeared:
+                yield Change(run=name, id=id, change="appeared", detail=detail)
+            else:
+                yield Change(run=name, id=id, change="vanished" if vanished else "changed", detail=detail)
         elif key := next((key for key in _COMPARED if was.get(key, now[key]) != now[key]), None):
             yield Change(run=name, id=id, change="changed", detail=f"{key}: {was[key]} → {now[key]}")
