@@ -99,6 +99,17 @@ def lazy(build):
     return torch.nn.LazyLinear(3) if build is in_torch else build()
 
 
+def scripted(build):
+    return torch.jit.script(build()) if build is in_torch else build()
+
+
+def that_resizes_a_buffer(build):
+    net = build()
+    if build is in_torch:
+        net.append(torch.ao.quantization.PerChannelMinMaxObserver(1))
+    return net
+
+
 def described(x):
     if type(x).__name__.startswith("Uninitialized"):
         return type(x).__name__
@@ -127,7 +138,7 @@ def changes(make, build):
     if build is in_paddle:  # a mistake, so that the search runs too
         nets[1][0].weight.set_value(X[:4])
     elif make is not lazy:
-        nets[1][0].weight.data = torch.tensor(X[:4])
+        next(nets[1].parameters()).data = torch.tensor(X[:4])
     paddle.seed(7)
     next_draw = paddle.rand([1]).item()
     paddle.seed(7)
@@ -138,7 +149,10 @@ def changes(make, build):
         ending = type(error).__name__
     after = [state_of(net) for net in nets]
     changed = {key for old, new in zip(before, after, strict=True) for key in old if old[key] != new[key]}
-    return [ending, *sorted(changed), *([] if paddle.rand([1]).item() == next_draw else ["Paddle's seed"])]
+    changed |= set() if paddle.rand([1]).item() == next_draw else {"Paddle's seed"}
+    if make is that_resizes_a_buffer:
+        nets[0](tensor_for(nets[0]))  # it must still be able to
+    return [ending, *sorted(changed)]
 
 
 MAKERS = {
@@ -149,6 +163,8 @@ MAKERS = {
     "plain state": with_plain_state,
     "large buffer": with_a_large_buffer,
     "lazy": lazy,
+    "scripted": scripted,
+    "resized buffer": that_resizes_a_buffer,
     "error": that_fails_at(0, ValueError),
     **{f"interrupt {call}": that_fails_at(call, KeyboardInterrupt) for call in (0, 1, 3)},
 }

@@ -73,9 +73,16 @@ def test_a_correct_model_is_clean_on_every_route_of_paddle(route):
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("route", ["static", "reload", "onnx", "onnx-dynamo", "openvino", "compile"])
+@pytest.mark.parametrize("route", ["static", "reload", "onnx", "onnx-dynamo", "openvino"])
 def test_rounding_that_tips_a_floor_over_is_no_place(route):
     assert in_torch("steep", route).verdict == "agree"
+
+
+@pytest.mark.releases
+def test_a_tipped_floor_that_float64_shows_to_be_unstable_diverges_and_blames_nobody():
+    located = in_torch("steep", "compile")
+    assert (located.verdict, [place.layer for place in located.places]) == ("diverge", [""])
+    assert ("tie or a jump" in why(located[0]), located.at_fault) == (True, [])
 
 
 @pytest.mark.releases

@@ -33,6 +33,9 @@ def notes(located):
 
 
 MASKED = "fw.where(x > -1, fw.full_like(y, -1e9), {})"
+DECADES = "fw.logspace(-10, 0, 32) * fw.tensor([1, {}] + [1] * 30) + 0 * y[0, 0]"
+MASKED_ARRAY = "np.ma.array(y.detach().numpy(), mask=x.numpy() > {})"
+WITH_AN_ATTRIBUTE = "out = type('Result', (dict,), {{}})(y=y)\nout.extra = {} * y.exp()\nout"
 
 
 @pytest.mark.parametrize(
@@ -60,6 +63,17 @@ MASKED = "fw.where(x > -1, fw.full_like(y, -1e9), {})"
         ("y", "y.t()", "with the axes in the order [1, 0]"),
         ("y.sum(-1)", "y.sum(-1, keepdim=True)", "[16, 1]"),
         ("y.clamp(min=0).sqrt()", "y.sqrt()", ""),
+        ("y.double() + 5e6", "2 * y.double() + 5e6", ""),
+        ("y, 2000001.0", "y, 2000002.0", "out.1"),
+        ("y + 1e6", "2 * y + 1e6", ""),
+        (DECADES.format(1), DECADES.format(2), ""),
+        ("[y[0]]", "[y[0], y[1], y[2]]", "out.length"),
+        ("{'y': y, 'found': []}", "{'y': y, 'found': [{'score': y[0, 0]}]}", "out.found.length"),
+        ("{'a.b': y, 'a': {'b': y}}", "{'a.b': 2 * y, 'a': {'b': y}}", ""),
+        ("{1: y, '1': y}", "{1: 2 * y, '1': y}", ""),
+        ("y, [0.5, 2**55 + 1]", "y, [0.5, 2**55 + 2]", "out.1.1"),
+        (MASKED_ARRAY.format(0), MASKED_ARRAY.format(1), "out.data"),
+        (WITH_AN_ATTRIBUTE.format(1), WITH_AN_ATTRIBUTE.format(2), "out.extra"),
         ("y.float() @ fw.eye(8, dtype=fw.float32)", "y.float() @ fw.eye(8, dtype=fw.float32) * 1.001", ""),
     ],
 )
@@ -83,6 +97,12 @@ def test_outputs_that_differ_diverge(ours, theirs, words):
         ("F.layer_norm(y, [8]).mean(-1)", "F.layer_norm(y, [8]).mean(-1)", BOTH),  # nothing but noise
         ("y * 1e-20", "y / 1e20", BOTH),
         ("y * 3e7", "y * 1e7 * 3", BOTH),
+        ("y.double() + 5e6", "y.astype('float64') + 5e6", BOTH),
+        ("(y * 0.1).exp().double()", "(y * 0.1).exp().astype('float64')", BOTH),
+        ("(y * 0.1).exp().sum().item()", "(y * 0.1).exp().sum().item()", BOTH),
+        ("y + 1e6", "y + 1e6", BOTH),
+        ("F.dropout2d(y.reshape([8, 4, 2, 2]), 0.3)", "F.dropout2d(y.reshape([8, 4, 2, 2]), 0.3)", BOTH),
+        ("F.alpha_dropout(y, 0.3, True)", "F.alpha_dropout(y, 0.3, True)", BOTH),
         ("y.argmax(-1).tolist(), y.sum().item()", "y.argmax(-1), y.sum()", BOTH),
         ("{'a': y, 'b': y.exp()}", "{'b': y.exp(), 'a': y}", BOTH),
         ("{'a': y, 'b': None, 'c': y.exp()}", "y, y.exp()", BOTH),
@@ -124,6 +144,25 @@ def test_an_output_that_cannot_be_compared_is_named_and_may_be_left_out():
     assert locate("None", "None").verdict == "incomplete"
     extra = locate("y", "y, y.exp()")
     assert (extra.verdict, "not compared: out.1" in notes(extra)) == ("agree", True)
+
+
+def test_a_dropout_of_whole_channels_is_told_from_one_of_elements():
+    assert (
+        locate(*(f"F.{each}(y.reshape([8, 4, 2, 2]))" for each in ("dropout2d", "dropout"))).verdict
+        == "diverge"
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "[y] * (3 if fw.onnx.is_in_onnx_export() else 1)",
+        "(2 if fw.onnx.is_in_onnx_export() else 1) * y.double() + 5e6",
+    ],
+)
+def test_an_export_that_returns_something_else_diverges(code):
+    located = opdiff.locate(model("torch", code), inputs={"x": X}, targets=[TORCH, f"{TORCH}:onnx"])
+    assert located.verdict == "diverge", located
 
 
 def test_nan_on_both_sides_is_said_to_show_nothing():

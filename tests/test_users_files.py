@@ -64,6 +64,15 @@ def test_a_script_reads_the_users_files_and_changes_only_its_copies(harm):
     assert [x.tolist() for x in found.case.inputs.values()] == [[0.75, 1.5]]
 
 
+def test_a_module_beside_the_script_works_on_copies_too():
+    Path("helper.py").write_text(
+        "import os\nimport numpy as np\nfile = os.path.join(os.path.dirname(__file__), 'x.npy')\n"
+        "values = np.load(file)\nnp.save(file, np.zeros(9))\n"
+    )
+    found = imported(f"from helper import values\n{TWO_WAYS}")
+    assert [x.tolist() for x in found.case.inputs.values()] == [np.load("x.npy").tolist()]
+
+
 def test_a_case_whose_code_writes_files_does_not_run_in_the_users_folder():
     script = (
         "class Logged(torch.nn.Module):\n    def forward(self, y):\n"

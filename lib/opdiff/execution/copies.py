@@ -6,6 +6,7 @@ goes through it, and the frameworks write from C++, where nothing can step in.
 
 import ast
 import fnmatch
+import itertools
 import os
 import re
 import shutil
@@ -13,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..core import arrays, syntax
+from ..core import arrays, files, syntax
 
 FILE_LIMIT = 10_000
 _LEVELS_UP = 3  # at most, for a script that looks above its own folder
+_MODULES_READ = 200  # of one package, for the files that they name
 _WILDCARD = re.compile(r"[*?]")
 
 
@@ -32,14 +34,15 @@ class Copies:
         self.folder.mkdir(parents=True)
         self.left_out: list[Path] = []  # for their size, or because they cannot be read
         self._bytes_left, self._files_left = size_limit, FILE_LIMIT
-        nodes = list(ast.walk(syntax.parse(code)))
-        texts = {x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)}
+        sources, modules = _with_own_modules(code, origins)
+        nodes = [node for source in sources for node in ast.walk(source)]
+        texts = {x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)} | modules
         self._text = "\n".join(texts)
         self._parts = {part for text in texts for part in text.split("/") if part}
         self._patterns = [part for part in self._parts if _WILDCARD.search(part) and re.search(r"\w", part)]
         for origin in origins:
             self._copy_named(origin, self.folder)
-        if ".." in self._parts or "__file__" in code:
+        if ".." in self._parts or any(isinstance(x, ast.Name) and x.id == "__file__" for x in nodes):
             for origin, folder in zip(origins[0].parents[:_LEVELS_UP], self.folder.parents, strict=False):
                 self._copy_named(origin, folder)
 
@@ -83,6 +86,42 @@ class Copies:
             else:
                 shutil.copy(path, copy / path.relative_to(entry))
         return True
+
+
+def _with_own_modules(code: str, origins: Sequence[Path]) -> tuple[list[ast.AST], set[str]]:
+    """The code with that of the modules beside it which it imports; and the names of their files and folders.
+
+    They are copied too, since a module may work on the files beside its own `__file__`.
+    """
+    sources: list[ast.AST] = [syntax.parse(code)]
+    found: set[str] = set()
+    for source in sources:  # it grows on the way
+        for name in _imported(source):
+            for entry in (origin / spelt for origin in origins for spelt in (name, f"{name}.py")):
+                if entry.name not in found and os.path.exists(entry) and (paths := _python_files(entry)):
+                    found.add(entry.name)
+                    sources += _parsed(paths)
+    return sources, found
+
+
+def _imported(source: ast.AST) -> Iterator[str]:
+    for node in ast.walk(source):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _python_files(entry: Path) -> list[Path]:
+    if entry.is_dir():
+        return list(itertools.islice(entry.rglob("*.py"), _MODULES_READ))
+    return [entry] if entry.suffix == ".py" else []
+
+
+def _parsed(paths: Sequence[Path]) -> Iterator[ast.AST]:
+    for path in paths:
+        with suppress(SyntaxError, ValueError):  # the import itself will say so, if it ever happens
+            yield syntax.parse(files.read_text(path))
 
 
 def _with_contents(path: Path, around: tuple[Path, ...] = ()) -> Iterator[Path]:

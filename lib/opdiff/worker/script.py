@@ -185,7 +185,7 @@ def trace(adapter: Adapter, job: Job, source: str, folder: str, path: str, work:
 def _enter(adapter: Adapter, job: Job, path: str, work: str) -> str:
     """Make this process the script's. It takes `work` for its own folder, so its path there is returned."""
     begin(adapter, job)
-    sys.path.insert(0, os.path.dirname(path))
+    sys.path[:0] = [work, os.path.dirname(path)]  # the second has the modules that were too large to copy
     path = os.path.join(work, os.path.basename(path))
     sys.argv[:], sys.dont_write_bytecode = [path], True
     random.seed(0)

@@ -16,6 +16,8 @@ from ...execution import runner, scratch
 from ...traces import slices
 from ...traces.inputs import array_of
 from ...traces.slices import Slice
+from ...worker import nested
+from ...worker.tracing.spelling import Slot
 from ...worker.measure import can_nudge, limits
 from ...worker.models.exports import eager_run as in_framework
 from ...worker.models.running.results import is_left_out
@@ -73,10 +75,10 @@ class EagerRun:
         """It builds the user's model, and makes that one call of a layer, with the weights of this run."""
         call, whole = self.trace.layer_calls[position], self.trace.as_one_call(position)
         drawn = [each for each in self.calls_of(call).values() if draws.is_drawn(each.name)]
+        # A list or a tuple is returned as it is, so that an export that makes it longer is seen to.
+        results = () if _is_only_its_outputs(call) else whole.outputs
         setup = [*(["net.eval()"] if self.evaluated else []), *self._giving(drawn)]
-        part = Slice(
-            self.trace, [whole], self._given, self._weight, whole.outputs, from_model=True, setup=setup
-        )
+        part = Slice(self.trace, [whole], self._given, self._weight, results, from_model=True, setup=setup)
         return self._case(part, inputs, [each.outputs[0] for each in drawn])
 
     def replay_case(self, calls: Sequence[FunctionCall], inputs: Arrays, outputs: Sequence[str]) -> Case:
@@ -144,6 +146,15 @@ class EagerRun:
         found = [x for call in trace.function_calls for x in (*call.inputs.values(), *call.outputs)]
         found += [x for call in trace.layer_calls for x in (*call.inputs.values(), *call.outputs.values())]
         return {self.variable(x): x for x in (*found, *trace.weights_within("").values())}
+
+
+def _is_only_its_outputs(call: LayerCall) -> bool:
+    """Whether it returned lists and tuples of tensors, none of which the user has left out."""
+
+    def items(value: Any) -> nested.Parts:
+        return list(enumerate(value)) if type(value) in (list, tuple) else None
+
+    return [leaf for _, leaf in nested.walk(call.result, items)] == [Slot(key) for key in call.outputs]
 
 
 def run(request: Request, folder: Path, in_full: bool, evaluate: bool = False) -> EagerRun:

@@ -158,7 +158,10 @@ def _answer(position: int, results: tuple[Results, Results], evidence: PartEvide
     reruns = measure.Reruns(
         (precision, precision), in_float64, nudged, 0.0, tails, evidence.terms, position >= evidence.outputs
     )
-    return measure.judge(expected, actual, Tolerance.of(precision, atol=0.0), reruns)
+    is_wide = limits.precision_of(expected.dtype) == "float64"
+    return measure.judge(
+        expected, actual, Tolerance.of("float64" if is_wide else precision, atol=0.0), reruns
+    )
 
 
 def _sizes(results: Results) -> list[int]:

@@ -237,8 +237,11 @@ class Verdict:
         dtypes = [value.dtype for value in compared.values if value]
         precisions = self.precision(0, dtypes[0]), self.precision(1, dtypes[-1])
         is_exact = not all(map(limits.precision_of, dtypes))
-        # A Python number is a float64, and has no more digits than the tensors that it came from.
-        tolerance = Tolerance(0, 0) if is_exact else Tolerance.of(limits.narrowest(precisions), atol=0.0)
+        # A float64 result may hold more digits than the model computes with, as a sum with a large offset does.
+        is_wide = set(map(limits.precision_of, dtypes)) == {"float64"}
+        tolerance = Tolerance.of("float64" if is_wide else limits.narrowest(precisions), atol=0.0)
+        if is_exact:
+            tolerance = Tolerance(0, 0)
         is_a_differing_buffer = compared.role == "state" and not measure.agree(*arrays, tolerance)
         if is_a_differing_buffer and self._differs_by_convention(compared, arrays):
             return replace(compared, kind="convention")
@@ -255,7 +258,15 @@ class Verdict:
             tails = measure.saturation_error(arrays[0], limits.narrowest(precisions))
         may_jump, is_all_float64 = compared.role == "gradients", not self.circumstances.keeps_float32
         reruns = measure.Reruns(
-            precisions, in_float64, nudged, 0.0, tails, self._size_of_inputs, may_jump, is_all_float64
+            precisions,
+            in_float64,
+            nudged,
+            0.0,
+            tails,
+            self._size_of_inputs,
+            may_jump,
+            is_all_float64,
+            stays_in_float64=self.circumstances.is_inexact_in_float64,
         )
         answer = measure.judge(*arrays, tolerance, reruns)
         return replace(compared, kind=answer.kind, answer=answer)

@@ -12,11 +12,13 @@ from ...execution.process import Reply
 from ...worker.measure import limits
 from ...worker.models.running.subject import Manner
 from ...worker.models.running.untouched import Inventory, UntouchedRun
+from ...worker.nested import joined
 from ...worker.tracing.trace import Tensor
 from . import hosting
 from .hosting import ModelSide
 
-Role = Literal["outputs", "again", "state", "gradients"]  # the field of a UntouchedRun that holds a result
+Role = Literal["outputs", "again", "state", "gradients"]  # the field of an UntouchedRun that holds a result
+LENGTH = "length"  # the last part of the key under which a list's length is an output
 
 
 @dataclass
@@ -30,10 +32,8 @@ class Unfinished(Exception):
 class Runs:
     def __init__(self, sides: Sequence[ModelSide]) -> None:
         self.sides, self.store = sides, sides[0].store
-        self.flows: Sequence[Sequence[str]] = (
-            (),
-            (),
-        )  # each side's outputs that the backward pass starts from
+        # Each side's outputs that the backward pass starts from.
+        self.flows: Sequence[Sequence[str]] = ((), ())
         self.crashes: dict[tuple[int, bool], Reply] = {}  # in its own dtypes, by side and whether backward
         self._made: dict[tuple[bool, bool], list[UntouchedRun]] = {}
         self._nudges: dict[tuple, UntouchedRun] = {}
@@ -46,7 +46,8 @@ class Runs:
     def of(self, wide: bool = False, backward: bool = False) -> list[UntouchedRun]:
         """Each side's. One that raised or crashed has a failure."""
         if (wide, backward) not in self._made:
-            self._made[wide, backward] = hosting.on_each(lambda x: self._run(x, wide, backward), self.sides)
+            runs = hosting.on_each(lambda x: self._run(x, wide, backward), self.sides)
+            self._made[wide, backward] = _with_unequal_lengths(*runs)
         return self._made[wide, backward]
 
     def has_made(self, wide: bool, backward: bool) -> bool:
@@ -103,3 +104,20 @@ class Runs:
             raise OwnFailure(f"while it ran {side}, in {self.store.folder}: {reply.detail}")
         if reply.status != "ok":
             raise Unfinished(side, reply)
+
+
+def _with_unequal_lengths(baseline: UntouchedRun, other: UntouchedRun) -> list[UntouchedRun]:
+    """Where both return a list and one is longer, as with more detections, its length becomes an output."""
+    keys = [
+        key
+        for key, length in baseline.lengths.items()
+        if key in other.lengths
+        and other.lengths[key].fingerprint != length.fingerprint
+        and not (key in baseline.outputs and key in other.outputs)  # two lists of numbers have their shapes
+    ]
+    runs = []
+    for run in (baseline, other):
+        lengths = {joined(key, LENGTH): run.lengths[key] for key in keys}
+        rest = {key: x for key, x in run.outputs.items() if key not in keys}  # an empty list has only its length
+        runs.append(run._replace(outputs=lengths | rest))
+    return runs

@@ -196,7 +196,7 @@ class Adapter:
 
     def buffer_names(self, layer: Any) -> list[str]:
         """Its own, with those that hold nothing yet."""
-        return list(getattr(layer, "_buffers", ()))
+        return [name for name, _ in getattr(layer, "_buffers", {}).items()]
 
     def state_dict(self, model: Any) -> dict[str, Any]:
         """The very tensors that the framework would save, under its names for them."""

@@ -87,6 +87,12 @@ class PyTorch(Adapter):
             return tensor.contiguous().view(torch.int16).numpy().view(BFLOAT16_BITS)
         return tensor.numpy()
 
+    def values_of(self, tensor: Any) -> np.ndarray:
+        """Of a copy: memory that NumPy has seen can never be resized again, as an observer's buffers are."""
+        if self.is_tensor(tensor) and not tensor.is_cuda:
+            tensor = tensor.detach().clone()
+        return super().values_of(tensor)
+
     def cast(self, tensor: Any, dtype: str) -> Any:
         return tensor.to(getattr(torch, dtype))
 

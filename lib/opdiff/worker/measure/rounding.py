@@ -34,6 +34,7 @@ class Reruns(NamedTuple):
     terms: float = 0.0  # the size of the inputs, against which a result may have cancelled to nothing
     may_jump: bool = False  # it is a gradient, which jumps wherever rounding moves a value across a kink
     is_all_float64: bool = False  # nothing in the float64 runs asks for a narrower dtype by name
+    stays_in_float64: bool = False  # float64 ran and left a slight gap, which may be a table's or a kernel's
 
 
 class Answer(NamedTuple):
@@ -129,6 +130,10 @@ class _Comparison:
         self.floor = reruns.atol + reruns.tails
         self.has_float64 = exact is not None
         self.precision = limits.narrowest(reruns.precisions)
+        # The result is held to more digits than the sides compute with.
+        self.is_finer = tolerance.rtol < PRECISIONS[self.precision].rtol and all(
+            limits.precision_of(x.dtype) == "float64" for x in own
+        )
 
     @cached_property
     def differing(self) -> Places:
@@ -143,10 +148,9 @@ class _Comparison:
     def without_float64(self, places: Places) -> Answer:
         """A nudge of the baseline must move these elements as far, unless they are all but equal."""
         step = PRECISIONS[self.precision].step
-        typical = sizes.typical_size(self.own[0], least=0) if len(places) else 0.0
 
         def is_slight(at: Places) -> np.ndarray:
-            return self._gap(at) <= step * (sizes.magnitudes(self.own[0][at]) + typical) + self.floor
+            return self._gap(at) <= step * self._summed_from(at) + self.floor
 
         places = _failing(places, is_slight)
         if not len(places):
@@ -180,6 +184,26 @@ class _Comparison:
             return Answer("value", "float64")
         return Answer("unstable", "float64", tuple(x for x in (0, 1) if x in off or not off))
 
+    def _summed_from(self, at: Places) -> np.ndarray:
+        """The size of the terms that these elements may have been summed from, as far as the result tells."""
+        own, (centre, typical) = self.own[0][at], self._centre_and_typical
+        return sizes.magnitudes(own - centre if centre else own) + typical
+
+    @cached_property
+    def _centre_and_typical(self) -> tuple[float, float]:
+        """With a reason for doubt, an offset that all values share counts for nothing. Then the typical size
+        counts only among values of both signs, where a small one may be a difference of large ones.
+        """
+        values = self.own[0]
+        typical = sizes.typical_size(values, least=0)
+        if not (self.is_finer or self.reruns.stays_in_float64) or values.dtype.kind == "c":
+            return 0.0, typical
+        finite = values[np.isfinite(values)].astype(float)
+        if not len(finite) or finite.min() < 0 < finite.max():
+            return 0.0, typical
+        centre, spread = float(np.median(finite)), float(np.ptp(finite))
+        return (centre, spread) if spread * 2**limits.FAR_BINADES < abs(centre) else (0.0, 0.0)
+
     def _gap(self, at: Places) -> np.ndarray:
         return gaps_and_scales(self.own[0][at], self.own[1][at])[0]
 
@@ -199,7 +223,7 @@ class _Comparison:
 
     def _vanishes(self, at: Places) -> np.ndarray:
         # A narrower result asks no more than float32's tolerance, since kernels keep constants in that.
-        is_wide = self.precision == "float64"
+        is_wide = self.precision == "float64" or self.is_finer
         rtol = PRECISIONS["float64" if is_wide else "float32"].rtol
         for exact in self.exact:  # a side that casts its result down rounds it in float64 too
             rtol = max(rtol, Tolerance.of(exact.dtype).rtol)

@@ -45,6 +45,7 @@ def _describe(adapter: Adapter, path: str, layer: Any, is_leaf: bool, keep: Call
         is_leaf,
         adapter.linear_inputs_first if isinstance(layer, adapter.nn.Linear) else None,
         weight_accesses={name: _member(layer, name) for name in weights},
+        parameters=[name for name in weights if name not in adapter.buffer_names(layer)],
         source=_source_of(adapter, kind),
     )
 
@@ -62,9 +63,9 @@ def _member(holder: Any, name: str) -> str:
     if name.isidentifier() and not keyword.iskeyword(name) and not hasattr(type(holder), name):
         return f".{name}"
     for table in _TABLES:
-        members = vars(holder).get(table, ())
+        members = [key for key, _ in vars(holder).get(table, {}).items()]  # a scripted layer's is no dict
         if name in members:
             is_sequence = hasattr(holder, "__getitem__") and not hasattr(holder, "keys")
-            is_counted = is_sequence and name.isdecimal() and list(members).index(name) == int(name)
+            is_counted = is_sequence and name.isdecimal() and members.index(name) == int(name)
             return f"[{name}]" if is_counted else f".{table}[{name!r}]"
     return f".{name}"

@@ -52,6 +52,7 @@ class Layer(NamedTuple):
     inputs_first: bool | None = None  # for a Linear: its weight is [in, out]
     access: str = ""  # the source text that picks it out of the model, such as ".body[0]"
     weight_accesses: dict = {}  # noqa: RUF012  the text that picks each weight out of it, by name
+    parameters: Sequence[str] = ()  # the names of those of its weights that are no buffers
     source: str = ""  # where its `forward` is, if the user wrote that
 
     @property

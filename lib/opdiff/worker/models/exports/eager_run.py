@@ -10,6 +10,7 @@ from ... import adapter as steps
 from ... import failures, nested
 from ...adapters.base import Adapter
 from ...job import Job
+from ...tracing.outlines import outline
 from ...tracing.spelling import unnumbered
 from ...tracing.store import Store
 from ...tracing.tracer import Tracer
@@ -89,6 +90,7 @@ def _observe(
         elif rebuilt is not None:
             tracer.forget(outputs.values())
         tracer.note_outputs(position, outputs)
+        tracer.amend(position, result=outline(subject.adapter, result))
     return result
 
 

@@ -17,7 +17,9 @@ from ... import failures
 from ...adapters.base import Adapter
 from ...tracing.interception import Intercepted
 
-SHARED = "rand, randn, normal, uniform, bernoulli, dropout, randint, randperm and multinomial"
+SHARED = ("rand", "randn", "normal", "uniform", "bernoulli", "dropout", "randint", "randperm", "multinomial")
+_DROPS = re.compile(r"(feature_)?(alpha_)?dropout([123]d)?")
+_PROBED = 1 << 14  # rows that a dropout is tried on, so that it is all but sure to drop one
 _RESOLUTION = 1 << 24  # a uniform draw is exact in float32, so that it is on the same side of any rate
 
 
@@ -31,9 +33,8 @@ class Draws:
     def shared(self, call: Intercepted) -> Intercepted:
         """The call itself, unless it is one that draws."""
         name = re.sub(r"(_like|_)$", "", call.name.rpartition(".")[2]).replace("standard_normal", "randn")
-        values: Callable | None = (
-            getattr(self, f"_{name}", None) if name in SHARED.replace(",", "").split() else None
-        )
+        name = "dropout" if _DROPS.fullmatch(name) else name
+        values: Callable | None = getattr(self, f"_{name}") if name in SHARED else None
         if not values:
             return call
 
@@ -95,17 +96,28 @@ class Draws:
         return (self._rand(call, shape)[..., None] * ends[..., -1:, None] > ends[..., None, :]).sum(-1)
 
     def _dropout(self, call: Intercepted) -> Any:
-        """The framework's own function is asked for the scale, and for whether it drops anything."""
+        """Of any kind. The framework's own function is asked what it makes of a value that it keeps and of
+        one that it drops, and which axes share a draw, as the pixels of a channel do.
+        """
         adapter, rate = self.adapter, self._argument(call, 1, "p", 0.5)
         x = call.args[0] if call.args else None
         if x is None or call.kwargs.get("axis") is not None or not 0 < rate < 1 or not adapter.has_values(x):
             return call.run()
-        ones = adapter.tensor_of(np.ones((1,) * len(x.shape[1:]) + (1 << 16,)), adapter.dtype(x))
-        kept = adapter.values_of(failures.hand_over(call.function, ones, *call.args[1:], **call.kwargs))
-        if kept.all():
+        dtype, shape = adapter.dtype(x), tuple(x.shape)
+
+        def of(value: float) -> np.ndarray:
+            probe = adapter.tensor_of(np.full((_PROBED,) + (2,) * len(shape[1:]), value), dtype)
+            return adapter.values_of(failures.hand_over(call.function, probe, *call.args[1:], **call.kwargs))
+
+        ones = of(1.0)
+        dropped, kept_one = float(ones.min()), float(ones.max())
+        if dropped == kept_one:  # it is switched off
             return call.run()
-        mask = (self._rand(call, tuple(x.shape)) >= rate) * float(kept.max())
-        return x * adapter.tensor_of(np.asarray(mask), adapter.dtype(x))
+        kept_zero = float(of(0.0).max()) if dropped else 0.0
+        drawn = tuple(size if np.ptp(ones, axis).any() else 1 for axis, size in enumerate(shape))
+        keeps = np.asarray(self._rand(call, drawn) >= rate)
+        result = x * adapter.tensor_of(np.asarray(keeps * (kept_one - kept_zero)), dtype)
+        return result + adapter.tensor_of(np.where(keeps, kept_zero, dropped), dtype) if dropped else result
 
     def _first(self, call: Intercepted) -> np.ndarray:
         return self.adapter.values_of([*call.args, *call.kwargs.values()][0]).astype(float)

@@ -7,6 +7,7 @@ import inspect
 import numbers
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Callable, Iterator, NamedTuple
 
 import numpy as np
@@ -38,7 +39,23 @@ def flattened(adapter: Adapter, returned: Any) -> dict[str, Any]:
     found = {}
     for keys, value in _leaves(adapter, returned):
         whole = _whole(adapter, value)
-        found[nested.dotted(keys)] = Unreadable(type(value).__name__) if whole is None else whole
+        key = nested.dotted(keys)
+        if key in found:  # as for the keys 1 and '1', or for 'a.b' beside 'b' in 'a'
+            key = nested.access(keys)
+        found[key] = Unreadable(type(value).__name__) if whole is None else whole
+    return found
+
+
+def lengths(adapter: Adapter, returned: Any) -> dict[str, int]:
+    """Of each list in it, by its key. A tuple has fixed parts, but a list is as long as the model makes it."""
+    found = {}
+    for keys, value in _leaves(adapter, returned, stops_at=list):
+        if isinstance(value, list):
+            key = nested.dotted(keys)
+            found[key] = len(value)
+            is_whole = _whole(adapter, value) is not None
+            inner = {} if is_whole else lengths(adapter, tuple(value))
+            found.update({nested.joined(key, name): length for name, length in inner.items()})
     return found
 
 
@@ -104,10 +121,12 @@ def is_left_out(key: str, given: dict) -> bool:
     return any(other is None and nested.is_within(key, outer) for outer, other in given.items())
 
 
-def _leaves(adapter: Adapter, returned: Any) -> Iterator[tuple[nested.Keys, Any]]:
+def _leaves(adapter: Adapter, returned: Any, stops_at: Any = ()) -> Iterator[tuple[nested.Keys, Any]]:
     def parts(value: Any) -> nested.Parts:
         if value is None:
             return []
+        if isinstance(value, stops_at):
+            return None
         return _parts(adapter, value) if _whole(adapter, value) is None else None
 
     return nested.walk(returned, parts)
@@ -119,6 +138,8 @@ def _whole(adapter: Adapter, value: Any) -> Any:
         return value if adapter.has_values(value) else Unreadable("tensor without plain values")
     if isinstance(value, enum.Enum):
         return Text(repr(value.name))
+    if isinstance(value, np.ma.MaskedArray):
+        return None
     if isinstance(value, (np.ndarray, np.generic)):
         array = np.asarray(value)
         return array if array.dtype.kind in "biufc" else _whole(adapter, array.tolist())
@@ -147,13 +168,27 @@ def _as_array(value: Any) -> Any:
     if not all(isinstance(cell, (numbers.Number, np.bool_)) for cell in cells):
         return None
     array = np.array(cells).reshape(shape)
+    if array.dtype.kind == "f" and any(isinstance(cell, int) and float(cell) != cell for cell in cells):
+        return None  # one dtype would lose an integer's last digits
     return array if array.dtype.kind in "biufc" else Text(repr(value))  # such as a very large integer
 
 
 def _parts(adapter: Adapter, value: Any) -> nested.Parts:
     """What a container or an object holds, by key or attribute. None for one that shows nothing."""
     if isinstance(value, Mapping):
-        return list(value.items())
+        items = {id(item) for item in value.values()}
+        attributes = getattr(value, "__dict__", {}).items()
+        others = [
+            (nested.Attribute(name), x)
+            for name, x in attributes
+            if _is_array(adapter, x) and id(x) not in items
+        ]
+        return [*value.items(), *others]
+    if isinstance(value, np.ma.MaskedArray):
+        return [
+            (nested.Attribute("data"), value.filled(0)),
+            (nested.Attribute("mask"), np.ma.getmaskarray(value)),
+        ]
     if isinstance(value, np.ndarray):
         return list(enumerate(np.atleast_1d(value))) if value.dtype.hasobject else []
     if isinstance(value, (list, tuple, deque)):
@@ -185,4 +220,8 @@ def _is_code(adapter: Adapter, value: Any) -> bool:
 
 
 def _holds_arrays(adapter: Adapter, value: Any) -> bool:
-    return bool(nested.find(value, lambda x: adapter.is_tensor(x) or isinstance(x, np.ndarray)))
+    return bool(nested.find(value, partial(_is_array, adapter)))
+
+
+def _is_array(adapter: Adapter, value: Any) -> bool:
+    return adapter.is_tensor(value) or isinstance(value, np.ndarray)

@@ -42,7 +42,7 @@ class Snapshot:
         self._first_values: dict[int, np.ndarray] = {}
         self._parts: list[_Part] = []
         self._pointers: list[Callable[[], None]] = []  # each gives a tensor its own memory and gradient again
-        pending, seen = [model], {}
+        pending, seen = list(adapter.layers(model).values()), {}  # a scripted layer hides its children
         while pending:
             value = pending.pop()
             if not isinstance(value, _PLAIN) and id(value) not in seen:
@@ -175,7 +175,10 @@ class Snapshot:
             return []
         held = self._note_attributes(value, ["__class__", *nested.slots(kind)])
         methods = [x for base in kind.__mro__ if self._is_users(base) for x in vars(base).values()]
-        weights = self.adapter.weights(value).values() if is_layer else ()
+        weights = []
+        if is_layer:  # a scripted one keeps them outside Python
+            buffers = (getattr(value, name, None) for name in self.adapter.buffer_names(value))
+            weights = [*self.adapter.weights(value).values(), *buffers]
         return [*held, getattr(value, "__dict__", None), *filter(inspect.isfunction, methods), *weights]
 
     def _reached_by(self, function: Any) -> list:

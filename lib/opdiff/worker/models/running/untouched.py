@@ -36,6 +36,7 @@ class UntouchedRun(NamedTuple):
     has_drawn: bool  # random numbers
     manner: list
     failure: str = ""  # what it raised
+    lengths: dict = {}  # noqa: RUF012  of the lists among its outputs, as Tensors, by their keys
 
 
 def inventory(subject: Subject) -> Inventory:
@@ -141,6 +142,7 @@ def _run(
             gradients = _gradients(subject, keep) if subject.backward(returned, flows) else {}
             return UntouchedRun({}, {}, gradients, None, has_drawn, [])
         outputs = outputs_of(returned)
+        lengths = {key: keep(np.array(n)) for key, n in results.lengths(adapter, returned).items()}
         state = {name: keep(x) for name, x in subject.held().items() if _is_state(subject, x, nudge)}
         again = None
         if subject.snapshot.has_changed() if twice is None else twice:
@@ -150,7 +152,7 @@ def _run(
                 if failures.is_own(error):
                     raise
                 again = outputs_of(f"it raises {type(error).__name__}")
-        return UntouchedRun(outputs, state, {}, again, has_drawn, [])
+        return UntouchedRun(outputs, state, {}, again, has_drawn, [], lengths=lengths)
 
 
 def _is_state(subject: Subject, tensor: Any, nudge: Nudge | None) -> bool:
