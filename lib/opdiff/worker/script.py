@@ -10,6 +10,7 @@ import os
 import random
 import sys
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -172,7 +173,8 @@ def run(adapter: Adapter, job: Job, steps: list, borrowed: dict, folder: str, pa
 def trace(adapter: Adapter, job: Job, source: str, folder: str, path: str, work: str) -> None:
     """Run it whole, and leave the document "trace" in the folder."""
     store, variables = Store(folder), _new_main(_enter(adapter, job, path, work))
-    with tracing_code(adapter, store, variables, Tracer.function_call) as tracer, tracer.listen(True):
+    handle = partial(Tracer.function_call, keeps_inputs=True)
+    with tracing_code(adapter, store, variables, handle) as tracer, tracer.listen(True):
         tracer.reading = "values"
         try:
             exec(compile(source, path, "exec", dont_inherit=True), variables)

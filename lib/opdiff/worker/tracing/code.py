@@ -36,12 +36,16 @@ def tracing_code(
         line = sources.running_line(adapter, outermost)
         return name_line(*line) if line else ""
 
+    def keeps() -> bool:
+        """Such code may give a tensor other values out of sight, as `weight.data = …` does."""
+        return tracer.reading == "values"
+
     def meet(model: Any) -> None:
         name = next((name for name, x in variables.items() if x is model), type(model).__name__)
         if name in tracer.layers:
             name = f"{name}_{len(tracer.layers)}"
         inside = {nested.joined(name, path): x for path, x in adapter.layers(model).items()}
-        tracer.layers.update(layers.describe(adapter, inside, tracer.seen))
+        tracer.layers.update(layers.describe(adapter, inside, lambda x: tracer.seen(x, keeps())))
         paths.update({id(x): (x, path) for path, x in inside.items() if id(x) not in paths})
 
     def call_layer(proceed: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,7 +56,7 @@ def tracing_code(
             if id(layer) not in paths:
                 meet(layer)
             with tracer.layer_call(paths[id(layer)][1], arguments) as position:
-                tracer.amend(position, inputs=tracer.inputs(arguments))
+                tracer.amend(position, inputs=tracer.inputs(arguments, keeps()))
                 with tracer.listen(True):
                     result = hand_over(proceed, layer, *args, **kwargs)
                 tracer.note_outputs(position, tracer.tensors_in(result))

@@ -120,10 +120,10 @@ class Tracer:
             read = self._read(tensor, "values" if keeps else self.reading)
             self._seen[id(tensor)] = tensor, read._replace(number=number, memory=number)
         elif keeps:
-            now = self._read(tensor, "values")
-            return self._seen[id(tensor)][1]._replace(
-                file=now.file, shape=now.shape, needs_gradient=now.needs_gradient, order=now.order
-            )
+            now = self.kept(tensor)
+            if self.reading == "fingerprints":  # by which it is told from others, even if a replay mended it
+                return now._replace(fingerprint=self._seen[id(tensor)][1].fingerprint)
+            return now
         return self._seen[id(tensor)][1]._replace(needs_gradient=self.adapter.needs_gradient(tensor))
 
     def kept(self, tensor: Any) -> Tensor:
