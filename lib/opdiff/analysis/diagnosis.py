@@ -1,6 +1,6 @@
 """The data that a check returns."""
 
-import math
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -215,11 +215,11 @@ class Diagnosis:
 
 
 def alike_faults(faults: Iterable[Fault]) -> list[list[Fault]]:
-    """Groups the faults that differ in nothing but their target."""
+    """Groups the faults that differ in nothing but their target, and its name for the function."""
     groups: dict[str, list[Fault]] = {}
     for fault in faults:
         # The fields may hold NaN, which equals nothing, so their reprs are the key.
-        groups.setdefault(repr(replace(fault, target="")), []).append(fault)
+        groups.setdefault(repr(replace(fault, target="", function=None)), []).append(fault)
     return list(groups.values())
 
 
@@ -229,9 +229,5 @@ def baseline_position(outcomes: list[Outcome]) -> int:
 
 
 def strict_json(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become text."""
-    if isinstance(value, Mapping):
-        return {key: strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    """Gives the plain data that JSON would hold. That has no NaN or infinity, so they become text."""
+    return json.loads(json.dumps(value), parse_constant=lambda constant: str(float(constant)))

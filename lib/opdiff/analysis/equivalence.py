@@ -56,7 +56,7 @@ def is_up_to_basis(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
 @once
 def _free_functions(evidence: Evidence, outcome: Outcome) -> list[Function]:
     def is_free(function: Function) -> bool:
-        is_stable = function.kwargs.get("stable") == "True"
+        is_stable = function.argument(None, "stable") is True
         return function.short_name in (*_SELECTIONS, *DECOMPOSITIONS) and not is_stable
 
     if not any(map(is_free, evidence.recording(outcome).functions)):

@@ -35,7 +35,7 @@ class Recording(NamedTuple):
 
 
 def record(case: Case, target: Target, timeout: float) -> Recording:
-    """Eagerly, and without arrays. It is empty if the call fails."""
+    """Runs the call eagerly, and lists its functions without their arrays. The list is empty if it fails."""
     with running.of_case(case, target, timeout) as traced:
         if not traced:
             return Recording([])
@@ -44,7 +44,7 @@ def record(case: Case, target: Target, timeout: float) -> Recording:
 
 
 def with_arrays(case: Case, target: Target, timeout: float, litter: int = 0) -> Iterator[Function]:
-    """The call is run again for each page of them, so that memory does not grow with its length."""
+    """Yields each function with its arrays. The call is rerun for each page of them, to bound memory."""
     position, has_more = 0, True
     while has_more:
         page, has_more = _page(case, target, timeout, position, litter=litter)
@@ -53,7 +53,7 @@ def with_arrays(case: Case, target: Target, timeout: float, litter: int = 0) -> 
 
 
 def one_by_one(case: Case, target: Target, timeout: float) -> Iterator[Function]:
-    """Each with its arrays, taken before it runs: for a call that crashes on the way."""
+    """Yields each function with the arrays that it is about to get, for a call that crashes on the way."""
     position = 0
     while page := _page(case, target, timeout, position, stop=True)[0]:
         position += len(page)
@@ -61,7 +61,7 @@ def one_by_one(case: Case, target: Target, timeout: float) -> Iterator[Function]
 
 
 def alone(case: Case, framework: str, function: Function, with_gradients: bool = True) -> Case | None:
-    """The function on the inputs that it really got."""
+    """Makes the case of one function, on the inputs that it really got."""
     if not function.source or not function.inputs:
         return None
     part = Slice(Trace(framework, {}, [], []), [function.call], lambda _, key: function.given(key))

@@ -24,11 +24,6 @@ def find(compared: Compared) -> ShowsLittle | None:
     return ShowsLittle(has_nan, has_tiny, has_empty) if has_nan or has_tiny or has_empty else None
 
 
-def note(compared: Compared) -> str:
-    found = find(compared)
-    return found.words() if found else ""
-
-
 def _has_signal(array: np.ndarray, atol: float) -> bool:
     """Whether any element reaches atol. With an atol of 0, even a zero had to be matched exactly."""
     flat = array.reshape(-1)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from .. import backends
 from ..core.outcome import Outcome
+from ..core.target import REFERENCE
 from ..core.words import listing, number, settings
 from ..operators import behaviours
 from .diagnosis import Diagnosis, Fault, Judgement, Run, alike_faults
@@ -79,7 +80,7 @@ def build(outcome: Outcome) -> str:
     """Says which release, route and device really ran."""
     runtime = f" {outcome.runtime_version}" if outcome.runtime_version else ""
     framework = backends.framework(outcome.target.framework)
-    name = framework.name if framework.wheels else framework.title
+    name = framework.title if outcome.target == REFERENCE else framework.name
     route = f"{outcome.route or outcome.target.route}{runtime}"
     if exporter := outcome.artifacts.get("exporter"):
         route += f", exported by {exporter}"

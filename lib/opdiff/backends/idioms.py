@@ -1,7 +1,6 @@
-"""How scripts in bug reports are written, by the last part of a function's name, and how to write back."""
+"""How scripts in bug reports are written, by the last part of a function's name."""
 
 import re
-from typing import NamedTuple
 
 # Functions that make a tensor from data, and from nothing.
 MAKES = re.compile(r"to_tensor|to_variable|tensor|as_tensor|asarray|from_numpy|([A-Z]\w+)?Tensor")
@@ -35,34 +34,6 @@ ROUTES = {
     "compile_model": "openvino",
 }
 
-
-class Spelling(NamedTuple):
-    """Formats, of the tensor or layer and of one argument."""
-
-    imports: dict[str, str]  # that pasted code often leaves out
-    cast: str
-    permute: str
-    leaf: str  # a copy that needs a gradient
-    load: str
-
-
-SPELLINGS = {
-    "torch": Spelling(
-        {"torch": "import torch", "F": "import torch.nn.functional as F", "nn": "from torch import nn"},
-        "{}.to(torch.{})",
-        "{}.permute({}).contiguous()",
-        "{}.detach().clone().requires_grad_()",
-        "{}.load_state_dict({}, strict=False)",
-    ),
-    "paddle": Spelling(
-        {"paddle": "import paddle", "F": "import paddle.nn.functional as F", "nn": "from paddle import nn"},
-        "{}.astype('{}')",
-        "{}.transpose({}).clone()",
-        "paddle.to_tensor({}.numpy(), stop_gradient=False)",
-        "{}.set_state_dict({})",
-    ),
-    "reference": Spelling({"np": "import numpy as np"}, "{}.astype('{}')", "{}.transpose({})", "{}", ""),
-}
 # What tells a variable of one side from its twin: x_pd, torch_x.
 AFFIXES = re.compile(
     r"(?i)^({0})_|_?(?<=[a-z\d])_({0})$".format(

@@ -9,7 +9,7 @@ from packaging.version import Version
 from .. import backends
 from ..core import words
 from ..core.errors import InputError, unknown, within
-from ..core.target import Target
+from ..core.target import REFERENCE, Target
 
 _DEVICE = re.compile(r"cpu|gpu\d*")
 _CALL = re.compile(r"(.+)#([A-Za-z_]\w*)\s*")
@@ -45,7 +45,7 @@ def _parse(text: str) -> Target:
     framework = framework.strip()
     record = backends.framework(framework)
     routes = [route.name for route in record.routes]
-    if not record.wheels and rest:
+    if framework == REFERENCE.framework and rest:
         raise InputError(f"{framework!r} takes no release, route or device")
 
     # Suffixes are read from the right, since a path may hold a colon.
@@ -66,6 +66,11 @@ def _parse(text: str) -> Target:
         raise unknown(f"{framework} route or device", stray, [*routes, "cpu", "gpu"])
     if python is None and build and not build.startswith("=="):
         raise InputError(f"write a release as '{framework}==RELEASE'")
+
+    if build.startswith("==") and not record.wheels:
+        raise InputError(
+            f"opdiff cannot install {record.title}, so name its interpreter: '{framework}@PYTHON'"
+        )
 
     release = parse_release(build[2:]) if build.startswith("==") else None
     runtime_release = parse_release(runtime) if pinned else None

@@ -16,7 +16,7 @@ from ..worker.tracing.trace import NOWHERE, FunctionCall, Tensor
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Its tensors are the variables x0, x1, …"""
+    """A call of one of a framework's functions. Its tensors are the variables x0, x1, …"""
 
     call: FunctionCall
     # By variable, each with its axes in the order that they had in memory. None where they were not fetched.
@@ -40,13 +40,13 @@ class Function:
 
     @property
     def short_name(self) -> str:
-        """The same for a function, its method and its in-place form."""
+        """A name that is the same for a function, its method and its in-place form."""
         name = self.name.rpartition(".")[2]
         return name if name.startswith("__") else name.removesuffix("_")
 
     @property
     def place(self) -> str:
-        """In the user's code."""
+        """Where the user's code makes the call."""
         return self.call.source
 
     @property
@@ -55,12 +55,12 @@ class Function:
 
     @property
     def dtypes(self) -> list[str]:
-        """Of its results."""
+        """The dtypes of its results."""
         return [tensor.dtype for tensor in self.call.outputs]
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        """By variable. A tensor that it takes twice has one."""
+        """The tensors that it takes, by variable. One that it takes twice has one variable."""
         distinct = {tensor.number: tensor for tensor in self.call.inputs.values()}
         return {f"x{position}": tensor for position, tensor in enumerate(distinct.values())}
 
@@ -71,7 +71,7 @@ class Function:
 
     @property
     def source(self) -> str | None:
-        """Its call alone. None if it lacks its arrays, or if an argument cannot be written."""
+        """The source of this call alone, or None if it lacks its arrays or an argument cannot be written."""
         if self.inputs is None:
             return None
         try:
@@ -80,7 +80,7 @@ class Function:
             return None
 
     def variable(self, key: str) -> str:
-        """Of the tensor that has this key among the arguments."""
+        """Gives the variable of the tensor that has this key among the arguments."""
         return next(name for name, x in self.tensors.items() if x.number == self.call.inputs[key].number)
 
     def given(self, key: str) -> str:
@@ -98,7 +98,7 @@ class Function:
         return self.variable(key) if key in self.call.inputs and key else None
 
     def argument(self, position: int | None, *names: str, default: Any = None) -> Any:
-        """Its value, with an array for each tensor if those were fetched."""
+        """Gives the value of an argument, with an array for each tensor if those were fetched."""
         key = self.key_of(position, *names)
         return default if key is None else self.values[key]
 
@@ -115,21 +115,3 @@ class Function:
             return array.transpose(np.argsort(order)) if order else array
 
         return nested.mapped(self.call.arguments, lambda each: isinstance(each, Slot | Named | Opaque), value)
-
-    @property
-    def args(self) -> list[str]:
-        """Its positional arguments as source text."""
-        return spelling.unnumbered(self._spelt)[0]
-
-    @property
-    def kwargs(self) -> dict[str, str]:
-        return spelling.unnumbered(self._spelt)[1]
-
-    def spelt(self, position: int | None, *names: str) -> str | None:
-        """An argument as source text."""
-        return self._spelt.get(self.key_of(position, *names) or "")
-
-    @cached_property
-    def _spelt(self) -> dict[str, str]:
-        known = spelling.by_key(self.given, names_objects=True)
-        return {key: spelling.literal(value, known) for key, value in self.call.arguments.items()}

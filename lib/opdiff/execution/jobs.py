@@ -20,9 +20,12 @@ _MOST_AXES = 32
 
 
 def surroundings(beside: Path | None = None, working_folder: Path | None = None) -> Surroundings:
-    """The user's modules are found from the current folder, wherever the code works."""
+    """Says where the user's code works, and where it finds the user's modules.
+
+    A working folder comes first: it holds copies of modules, which may write beside their own files.
+    """
     here, python_path = os.getcwd(), filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    own = [str(beside), here] if beside else [here]
+    own = [str(folder) for folder in (working_folder, beside, here) if folder]
     home, later = os.path.expanduser("~"), [os.path.abspath(each) for each in python_path]
     return Surroundings(str(working_folder or here), home, own, later)
 

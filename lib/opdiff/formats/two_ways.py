@@ -11,6 +11,7 @@ from ..backends import idioms
 from ..core import calls, syntax
 from ..core.case import Case
 from ..core.target import REFERENCE
+from ..worker.tracing.spelling import is_in_place
 
 KEY = "two_ways"
 _NAMES = ("first", "second")
@@ -79,7 +80,7 @@ def _may_write(value: ast.expr, shared: set[str]) -> bool:
         if _WRITING_KEYWORDS & {each.arg for each in call.keywords}:
             return True
         match call.func:
-            case ast.Attribute(attr=name) if name.endswith("_") or name in idioms.TRAINS:
+            case ast.Attribute(attr=name) if is_in_place(name) or name in idioms.TRAINS:
                 return True
             case ast.Name() if _names(call) & shared:
                 return True

@@ -54,7 +54,7 @@ def import_script(
         used, borrowed = running.in_one_process(wanted, timeout)
         answers, left_out = running.run(steps, path, used[-1], borrowed, folder, timeout, size_limit)
         uncopied = [_uncopied(left_out, size_limit)] if left_out else []
-        checker = Checker(ScriptLog(steps, answers, folder, size_limit), timeout, size_limit)
+        checker = Checker(ScriptLog(steps, answers, folder, size_limit), path, timeout, size_limit)
         separation = Separation(checker, used, script.on_gpu)
         try:
             case, targets = separation.case_and_targets()

@@ -42,7 +42,8 @@ class Complaint(NamedTuple):
 class Checker:
     """Runs drafts of a case, on copies of the user's files, and holds them against the script."""
 
-    def __init__(self, trace: ScriptLog, timeout: float, size_limit: int) -> None:
+    def __init__(self, trace: ScriptLog, script: Path, timeout: float, size_limit: int) -> None:
+        self.origins = [Path.cwd(), script.absolute().parent]  # of the files that are copied
         self.trace, self.timeout, self.size_limit = trace, timeout, size_limit
         self.has_written_files = False  # some case has, by a relative path
         self._folders: set[str] = set()  # the user's that it wrote into
@@ -97,7 +98,7 @@ class Checker:
         """Runs the case on copies of the user's files, as the script was run."""
         code = "\n".join([*case.setups.values(), *case.calls.values()])
         with scratch.folder() as root:
-            folder = Copies(code, [Path.cwd()], root, self.size_limit).folder
+            folder = Copies(code, self.origins, root, self.size_limit).folder
             before = _times_of_change(root)
             outcome = runner.run(replace(case, working_folder=folder), target, self.timeout)
             changed = {path for path, _ in _times_of_change(root).items() ^ before.items()}

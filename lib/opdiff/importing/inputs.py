@@ -10,7 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import backends
 from ..backends import idioms
+from ..backends.base import Idioms
 from ..core import arrays, dtypes, syntax
 from ..core.case import framework_of
 from . import trees
@@ -31,6 +33,10 @@ class Use:
     weight: str  # such as net.bias
     array: np.ndarray
     code: str = ""  # that makes it from its input
+
+    @property
+    def idioms(self) -> Idioms:
+        return backends.framework(framework_of(self.side)).idioms
 
     @cached_property
     def read(self) -> dict[str, ScriptValue]:
@@ -145,7 +151,7 @@ class Inputs:
         if use.value.kind == "array" and use.side != "reference":
             return f"{use.code}.detach().cpu().numpy()"
         if use.value.needs_gradient and self.keeps_backward and not use.weight:
-            return idioms.SPELLINGS[framework_of(use.side)].leaf.format(use.code)
+            return use.idioms.leaf.format(use.code)
         later = (event.after[name].value for event in self.trace.events for name in event.written)
         digests = {x.digest for each in later for x in each.within() if x.identity == use.value.identity}
         is_changed = use.value.kind == "tensor" and not use.weight and digests - {use.value.digest}
@@ -180,7 +186,7 @@ def _distance(use: Use, candidate: Input, code: str) -> tuple[bool, ...]:
 
 def _ways(candidate: Input, use: Use) -> Iterator[str]:
     """The simplest code that makes it from the input, by a cast, a reshape or another order of axes."""
-    have, want, spelling = candidate.array, use.array, idioms.SPELLINGS[framework_of(use.side)]
+    have, want, spelling = candidate.array, use.array, use.idioms
     if have.size != want.size or dtypes.is_inexact(have.dtype) != dtypes.is_inexact(want.dtype):
         return
     if (have.dtype.kind in "bc" or want.dtype.kind in "bc") and have.dtype.kind != want.dtype.kind:
@@ -194,7 +200,7 @@ def _ways(candidate: Input, use: Use) -> Iterator[str]:
         return
     for order in itertools.permutations(range(have.ndim)) if have.ndim <= _PERMUTED_RANK_LIMIT else ():
         if (moved := have.transpose(order)).shape == want.shape and moved.tobytes() == want.tobytes():
-            yield spelling.permute.format(code, list(order))
+            yield spelling.contiguous.format(spelling.permute.format(code, list(order)))
             return
     if have.tobytes() == want.tobytes():
         yield f"{code}.reshape({list(want.shape)})"

@@ -4,6 +4,7 @@ import ast
 from functools import cached_property
 
 from ..backends import idioms
+from ..worker.tracing.spelling import is_in_place
 from . import trees, weights
 from .trace import Part, ScriptLog
 from .values import ScriptValue
@@ -115,7 +116,7 @@ class Leaves:
         if (value.identity, value.digest) in self.handed_over:
             return True
         if value.identity in self.differentiated and isinstance(node, ast.Call | ast.BinOp):
-            return not trees.called(node).endswith("_") or _is_made(_bare(node))
+            return not is_in_place(trees.called(node)) or _is_made(_bare(node))
         if not _is_made(made := _bare(node)):
             return False
         is_own = any(value.frameworks == part.at(each).frameworks for each in getattr(made, "args", [])[:1])

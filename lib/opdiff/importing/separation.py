@@ -30,6 +30,8 @@ class Separation:
 
     def case_and_targets(self) -> tuple[Case, list[Target]]:
         computing = [each for each in self.builds if self.finder.is_at_work(each.framework)]
+        if len(computing) > 2:
+            raise InputError("it computes in more than two frameworks; keep the two that it compares")
         if len(computing) == 2:
             return self._two_frameworks(*computing)
         if computing and (found := self._one_framework(computing[0])):

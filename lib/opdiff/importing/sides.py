@@ -192,7 +192,7 @@ class SideExtractor:
         if given:
             table = ast.Dict([ast.Constant(each) for each in given], list(given.values()))
             loading = syntax.expression(
-                idioms.SPELLINGS[self.framework].load.format(name, ast.unparse(table))
+                backends.framework(self.framework).idioms.load_state.format(name, ast.unparse(table))
             )
             self._lines[key] = SideLine(ast.Expr(loading), changes=frozenset([name]))
 

@@ -11,6 +11,7 @@ from ..core import calls, syntax
 from ..core.errors import InputError
 from . import trees
 
+_BASELINE = "torch"
 _FENCE = re.compile(r"\s*(```|~~~)\s*(\w*)\s*")
 _PROMPT = re.compile(r"\s*(>>>|In \[\d*\]:|\.\.\.:?)( |$)")
 _MAGIC = re.compile(r"[!%]\w")
@@ -38,7 +39,8 @@ def read(text: str) -> ParsedScript:
     calls.require_statements(code)
     modules = {node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     named = {each.partition(".")[0] for each in modules | trees.identifiers(tree)}
-    frameworks = [name for name in idioms.SPELLINGS if name in named and name in backends.installable()]
+    frameworks = [name for name in backends.installable() if backends.framework(name).module in named]
+    frameworks.sort(key=lambda name: name != _BASELINE)
     if not frameworks:
         raise InputError("it uses neither PyTorch nor Paddle")
     body = [*_missing_imports(tree, frameworks), *trees.rebuilt(tree.body, _without_device)]
@@ -73,7 +75,7 @@ def _missing_imports(tree: ast.Module, frameworks: list[str]) -> list[ast.stmt]:
     usual = {
         name: line
         for each in ["reference", *frameworks]
-        for name, line in idioms.SPELLINGS[each].imports.items()
+        for name, line in backends.framework(each).idioms.imports.items()
     }
     pairs = [trees.variables(each) for each in tree.body]
     missing = {name for reads, _ in pairs for name in reads} - {name for _, binds in pairs for name in binds}

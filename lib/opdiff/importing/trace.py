@@ -13,6 +13,7 @@ from ..backends import idioms
 from ..core.errors import within
 from ..core.outcome import exception_in
 from ..formats import arrayfiles
+from ..worker.tracing.spelling import is_in_place
 from . import trees
 from .steps import ScriptStep
 from .values import ScriptValue
@@ -105,7 +106,7 @@ class Event:
         if self.step.is_a_test or not isinstance(self.step.statement, ast.Expr):
             return self.step.is_a_test
         name, value = trees.called(self.expression), self.value(self.expression)
-        is_bare = value.is_data and not name.endswith("_") and not self._has_effect
+        is_bare = value.is_data and not is_in_place(name) and not self._has_effect
         return is_bare or bool(idioms.PRINTS.fullmatch(name))
 
     @property

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import dtypes, syntax
+from ..core import dtypes
 from ..core.function import Function
+from ..worker import nested
 from .base import paddle_page, torch_page
 
 WRITERS = r"scatter|index_copy|index_put|put|put_along_axis|__setitem__"
@@ -36,23 +37,20 @@ def _rescales_rows(function: Function, variable: str, got_none: bool) -> bool:
 
 
 def writes_twice(function: Function, *_: object) -> bool:
-    """With `accumulate`, `reduce="add"` or `overwrite=False` they add up, and that has a derivative."""
+    """Whether a call writes to one index twice, so that the value which is kept is arbitrary.
+
+    With `accumulate`, `reduce="add"` or `overwrite=False` the values add up, and that has a derivative.
+    """
     if not re.fullmatch(WRITERS, function.short_name):
         return False
-    if function.kwargs.get("overwrite") == "False" or function.kwargs.get("accumulate") == "True":
+    if function.argument(None, "overwrite") is False or function.argument(None, "accumulate") is True:
         return False
-    if {"'add'", "'sum'"} & {*function.args, *function.kwargs.values()}:
+    if any(isinstance(each, str) and each in ("add", "sum") for each in function.values.values()):
         return False
-    source = (
-        function.spelt(1)
-        if function.short_name == "__setitem__"
-        else ", ".join([*function.args[1:], *function.kwargs.values()])
-    )
-    inputs = function.inputs or {}
-    indices = [inputs[name] for name in re.findall(r"\bx\d+\b", source or "") if name in inputs]
-    indices += [
-        np.array(syntax.literal(each)) for each in re.findall(r"(?<!permute\()\[[-\d, ]+\]", source or "")
-    ]
+    arguments = [value for key, value in function.values.items() if key != "0"]
+    if function.short_name == "__setitem__":  # the other argument is the value that is written
+        arguments = [function.argument(1)]
+    indices = [np.asarray(each) for each in nested.find(arguments, _may_be_an_index).values()]
     if not (indices := [each for each in indices if each.dtype.kind in "iu" and each.size > 1]):
         return False
     axis = function.argument(3 if function.short_name == "put_along_axis" else 1, "dim", "axis")
@@ -63,6 +61,11 @@ def writes_twice(function: Function, *_: object) -> bool:
     # A negative index may name the same element as one that is not.
     rows = np.stack(np.broadcast_arrays(*indices), -1).reshape(-1, len(indices))
     return len(np.unique(rows, axis=0)) < len(rows) or bool(rows.min() < 0 <= rows.max())
+
+
+def _may_be_an_index(value: object) -> bool:
+    is_integers = isinstance(value, list) and all(type(each) is int for each in value)
+    return is_integers or isinstance(value, np.ndarray)
 
 
 def _has_ties(values: np.ndarray, axis: int | None = None) -> bool:
@@ -76,10 +79,11 @@ def _is_degenerate(function: Function, variable: str, got_none: bool) -> bool:
 
 
 def _is_a_constant(function: Function, variable: str, got_none: bool) -> bool:
-    """The first tensor counts too where it is also given as a label."""
-    if function.short_name == "gaussian_nll_loss" and variable == function.spelt(2, "variance", "var"):
+    """Whether a tensor is a label or a setting. The first counts too where it is also given as one."""
+    if function.short_name == "gaussian_nll_loss" and variable == function.variable_at(2, "variance", "var"):
         return False  # a network predicts it
-    return (got_none and variable != "x0") or [*function.args, *function.kwargs.values()].count(variable) > 1
+    given = [function.variable_at(None, key) for key in function.values]
+    return (got_none and variable != "x0") or given.count(variable) > 1
 
 
 TABLE = (
@@ -179,7 +183,8 @@ TABLE = (
         "running statistics get no gradient",
         torch_page("nn.BatchNorm2d"),
         lambda function, variable, got_none: (
-            got_none and variable in (function.spelt(1, "running_mean"), function.spelt(2, "running_var"))
+            got_none
+            and variable in (function.variable_at(1, "running_mean"), function.variable_at(2, "running_var"))
         ),
     ),
     ByDesign(

@@ -13,6 +13,7 @@ from ..core.case import Case
 from ..core.errors import InputError
 from ..operators.base import Operator
 from ..operators.generators import Draw
+from ..worker.tracing.spelling import is_in_place
 from . import forms
 from .grammar import ConfigCall, ConfigTensor, Symbol
 
@@ -101,7 +102,7 @@ def translated(call: ConfigCall, draw: Draw) -> Case:
     form = forms.translate(call)
     inputs = {operand.name: operand.values(draw) for operand in form.operands.values()}
     eligible = [operand.name for operand in form.operands.values() if operand.has_gradient]
-    in_place = _is_in_place(call) and not call.function.endswith("__setitem__")
+    in_place = is_in_place(_short_name(call.function)) and not call.function.endswith("__setitem__")
     return Case(inputs, sources(call, form), operators.choose_gradients(draw, [] if in_place else eligible))
 
 
@@ -115,7 +116,11 @@ def sources(call: ConfigCall, form: forms.Translated) -> dict[str, str]:
 
 def for_paddle_alone(call: ConfigCall, draw: Draw) -> Case:
     inputs = {name: _values(tensor, call, draw) for tensor, name in _names(call).items()}
-    eligible = [name for name, x in inputs.items() if dtypes.is_inexact(x.dtype) and not _is_in_place(call)]
+    eligible = [
+        name
+        for name, x in inputs.items()
+        if dtypes.is_inexact(x.dtype) and not is_in_place(_short_name(call.function))
+    ]
     return Case(inputs, {"paddle": _as_written(call)}, operators.choose_gradients(draw, eligible))
 
 
@@ -133,11 +138,6 @@ def _as_written(call: ConfigCall) -> str:
             raise InputError("a method takes its tensor first")
         function = f"{arguments.pop(0)}.{name}"
     return f"{function}({', '.join(arguments)})" + ("\nx0" if name == "__setitem__" else "")
-
-
-def _is_in_place(call: ConfigCall) -> bool:
-    name = _short_name(call.function)
-    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
 def _values(tensor: ConfigTensor, call: ConfigCall, draw: Draw) -> np.ndarray:

@@ -76,7 +76,7 @@ def _pinned(failure: Failure, witness: Outcome) -> Iterator[Fault | Fact]:
     """Pins a gradient that fails where the witness's passes on one function, or says why it cannot."""
     evidence, outcome, name, _ = failure
     if catalogued := function_of(evidence, outcome):
-        function = Function(catalogued, list(evidence.case.inputs), inputs=evidence.case.inputs)
+        function = Function.on(catalogued, evidence.case.inputs)
         excuse = by_design.find(function, name, False) if evidence.case.op == "median" else None
         trial = Trial(excuses=(_excuse(function, excuse),)) if excuse else Trial(function, failure)
     else:

@@ -39,7 +39,8 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
             worst = difference_of(actual, exact, Tolerance(0, 0)).worst_index
             with np.errstate(over="ignore"):
                 expected = quoted(name, exact.astype(actual.dtype), worst)
-            why = LosesPrecision(function, place, str(actual.dtype), largest_gap(actual, exact), expected)
+            named = function if place else ""
+            why = LosesPrecision(named, place, str(actual.dtype), largest_gap(actual, exact), expected)
             yield Fault(str(side.target), "precision", why, name, function)
 
 

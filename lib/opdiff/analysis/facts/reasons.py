@@ -320,8 +320,9 @@ class SecondRunDiffers(Reason):
 
 @dataclass(frozen=True)
 class LosesPrecision(Reason):
+    # The function that loses it, and its place in the user's code. Both are empty for a catalogued operator.
     function: str
-    place: str  # in the user's code; empty for a catalogued operator, which is the whole call
+    place: str
     dtype: str
     gap: float
     expected: Quoted
