@@ -1,6 +1,5 @@
 """Read text, and check and lock folders. `output` writes into them."""
 
-import codecs
 import fcntl
 import os
 from collections.abc import Iterator
@@ -41,12 +40,13 @@ def require_folder(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Text as editors on any system save it."""
+    """Read a user's file, in UTF-8 or in the UTF-16 that its byte-order mark states. Lines end in \\n."""
+    import webencodings  # `make test-gpu` runs where nothing is installed for opdiff, and reads no text
+
     try:
-        saved = path.read_bytes()
-        is_utf16 = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return saved.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        text, _ = webencodings.decode(path.read_bytes(), webencodings.UTF8, errors="strict")
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError("is not UTF-8 text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
