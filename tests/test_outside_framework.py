@@ -31,10 +31,10 @@ def opdiff(tmp_path, variables):
 
 def test_it_is_checked_blamed_and_reproduced(tmp_path, opdiff, variables):
     (tmp_path / "case.toml").write_text(
-        f'inputs.x.data = {HALVES}\n[call]\ntiny = "tiny.round(x)"\nreference = "np.round(x)"\n'
+        f'inputs.x.data = {HALVES}\n[call]\ntiny = "tiny.cumsum(x)"\nreference = "np.cumsum(x)"\n'
     )
     checked = strict_json(opdiff("check", "case.toml", *targets("reference", "tiny"), "--json").stdout)
-    assert [(x["target"], x["function"]) for x in checked["at_fault"]] == [("tiny", "tiny.round")]
+    assert [(x["target"], x["function"]) for x in checked["at_fault"]] == [("tiny", "tiny.cumsum")]
 
     done = opdiff("shrink", "case.toml", *targets("reference", "tiny"), "--out", "report")
     assert "https://example.org/tiny/issues" in done.stdout + (tmp_path / "report/issue.md").read_text()

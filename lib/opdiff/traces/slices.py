@@ -10,10 +10,10 @@ from .. import backends
 from ..core import syntax
 from ..core.case import Case
 from ..worker import nested
-from ..worker.models.search.settings import weight_name
 from ..worker.tracing import spelling
 from ..worker.tracing.spelling import Unspellable
 from ..worker.tracing.trace import FunctionCall, Layer, Tensor, Trace
+from ..worker.weight_names import common_name
 
 _BINDS_TIGHTLY = (ast.Call, ast.Subscript)  # a method can follow it without brackets
 
@@ -170,9 +170,9 @@ def _layers(part: Slice) -> Iterator[str]:
                 assert part.weight
                 held = variable + layer.access[len(root.access) :] + layer.weight_accesses[name]
                 short = nested.joined(layer.path[len(path) :].lstrip("."), name)
-                yield idioms.load_weight.format(held, part.weight(weight, weight_name(short)))
-                is_statistic = weight_name(name).startswith("running_")
-                if not (part.from_model or weight.needs_gradient or is_statistic):
+                yield idioms.load_weight.format(held, part.weight(weight, common_name(short)))
+                is_trainable = name in layer.parameters and not common_name(name).startswith("running_")
+                if is_trainable and not (part.from_model or weight.needs_gradient):
                     yield idioms.freeze.format(held)
         if not part.from_model:
             yield f"{variable}.train()" if root.training else f"{variable}.eval()"

@@ -15,7 +15,7 @@ Parts = Optional[List[Tuple[Any, Any]]]  # what a container holds, by key. None 
 Test = Callable[[Any], bool]
 
 
-class Attribute(str):
+class AttributeKey(str):
     """A key that names an attribute, as against an item."""
 
 
@@ -25,11 +25,16 @@ def parts_of(value: Any) -> Parts:
     if isinstance(value, (list, tuple)):
         return list(enumerate(value))
     if isinstance(value, slice):  # its ends may be tensors
-        return [(Attribute(name), getattr(value, name)) for name in ("start", "stop", "step")]
+        return [(AttributeKey(name), getattr(value, name)) for name in ("start", "stop", "step")]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [each.name for each in dataclasses.fields(value)]
-        return [(Attribute(name), getattr(value, name, None)) for name in names]
+        return [(AttributeKey(name), getattr(value, name, None)) for name in names]
     return None
+
+
+def items_of(value: Any) -> Parts:
+    """As `parts_of`, for a walk that enters only lists and tuples."""
+    return list(enumerate(value)) if isinstance(value, (list, tuple)) else None
 
 
 def walk(
@@ -64,7 +69,7 @@ def mapped(value: Any, is_wanted: Test, change: Callable[[str, Any], Any], keys:
         return slice(*new)
     rebuilt = copy.copy(value)
     for (key, _), item in zip(old, new):
-        if isinstance(key, Attribute):
+        if isinstance(key, AttributeKey):
             object.__setattr__(rebuilt, key, item)
         else:
             rebuilt[key] = item
@@ -77,15 +82,14 @@ def returned(value: Any) -> Iterator[tuple[Keys, Any]]:
     def parts(each: Any) -> Parts:
         if isinstance(each, dict):
             return [(str(key), item) for key, item in each.items()]
-        return parts_of(each) if isinstance(each, (list, tuple)) else None
+        return items_of(each)
 
     return walk(value, parts)
 
 
 def is_plain(value: Any) -> bool:
     """Whether it is a number, a flag, a word or None, or a list or a tuple of only those."""
-    leaves = walk(value, lambda each: parts_of(each) if isinstance(each, (list, tuple)) else None)
-    return all(leaf is None or type(leaf) in (bool, int, float, str) for _, leaf in leaves)
+    return all(leaf is None or type(leaf) in (bool, int, float, str) for _, leaf in walk(value, items_of))
 
 
 def dotted(keys: Keys) -> str:
@@ -94,7 +98,7 @@ def dotted(keys: Keys) -> str:
 
 def access(keys: Keys) -> str:
     """The source text that follows these keys, such as `[0].logits`."""
-    return "".join(f".{key}" if isinstance(key, Attribute) else f"[{key!r}]" for key in keys)
+    return "".join(f".{key}" if isinstance(key, AttributeKey) else f"[{key!r}]" for key in keys)
 
 
 def joined(path: str, name: str) -> str:

@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from . import adapters, failures
+from . import adapters, failures, nested
 from .adapter import begin
 from .adapters.base import Adapter
 from .job import Job
+from .tracing import spelling
 from .tracing.code import tracing_code
 from .tracing.store import Store
 from .tracing.tracer import Tracer
@@ -28,6 +29,7 @@ PROBE = "__probe__"  # the host wraps the parts of a statement in calls of this
 PROGRESS = "progress"  # a file that says where a crash happened: the step, and how many probes it had passed
 _LITERAL_LIMIT = 2000  # characters
 _GROUP_LIMIT = 1000  # items
+_DEEPEST = 4  # levels of lists and dictionaries that are looked into
 
 
 def packages(adapter: Adapter, job: Job) -> list:
@@ -75,11 +77,11 @@ class Describer:
             }
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             return {"kind": "array", **self._stored(value)}
-        if (plain := _plain(value)) is not NotImplemented:
-            text = repr(plain)
+        if _is_plain(value):
+            text = spelling.literal(value)
             return {"kind": "plain", "framework": "", "literal": text if len(text) < _LITERAL_LIMIT else ""}
-        if isinstance(value, (list, tuple, dict)) and len(value) <= _GROUP_LIMIT and depth < 4:
-            items = value.items() if isinstance(value, dict) else enumerate(value)
+        if isinstance(value, (list, tuple, dict)) and len(value) <= _GROUP_LIMIT and depth < _DEEPEST:
+            items = nested.parts_of(value) or ()
             parts = [[key if type(key) is int else str(key), self(x, depth + 1)] for key, x in items]
             return {"kind": "group", "framework": "", "parts": parts, "form": type(value).__name__}
         return {}
@@ -93,19 +95,15 @@ class Describer:
         return {"digest": hashed.hexdigest(), "form": form}
 
 
-def _plain(value: Any) -> Any:
-    """In Python's own types, if it is numbers and text."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, (list, tuple)):
-        items = [_plain(each) for each in value]
-        if any(each is NotImplemented for each in items):
-            return NotImplemented
-        return items if isinstance(value, list) else tuple(items)
-    return value if value is None or type(value) in (bool, int, float, complex, str) else NotImplemented
+def _is_plain(value: Any) -> bool:
+    """Whether it is only numbers and text, alone or in lists and tuples."""
+    scalars = (type(None), bool, int, float, complex, str)
+    return all(
+        isinstance(x, np.generic) or type(x) in scalars for _, x in nested.walk(value, nested.items_of)
+    )
 
 
-class Crashed(Exception):
+class CrashedEarlier(Exception):
     """Stops a statement at the point where it killed an earlier process."""
 
 
@@ -131,7 +129,7 @@ class RunningScript:
             self._advance()
             exec(compile(source, file, "exec", dont_inherit=True), self.variables)
         except (Exception, SystemExit) as error:
-            failure = str(error) if isinstance(error, Crashed) else failures.describe(error)
+            failure = str(error) if isinstance(error, CrashedEarlier) else failures.describe(error)
             for name in binds:  # or else what follows would take an earlier value for this one
                 self.variables.pop(name, None)
         now = {name: self.describe(x) for name, x in list(self.variables.items()) if name[:2] != "__"}
@@ -149,7 +147,7 @@ class RunningScript:
 
     def _advance(self) -> None:
         if self.crash and self.crash[0] == len(self.probes):
-            raise Crashed(self.crash[1])
+            raise CrashedEarlier(self.crash[1])
         os.pwrite(self.progress, f"{self.index:9} {len(self.probes):9}".encode(), 0)
 
     def _random_state(self) -> list:

@@ -1,4 +1,6 @@
-"""A framework of a few functions on NumPy, without gradients. Its `round` takes halves away from zero."""
+"""A framework of a few functions on NumPy, without gradients. Its `round` takes halves away from zero,
+and its `cumsum` leaves out each element itself.
+"""
 
 import numpy as np
 
@@ -43,6 +45,10 @@ def tensor(values):
 
 def tanh(x):
     return Tensor(np.tanh(x.values))
+
+
+def cumsum(x):
+    return Tensor(np.cumsum(x.values) - x.values)
 
 
 def round(x):

@@ -17,11 +17,11 @@ from ...traces import slices
 from ...traces.inputs import array_of
 from ...traces.slices import Slice
 from ...worker import nested
-from ...worker.tracing.spelling import Slot
 from ...worker.measure import can_nudge, limits
 from ...worker.models.exports import eager_run as in_framework
 from ...worker.models.running.results import is_left_out
 from ...worker.packing import packed
+from ...worker.tracing.spelling import Slot
 from ...worker.tracing.store import Store
 from ...worker.tracing.trace import FunctionCall, LayerCall, Tensor, Trace
 from ..request import pairs

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core import files
 from ...core.errors import InputError, unknown, within
-from ...worker.nested import is_within, joined
+from ...worker.nested import dotted, is_within, joined, walk
 
 OUT = "out"  # the name of what a model returns, as in `check`
 
@@ -100,14 +100,9 @@ def _parsed(path: Path) -> Any:
         raise InputError(f"cannot be parsed: {' '.join(str(error).split())}") from None
 
 
-def _flattened(table: Mapping[Any, Any], prefix: str = "") -> list[tuple[str, str]]:
+def _flattened(table: Mapping[Any, Any]) -> Iterator[tuple[str, str]]:
     """TOML reads an unquoted `a.b` as a table in a table."""
-    pairs = []
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            pairs += _flattened(value, f"{prefix}{key}.")
-        elif isinstance(value, str):
-            pairs.append((f"{prefix}{key}", value))
-        else:
-            raise InputError(f"{prefix}{key}: expected the path of a layer as text, and got {value!r:.60}")
-    return pairs
+    for keys, value in walk(table, lambda each: list(each.items()) if isinstance(each, Mapping) else None):
+        if not isinstance(value, str):
+            raise InputError(f"{dotted(keys)}: expected the path of a layer as text, and got {value!r:.60}")
+        yield dotted(keys), value

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from ...worker import weight_names
 from ...worker.measure import Tolerance, agree, limits
 from ...worker.models.search import settings
 from ...worker.tracing.trace import Layer
 
-_VARIANCES = ("running_var", "_variance")  # PyTorch's, and Paddle's
+_VARIANCES = weight_names.names_of("running_var")  # PyTorch's, and Paddle's
 _MOST_UPDATES = 4  # of one batch norm in one call of the model
 
 

@@ -10,10 +10,11 @@ from ...worker.measure import relative_error
 from ...worker.models.running.untouched import Inventory
 from ...worker.models.search.layouts import Layout, align
 from ...worker.models.search.pairing import renamer
-from ...worker.models.search.settings import family, weight_name
+from ...worker.models.search.settings import family
 from ...worker.nested import joined
 from ...worker.tracing.store import Store
 from ...worker.tracing.trace import Layer, Tensor
+from ...worker.weight_names import common_name
 
 _EQUAL = 1e-6  # of two weights that were copied from one another
 _ALIKE = 1e-4  # of two results; only to tell one from another
@@ -128,22 +129,19 @@ def _layout(
     inventories: tuple[Inventory, Inventory],
     layer: Layer,
     other: Layer,
-    in_baseline: str,
-    in_other: str,
+    path: str,
+    other_path: str,
 ) -> Layout | None:
     """None if the same values stand in an order that no change of axes explains."""
-    expected, actual = store[inventories[0].held[in_baseline]], store[inventories[1].held[in_other]]
-    is_flipped = layer.inputs_first != other.inputs_first and None not in (
-        layer.inputs_first,
-        other.inputs_first,
-    )
+    expected, actual = store[inventories[0].held[path]], store[inventories[1].held[other_path]]
+    is_flipped = {layer.inputs_first, other.inputs_first} == {True, False}
     layout = align(expected, actual, (1, 0) if is_flipped else ())
     is_equal = layout and relative_error(np.asarray(layout.apply(expected)), actual) <= _EQUAL
     return layout if is_equal else None
 
 
 def _pair_in_order(pairs: dict[str, str], expected: Iterable[str], actual: Iterable[str], fits: Fits) -> None:
-    """Adds to `pairs`: for each of ours that is free, the first of theirs that is free and fits."""
+    """Adds to `pairs`: for each free path of the baseline, the first of the other's that is free and fits."""
     taken = set(pairs.values())
     free = [path for path in actual if path not in taken]
     for path in expected:
@@ -158,4 +156,4 @@ def _owner(path: str) -> str:
 
 
 def _name(path: str) -> str:
-    return weight_name(path.rpartition(".")[2]).lstrip("_")
+    return common_name(path.rpartition(".")[2]).lstrip("_")

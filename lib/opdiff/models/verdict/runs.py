@@ -118,6 +118,8 @@ def _with_unequal_lengths(baseline: UntouchedRun, other: UntouchedRun) -> list[U
     runs = []
     for run in (baseline, other):
         lengths = {joined(key, LENGTH): run.lengths[key] for key in keys}
-        rest = {key: x for key, x in run.outputs.items() if key not in keys}  # an empty list has only its length
+        rest = {
+            key: x for key, x in run.outputs.items() if key not in keys
+        }  # an empty list has only its length
         runs.append(run._replace(outputs=lengths | rest))
     return runs

@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import paddle
 
+from .. import weight_names
 from ..failures import Unsupported, printed_errors
 from ..job import Answer, Job
 from ..nested import returned
@@ -35,7 +36,7 @@ class Paddle(Adapter):
     layer_modules = ("paddle.nn.layer.",)
     inner_modules = (importlib.import_module("paddle.tensor"),)
     tensor_class, layer_class, nn = paddle.Tensor, paddle.nn.Layer, paddle.nn
-    linear_inputs_first = True
+    linear_inputs_first = weight_names.inputs_first("paddle")
     uniform_bounds = (("min", -1.0), ("max", 1.0))
 
     # The process

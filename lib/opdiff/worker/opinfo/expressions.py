@@ -35,14 +35,14 @@ class TorchScribe(TorchFunctionMode):
 
     def name(self, value: Any, name: str) -> None:
         """Make each tensor in the value an input."""
-        if isinstance(value, (list, tuple)):
-            for position, item in enumerate(value):
-                self.name(item, f"{name}{position}")
-        elif isinstance(value, torch.Tensor) and id(value) not in self._texts:
-            name = "x" if name == "input" or not name.isidentifier() or keyword.iskeyword(name) else name
-            names = (f"{name}{number if number > 1 else ''}" for number in itertools.count(1))
-            name = next(each for each in names if each not in self.inputs)
-            self.inputs[name], self._texts[id(value)] = value, (name, value)
+        for keys, tensor in nested.walk(value, nested.items_of):
+            if isinstance(tensor, torch.Tensor) and id(tensor) not in self._texts:
+                stem = name + "".join(map(str, keys))
+                if stem == "input" or not stem.isidentifier() or keyword.iskeyword(stem):
+                    stem = "x"
+                names = (f"{stem}{number if number > 1 else ''}" for number in itertools.count(1))
+                free = next(each for each in names if each not in self.inputs)
+                self.inputs[free], self._texts[id(tensor)] = tensor, (free, tensor)
 
     def known(self, value: Any) -> str | None:
         if id(value) in self._texts:

@@ -179,15 +179,15 @@ def _parts(adapter: Adapter, value: Any) -> nested.Parts:
         items = {id(item) for item in value.values()}
         attributes = getattr(value, "__dict__", {}).items()
         others = [
-            (nested.Attribute(name), x)
+            (nested.AttributeKey(name), x)
             for name, x in attributes
             if _is_array(adapter, x) and id(x) not in items
         ]
         return [*value.items(), *others]
     if isinstance(value, np.ma.MaskedArray):
         return [
-            (nested.Attribute("data"), value.filled(0)),
-            (nested.Attribute("mask"), np.ma.getmaskarray(value)),
+            (nested.AttributeKey("data"), value.filled(0)),
+            (nested.AttributeKey("mask"), np.ma.getmaskarray(value)),
         ]
     if isinstance(value, np.ndarray):
         return list(enumerate(np.atleast_1d(value))) if value.dtype.hasobject else []
@@ -204,7 +204,7 @@ def _parts(adapter: Adapter, value: Any) -> nested.Parts:
         name: x for name, x in held.items() if not _is_code(adapter, x) and name not in ("device", "place")
     }
     return [
-        (nested.Attribute(name), x)
+        (nested.AttributeKey(name), x)
         for name, x in shown.items()
         if not name.startswith("_") or _holds_arrays(adapter, x)
     ]
