@@ -99,7 +99,7 @@ class TorchScribe(TorchFunctionMode):
         given = spelling.numbered(args, kwargs)
         if not name.startswith("torch.Tensor."):
             return spelling.call(name, given, self.known)
-        method = name.split(".")[2]
+        method = name.split(".")[2].replace("__rdiv__", "__rtruediv__")
         if name.endswith("__get__"):
             return f"{self.spell(args[0])}.{method}"
         if (operator := _OPERATORS.get(method.strip("_"))) and list(given) == ["0", "1"]:
