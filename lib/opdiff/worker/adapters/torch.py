@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Callable, Iterator
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..failures import Unsupported
 from ..job import Answer, Job
 from ..nested import returned
 from ..wire import BFLOAT16_BITS
+from . import torch_precision
 from .base import KEPT_GPU_BYTES, Adapter
 
 # The first backward pass imports this, which takes 0.4 s. Imported before the fork, it is paid for once.
@@ -219,10 +220,7 @@ class PyTorch(Adapter):
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            for library in (torch.backends.cuda.matmul, torch.backends.cudnn) if self.on_gpu else ():
-                undo.callback(setattr, library, "allow_tf32", library.allow_tf32)
-                library.allow_tf32 = False
+        with torch_precision.without_tf32() if self.on_gpu else nullcontext():
             yield
 
     @contextmanager
