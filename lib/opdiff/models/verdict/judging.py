@@ -237,7 +237,7 @@ class Verdict:
         dtypes = [value.dtype for value in compared.values if value]
         precisions = self.precision(0, dtypes[0]), self.precision(1, dtypes[-1])
         is_exact = not all(map(limits.precision_of, dtypes))
-        # A float64 result may hold more digits than the model computes with, as a sum with a large offset does.
+        # A float64 result may hold more digits than the model computes with, as after a large offset.
         is_wide = set(map(limits.precision_of, dtypes)) == {"float64"}
         tolerance = Tolerance.of("float64" if is_wide else limits.narrowest(precisions), atol=0.0)
         if is_exact:

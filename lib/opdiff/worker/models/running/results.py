@@ -47,7 +47,7 @@ def flattened(adapter: Adapter, returned: Any) -> dict[str, Any]:
 
 
 def lengths(adapter: Adapter, returned: Any) -> dict[str, int]:
-    """Of each list in it, by its key. A tuple has fixed parts, but a list is as long as the model makes it."""
+    """The length of each list in it, by its key. A tuple has fixed parts, so its length is no result."""
     found = {}
     for keys, value in _leaves(adapter, returned, stops_at=list):
         if isinstance(value, list):

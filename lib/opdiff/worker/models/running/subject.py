@@ -49,7 +49,7 @@ class Subject:
     def __init__(
         self, adapter: Adapter, model: Any, inputs: dict, store: Store, building: Sequence[str] = ()
     ) -> None:
-        """The inputs hold an array for each tensor. `building` is as in a trace, and empty for a live model."""
+        """The inputs are `packed`. `building` is as in a trace, and empty for a live model."""
         self.adapter, self.model, self.inputs, self.store = adapter, model, inputs, store
         self.building = building
         loading.bind(adapter, model, self._with_tensors(partial(loading.as_tensor, adapter)))
