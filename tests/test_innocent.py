@@ -201,3 +201,9 @@ def test_a_sum_may_overflow_before_its_terms_cancel():
     case = opdiff.call(torch="x.cumsum(0)[-1]", paddle="x.cumsum(0)[-1]", x=np.float32([3e38, 3e38, -3e38]))
     result = opdiff.check(case, [TORCH, NEW])
     assert (result[NEW].verdict, result.at_fault) == ("unstable", ())
+
+
+def test_a_result_that_varies_is_not_held_against_a_reference_that_is_not_listed():
+    case = opdiff.call(torch="x + 1 + np.random.default_rng().random()", reference="x", x=np.float32([1, 2]))
+    result = opdiff.check(case, [TORCH, f"{TORCH}:gpu99"])
+    assert result.at_fault == () and "another out each time" in " ".join(result.notes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.function import Function
 from ...core.outcome import Outcome
+from ...core.target import REFERENCE
 from ...core.tensors import Name
 from ...execution import runner
 from ...operators import by_design
@@ -17,6 +18,7 @@ from ..evidence import Evidence
 from ..facts import Fact
 from ..facts.reasons import SecondRunDiffers, Unrepeatable
 from ..facts.remarks import SecondRunExcused, VariesByItself
+from ..verdicts import judge_all
 from .common import Rulings, differ, function_of, involved, quoted
 
 _REPEATS = 4
@@ -32,7 +34,7 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     evidence.forget_large_reruns()
     own = [
         each
-        for each in involved(rulings)
+        for each in dict.fromkeys([*involved(rulings), *_unlike_the_reference(evidence)])
         if (each.target.route, each.target.device) == ("eager", "cpu")
         and each.target.framework in evidence.case.frameworks
     ]
@@ -46,6 +48,16 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
             yield Fault(str(outcome.target), "nondeterministic", why, name, function)
         else:
             yield VariesByItself(str(outcome.target), name)
+
+
+def _unlike_the_reference(evidence: Evidence) -> Iterator[Outcome]:
+    """Yields the listed outcomes that diverge from the case's reference, whether or not that is listed."""
+    if REFERENCE.framework not in evidence.case.calls:
+        return
+    reference = evidence.outcome_of(REFERENCE)
+    for outcome in (each for each in evidence.listed if each.ok and each.target != REFERENCE):
+        if any(each.judgement.diverges for each in judge_all(evidence, reference, outcome).values()):
+            yield outcome
 
 
 def _second_run(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
