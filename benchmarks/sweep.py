@@ -19,9 +19,10 @@ from common import OPDIFF
 from opdiff import backends, operators
 from opdiff.backends.targets import parse_target
 from opdiff.core import calls, dtypes
+from opdiff.core.defaults import CASES_PER_SAMPLED
 from opdiff.execution import environments
 from opdiff.execution.launch import Launch, recipe_for
-from opdiff.sweeps import CASES_PER_SAMPLED, executors, journal
+from opdiff.sweeps import executors, journal
 from opdiff.sweeps.opinfo import choose, plan
 from opdiff.sweeps.search import Screening
 from opdiff.sweeps.subjects import SweepSubject
