@@ -11,7 +11,7 @@ from ..backends.context import Context
 from ..core import dtypes, tensors
 from ..core.outcome import Outcome, exception_in
 from ..core.target import Target
-from ..worker.job import Answer, Job
+from ..worker.job import Job, JobResult
 from ..worker.surroundings import Surroundings
 from ..worker.upstream import positions
 from .process import About, Reply
@@ -77,7 +77,7 @@ def ending(target: Target, about: About, reply: Reply) -> Outcome:
 
 def _answered(context: Context, about: About, reply: Reply, bare: Outcome) -> Outcome:
     target = context.target
-    answer = Answer(*reply.value)
+    answer = JobResult(*reply.value)
     keys, order = answer.keys[: len(answer.outputs)], context.case.output_order
     # An export learns the keys of its outputs only afterwards.
     places = (

@@ -34,8 +34,8 @@ class About(NamedTuple):
     environment: dict[str, str]
 
 
-class Request(NamedTuple):
-    task: str  # a function in worker/, such as "adapter.run". It gets the adapter, the job and the arguments
+class WorkerRequest(NamedTuple):
+    task: str  # a function in worker/, such as "steps.run". It gets the adapter, the job and the arguments
     job: Job
     arguments: dict[str, Any]
 
@@ -73,7 +73,7 @@ class Worker:
             self._connect()
             return self._about
 
-    def ask(self, requests: Sequence[Request], timeout: float, key: object = None) -> list[Reply]:
+    def ask(self, requests: Sequence[WorkerRequest], timeout: float, key: object = None) -> list[Reply]:
         """One reply per request. A request that kills the worker costs only itself.
 
         `key` is as in `isolation`.
@@ -245,3 +245,6 @@ class Worker:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4096))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return index.redact(lines[-1].strip())[:300] if lines else ""
+
+
+Request = WorkerRequest

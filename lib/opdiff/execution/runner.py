@@ -19,11 +19,11 @@ from ..core.case import Case
 from ..core.errors import InputError, Unavailable
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
-from ..worker.adapter import Adapter
+from ..worker.adapters.base import Adapter
 from ..worker.job import Answer, Job
 from . import environments, functions, isolation, jobs, pool, scratch
 from .launch import Launch
-from .process import About, Reply, Request, Worker
+from .process import About, Reply, Worker, WorkerRequest
 
 TIMEOUT = defaults.CALL_TIMEOUT
 COMPILING_SECONDS = 900
@@ -65,7 +65,7 @@ def examine(
     try:
         worker = pool.worker(Launch.of(eager := target.via("eager")))
         job = jobs.of(_context(case, eager, worker.about(), wide))
-        return worker.ask([Request(task, job, arguments)], timeout, isolation.key(case, target))[0]
+        return worker.ask([WorkerRequest(task, job, arguments)], timeout, isolation.key(case, target))[0]
     except Unavailable as reason:
         return Reply("skipped", str(reason))
 
@@ -91,7 +91,7 @@ def apply(
 ) -> Outcome:
     """Run a plain function inside a target. What it returns is the outcome's artifact "value"."""
     definitions, name = functions.define(function)
-    reply = _ask(target, "adapter.apply", definitions, timeout, {"name": name, "arguments": arguments})
+    reply = _ask(target, "steps.apply", definitions, timeout, {"name": name, "arguments": arguments})
     if reply.status == "skipped":
         return Outcome(target, "skipped", reply.detail)
     about = pool.worker(Launch.of(target)).about()
@@ -122,7 +122,7 @@ class Session:
             worker = self._started()
             opening = jobs.opening(Context(Case({}, {}), self.target, worker.about().version))
             job = Job(opening, self._steps, surroundings=jobs.surroundings())
-            return worker.ask([Request(task, job, arguments)], timeout, key=self)[0]
+            return worker.ask([WorkerRequest(task, job, arguments)], timeout, key=self)[0]
         except Unavailable as reason:
             return Reply("skipped", str(reason))
 
@@ -201,7 +201,7 @@ def _in_worker(cases: Sequence[Case], target: Target, timeout: float, wide: bool
     if target.route != "eager" or any(case.lengths for case in cases):
         return [_on_route(worker, context, timeout) for context in contexts]
     keys = {isolation.key(case, target) for case in cases}
-    requests = [Request("adapter.run", jobs.of(context), {}) for context in contexts]
+    requests = [WorkerRequest("steps.run", jobs.of(context), {}) for context in contexts]
     replies = worker.ask(requests, timeout, keys.pop() if len(keys) == 1 else object())
     return [jobs.outcome(context, about, reply) for context, reply in zip(contexts, replies, strict=True)]
 
@@ -220,7 +220,7 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
             reply, runtime_version = _exported(worker, job, key, target, route.export, timeout)
         else:
             allowed = timeout + COMPILING_SECONDS if route.compiles else timeout
-            reply, runtime_version = worker.ask([Request("adapter.run", job, {})], allowed, key)[0], None
+            reply, runtime_version = worker.ask([WorkerRequest("steps.run", job, {})], allowed, key)[0], None
         if reply.status != "ok":
             scratch.require_room(folder)
     builds_a_layer = _BUILDS_A_LAYER.search(case.calls[target.framework])
@@ -239,13 +239,13 @@ def _exported(
     runtime, about = runtime_worker(target, export), worker.about()
     version = runtime.about().version
     with exporter(export, about) as packages:
-        (reply,) = worker.ask([Request("adapter.run", job._replace(exporter=packages), {})], timeout, key)
+        (reply,) = worker.ask([WorkerRequest("steps.run", job._replace(exporter=packages), {})], timeout, key)
     if reply.status != "ok":
         return reply, version
     exported = Answer(*reply.value)
     opening, steps = ("\n".join(lines) for lines in (export.opening, export.steps(about.version)))
     job = Job(opening, steps, job.inputs, (), job.seed, job.wide, job.route, True, "inferred", job.path)
-    (reply,) = runtime.ask([Request("adapter.run", job, {})], timeout)
+    (reply,) = runtime.ask([WorkerRequest("steps.run", job, {})], timeout)
     if reply.status != "ok":
         return reply, version
     answer = Answer(*reply.value)

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from . import adapter as steps
-from . import nested
+from . import nested, steps
 from .adapters.base import Adapter
-from .job import Answer, Job
+from .job import Job, JobResult
 from .tracing.code import tracing_code
 from .tracing.interception import Intercepted, intercepting
 from .tracing.store import Store
@@ -82,20 +81,20 @@ def trace(
     }
 
 
-def run_on_litter(adapter: Adapter, job: Job, litter: int) -> Answer:
+def run_on_litter(adapter: Adapter, job: Job, litter: int) -> JobResult:
     held = _littered(adapter, job, litter)
     answer = steps.run(adapter, job)
     del held
     return answer
 
 
-def run_for_gradients(adapter: Adapter, job: Job) -> Answer:
+def run_for_gradients(adapter: Adapter, job: Job) -> JobResult:
     """With empty outputs, which take no memory."""
     answer = steps.run(adapter, job)
     return answer._replace(outputs=[y.reshape(-1)[:0] for y in answer.outputs])
 
 
-def run_jittered(adapter: Adapter, job: Job, seed: int) -> Answer:
+def run_jittered(adapter: Adapter, job: Job, seed: int) -> JobResult:
     """As if each function rounded its result another way. Round numbers were not rounded, so they stay."""
     generator = np.random.RandomState(seed)
 

@@ -23,7 +23,7 @@ class Job(NamedTuple):
     surroundings: Any = None  # the fields of surroundings.Surroundings
 
 
-class Answer(NamedTuple):
+class JobResult(NamedTuple):
     outputs: list  # without any None
     keys: list  # of each output, in what the call returned
     positions: list  # of each output, by upstream.positions

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from . import adapters, failures, nested
-from .adapter import begin
 from .adapters.base import Adapter
 from .job import Job
+from .steps import begin
 from .tracing import spelling
 from .tracing.code import tracing_code
 from .tracing.store import Store

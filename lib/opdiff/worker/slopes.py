@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import adapter as steps
+from . import steps
 from .adapters.base import Adapter
 from .failures import Unsupported
-from .job import Answer, Job
+from .job import Job, JobResult
 from .upstream import upstream
 from .wire import widen
 
@@ -57,7 +57,7 @@ def one_sided_slopes(
     inputs = {each: widen(x) for each, x in job.inputs.items()}
     point = real_view(inputs[name])
 
-    def forward(moved: np.ndarray) -> Answer:
+    def forward(moved: np.ndarray) -> JobResult:
         moved_inputs = {**inputs, name: moved.view(inputs[name].dtype).reshape(inputs[name].shape)}
         return steps.run(adapter, job._replace(inputs=moved_inputs), backward=False)
 

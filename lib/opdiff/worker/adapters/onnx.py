@@ -2,7 +2,7 @@
 
 import onnxruntime
 
-from ..job import Answer, Job
+from ..job import Job, JobResult
 from .base import Adapter
 
 
@@ -13,7 +13,7 @@ class OnnxRuntime(Adapter):
     def reset(self, job: Job) -> None:
         onnxruntime.set_seed(job.seed)
 
-    def inferred(self, answer: Answer, variables: dict) -> Answer:
+    def inferred(self, answer: JobResult, variables: dict) -> JobResult:
         provider = variables["model"].get_providers()[0]
         return answer._replace(device=provider.replace("ExecutionProvider", "").lower())
 

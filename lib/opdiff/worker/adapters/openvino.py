@@ -6,7 +6,7 @@ from typing import Iterator
 import openvino
 
 from ..failures import Unsupported, describe
-from ..job import Answer, Job
+from ..job import Job, JobResult
 from .base import Adapter
 
 
@@ -23,7 +23,7 @@ class OpenVino(Adapter):
                 raise
             raise Unsupported(f"OpenVINO cannot load the exported model: {describe(error)}") from None
 
-    def inferred(self, answer: Answer, variables: dict) -> Answer:
+    def inferred(self, answer: JobResult, variables: dict) -> JobResult:
         return answer._replace(device="".join(variables["model"].get_property("EXECUTION_DEVICES")).lower())
 
 

@@ -13,7 +13,7 @@ import paddle
 
 from .. import weight_names
 from ..failures import Unsupported, printed_errors
-from ..job import Answer, Job
+from ..job import Job, JobResult
 from ..nested import returned
 from ..wire import BFLOAT16_BITS
 from . import paddle_programs
@@ -279,7 +279,7 @@ class Paddle(Adapter):
 
     # What a route leaves behind. `Route.readback` names one of these.
 
-    def compiled(self, answer: Answer, variables: dict) -> Answer:
+    def compiled(self, answer: JobResult, variables: dict) -> JobResult:
         if not variables["model"].forward.get_traced_count():
             raise Unsupported("to_static ran the call eagerly")
         if not self.on_gpu:
@@ -289,7 +289,7 @@ class Paddle(Adapter):
             raise Unsupported("to_static did not compile with CINN")
         return answer._replace(artifacts={"cinn": uses_cinn})
 
-    def reloaded(self, answer: Answer, variables: dict) -> Answer:
+    def reloaded(self, answer: JobResult, variables: dict) -> JobResult:
         suffix = ".json" if os.path.exists(variables["path"] + ".json") else ".pdmodel"
         attributes = {
             "traced": paddle_programs.in_memory(variables["model"].forward.concrete_program.main_program),
@@ -298,7 +298,7 @@ class Paddle(Adapter):
         }
         return _with_keys(answer, variables)._replace(artifacts={"attributes": attributes, "model": suffix})
 
-    def predictor(self, answer: Answer, variables: dict) -> Answer:
+    def predictor(self, answer: JobResult, variables: dict) -> JobResult:
         onednn, device = (
             variables["config"].mkldnn_enabled(),
             "gpu" if variables["config"].use_gpu() else "cpu",
@@ -313,12 +313,12 @@ class Paddle(Adapter):
             device=device, route=answer.route if is_as_asked else "predictor", artifacts=artifacts
         )
 
-    def executor(self, answer: Answer, variables: dict) -> Answer:
+    def executor(self, answer: JobResult, variables: dict) -> JobResult:
         device = "gpu" if "gpu" in str(variables["exe"].place) else "cpu"
         route = "pir" if paddle_programs.is_pir(variables["main"]) else "legacy"
         return answer._replace(device=device, route=route)
 
-    def exported(self, answer: Answer, variables: dict) -> Answer:
+    def exported(self, answer: JobResult, variables: dict) -> JobResult:
         answer = _with_keys(answer, variables)
         if "paddle2onnx" not in variables:
             return answer._replace(artifacts={"model": ".pdmodel"})
@@ -328,7 +328,7 @@ class Paddle(Adapter):
         return answer._replace(artifacts={"model": f"ONNX opset 19, by {converter}", "exporter": converter})
 
 
-def _with_keys(answer: Answer, variables: dict) -> Answer:
+def _with_keys(answer: JobResult, variables: dict) -> JobResult:
     """A saved model returns a flat list, in which the entries of a dictionary are sorted by their keys."""
     traced = returned(variables["model"].forward.concrete_program.outputs)
     keys = [each for each, y in traced if hasattr(y, "stop_gradient")]

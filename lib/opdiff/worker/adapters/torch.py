@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..failures import Unsupported
-from ..job import Answer, Job
+from ..job import Job, JobResult
 from ..nested import returned
 from ..wire import BFLOAT16_BITS
 from . import torch_precision
@@ -240,18 +240,18 @@ class PyTorch(Adapter):
 
     # What a route leaves behind. `Route.readback` names one of these.
 
-    def compiled(self, answer: Answer, variables: dict) -> Answer:
+    def compiled(self, answer: JobResult, variables: dict) -> JobResult:
         if not torch._dynamo.utils.counters.pop("stats", {}).get("unique_graphs"):
             raise Unsupported("torch.compile ran the call eagerly")
         return answer
 
-    def by_torchscript(self, answer: Answer, variables: dict) -> Answer:
+    def by_torchscript(self, answer: JobResult, variables: dict) -> JobResult:
         return self._exported(answer, variables, "TorchScript")
 
-    def by_dynamo(self, answer: Answer, variables: dict) -> Answer:
+    def by_dynamo(self, answer: JobResult, variables: dict) -> JobResult:
         return self._exported(answer, variables, "torch.export")
 
-    def _exported(self, answer: Answer, variables: dict, exporter: str) -> Answer:
+    def _exported(self, answer: JobResult, variables: dict, exporter: str) -> JobResult:
         import onnx
 
         opsets = onnx.load(variables["path"] + ".onnx", load_external_data=False).opset_import

@@ -6,8 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Callable
 
-from ... import adapter as steps
-from ... import failures, nested
+from ... import failures, nested, steps
 from ...adapters.base import Adapter
 from ...job import Job
 from ...tracing.outlines import outline

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 
-from ... import adapter as steps
+from ... import steps
 from ...adapters.base import Adapter
 from ...job import Job
 
