@@ -20,7 +20,7 @@ from ..core.errors import InputError, Unavailable
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
 from ..worker.adapters.base import Adapter
-from ..worker.job import Answer, Job
+from ..worker.job import Job, JobResult
 from . import environments, functions, isolation, jobs, pool, scratch
 from .launch import Launch
 from .process import About, Reply, Worker, WorkerRequest
@@ -242,13 +242,13 @@ def _exported(
         (reply,) = worker.ask([WorkerRequest("steps.run", job._replace(exporter=packages), {})], timeout, key)
     if reply.status != "ok":
         return reply, version
-    exported = Answer(*reply.value)
+    exported = JobResult(*reply.value)
     opening, steps = ("\n".join(lines) for lines in (export.opening, export.steps(about.version)))
     job = Job(opening, steps, job.inputs, (), job.seed, job.wide, job.route, True, "inferred", job.path)
     (reply,) = runtime.ask([WorkerRequest("steps.run", job, {})], timeout)
     if reply.status != "ok":
         return reply, version
-    answer = Answer(*reply.value)
+    answer = JobResult(*reply.value)
     keys = exported.keys if len(exported.keys) == len(answer.keys) else answer.keys
     return reply._replace(value=answer._replace(keys=keys, artifacts=exported.artifacts)), version
 
