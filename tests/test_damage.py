@@ -12,6 +12,7 @@ from helpers import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opdiff.formats import arrayfiles, findings
+from opdiff.models.result import hints, notes, omissions
 from opdiff.models.result.located import Located, Place, Step
 from opdiff.render import report
 from opdiff.suite import plan
@@ -88,8 +89,28 @@ def file(tmp_path_factory):
 @pytest.fixture(scope="module")
 def saved(file):
     x = np.ones(2, "float32")
-    place = Place("a", "b", error=1.0, case=opdiff.call(torch="x", x=x), tensors={"torch": x, "paddle": x})
-    Located(["m", "m"], ["torch", "paddle"], places=[place], steps=[Step("a", "b", local=1.0)]).save(file)
+    causes = (
+        hints.LaterArgument("f", "net.py:1", hints.OtherArgument("p=1", "p=2", "p=2")),
+        hints.OtherMode("other", has_dropout=True),
+        hints.ResultShape(hints.ResultName("output", "1"), (2,), (3,)),
+    )
+    place = Place(
+        "a",
+        "b",
+        error=1.0,
+        causes=causes,
+        fix=hints.fix_for(causes),
+        case=opdiff.call(torch="x", x=x),
+        tensors={"torch": x, "paddle": x},
+    )
+    Located(
+        ["m", "m"],
+        ["torch", "paddle"],
+        places=[place],
+        steps=[Step("a", "b", local=1.0)],
+        remarks=[notes.Float64Failed("other", hints.Reported("no kernel"), 2e-5)],
+        omissions=[omissions.OutputsUnreadable(("out.1",), "baseline", "range")],
+    ).save(file)
     return dict(enumerate([*SAVED, file.read_bytes()])).get
 
 

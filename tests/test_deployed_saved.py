@@ -91,6 +91,7 @@ def test_a_fusion_is_the_shortest_run_of_operators_with_the_pass_that_makes_it(n
     (place,) = located.places
     assert place.function == "pd_op.conv2d + pd_op.add + pd_op.leaky_relu"
     assert "without the pass conv_activation_onednn_fuse_pass" in " ".join(place.hints)
+    assert 'config.delete_pass("conv_activation_onednn_fuse_pass")' in place.to_json()["fix"]
     assert [(fault.target, fault.kind) for fault in located.at_fault] == [(ONEDNN, "crash")]
 
 

@@ -102,7 +102,7 @@ def test_an_ill_conditioned_result_may_move_as_far_as_a_nudge_moves_it():
 
 
 def test_a_second_answer_that_differs_is_reported():
-    assert "when it is run again" in judged(X, X, second_run=[X * 2]).detail
+    assert "when it is run again" in judged(X, X, second_run=[X * 2]).why.words()
 
 
 class Quantised(Program):

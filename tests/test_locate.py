@@ -168,6 +168,19 @@ def test_without_float64_it_says_so_and_still_finds_the_mistake(tmp_path):
     assert "float64 did not run" in repr(located)
 
 
+def test_a_place_between_two_models_of_one_framework_keeps_both_in_its_case(tmp_path):
+    setups = (f"self.act = nn.LeakyReLU({slope})" for slope in (0.1, 0.3))
+    models = (f"{PORTS}/small.py:net('torch', 'self.act(y)', {setup!r})" for setup in setups)
+    x = np.linspace(-3, 3, 16, dtype="float32").reshape(2, 8)
+    (place,) = opdiff.locate(*models, {"x": x}, [TORCH, TORCH], out=tmp_path).places
+    assert list(place.case.calls) == ["torch.baseline", "torch.other"]
+    assert "0.1" in place.case.setups["torch.baseline"] and "0.3" in place.case.setups["torch.other"]
+    result = opdiff.check(tmp_path / place.case_file, [TORCH, TORCH])
+    assert (result.verdict, result.at_fault) == ("diverge", ())
+    baseline, other = (run.outcome.tensors["out"] for run in result.runs)
+    np.testing.assert_allclose(other, np.where(baseline < 0, 3 * baseline, baseline), rtol=1e-6)
+
+
 def test_a_result_is_saved_loaded_drawn_and_walked_through(tmp_path):
     located = locate("stacked", "swap")
     located.save(tmp_path / "port.opdiff")

@@ -7,6 +7,7 @@ from .result.located import Located
 
 
 def run(request: Request) -> Located:
+    """Compare two eager models, one live model on two routes, or one saved model on two targets."""
     saved = [model for model in (request.baseline, request.other) if model.saved]
     routed = [target for target in request.targets if target.route != "eager"]
     if not saved and not routed:

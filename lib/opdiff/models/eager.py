@@ -10,6 +10,7 @@ from ..worker.measure import limits
 from .explanation import places, summary, unexplained
 from .request import pairs
 from .request.given import InputsRejected, Request
+from .result import hints, omissions
 from .result.located import Located, Place
 from .search.layers import LayerSearch
 from .verdict import hosting
@@ -19,6 +20,7 @@ from .verdict.runs import Runs, Unfinished
 
 
 def compare(request: Request) -> Located:
+    """Compare two eager models, or one on two builds. Each side lives in a worker of its own, or here."""
     with ExitStack() as stack:
         folder = stack.enter_context(scratch.folder())
         sides = [stack.enter_context(closing(ModelSide(request, index, folder))) for index in (0, 1)]
@@ -26,7 +28,10 @@ def compare(request: Request) -> Located:
         try:
             located = _compare(request, sides, located)
         except Unfinished as stop:
-            located = replace(located, not_run=[f"{stop.side}: {stop.reply.status}: {stop.reply.detail}"])
+            located = replace(
+                located,
+                omissions=[omissions.SideNotRun(str(stop.side), stop.reply.detail, stop.reply.status)],
+            )
         return replace(located, versions=[side.version for side in sides])
 
 
@@ -42,7 +47,8 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
     verdict = Verdict(request, runs, (first, second), pairs.sorted_out(request.pairs, *names))
     if request.grad and verdict.flows[0]:
         runs.flows = verdict.flows
-        if runs.of(backward=True) and (0, True) in runs.crashes:
+        runs.of(backward=True)
+        if (0, True) in runs.crashes:
             return _crashed(located, runs, sides[0], backward=True)
     verdict = _knowing_the_functions(verdict)
 
@@ -50,34 +56,38 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
     found, faults = places.find(request, search.forward, search.backward) if search.forward else ([], [])
     if not found and _has_only_a_remainder(verdict, search):
         excused = verdict.under(replace(verdict.circumstances, is_inexact_in_float64=True))
-        verdict = verdict if excused.diverging else excused
+        if not excused.diverging:
+            verdict = excused
     found += unexplained.places(verdict, search, found)
     return summary.completed(replace(located, places=found, at_fault=faults), verdict, search)
 
 
 def _knowing_the_functions(verdict: Verdict) -> Verdict:
-    """Where a difference may yet be rounding, the functions that the models call can show that it is."""
-    if not any(
-        each.kind == "unstable" or each.answer.by in ("nudge", "remainder") for each in verdict.diverging
-    ):
+    """The verdict again, if a difference may yet be rounding, with what the models' functions say of that.
+
+    A model may cast to a narrower dtype inside, or call a function such as tanh that loses digits.
+    """
+    diverging = verdict.diverging
+    if not any(each.kind == "unstable" or each.answer.by in ("nudge", "remainder") for each in diverging):
         return verdict
 
-    def seen(wide: bool) -> list[dict[str, list[str]]]:
+    def called(wide: bool) -> list[dict[str, list[str]]]:
+        """For each side, the `names` of the functions that it calls, and the `dtypes` of their results."""
         replies = hosting.on_each(lambda side: side.ask("functions", wide=wide), verdict.runs.sides)
         return [reply.value if reply.status == "ok" else {"names": [], "dtypes": []} for reply in replies]
 
-    own = seen(wide=False)
-    first, second = (limits.narrowest(each["dtypes"], "float64") for each in own)
-    saturates = any(measure.saturates(name) for each in own for name in each["names"])
-    remains = any(each.answer.by == "remainder" for each in verdict.diverging)
-    dtypes = [dtype for each in seen(wide=True) for dtype in each["dtypes"]] if remains else []
-    return verdict.under(
-        Circumstances((first, second), saturates, limits.narrowest(dtypes, "float64") != "float64")
-    )
+    sides = called(wide=False)
+    baseline, other = (limits.narrowest(side["dtypes"], "float64") for side in sides)
+    saturates = any(measure.saturates(name) for side in sides for name in side["names"])
+    keeps_float32 = False
+    if any(each.answer.by == "remainder" for each in diverging):
+        dtypes = [dtype for side in called(wide=True) for dtype in side["dtypes"]]
+        keeps_float32 = limits.narrowest(dtypes, "float64") != "float64"
+    return verdict.under(Circumstances((baseline, other), saturates, keeps_float32))
 
 
 def _has_only_a_remainder(verdict: Verdict, search: LayerSearch) -> bool:
-    """All that differs is within the allowance, and the search has run in float64 and seen every layer.
+    """Whether all that differs is within the allowance, and the search has seen every layer in float64.
 
     A table of sines or a kernel's coordinates leave such a gap. Then float64 did not really run.
     """
@@ -87,11 +97,11 @@ def _has_only_a_remainder(verdict: Verdict, search: LayerSearch) -> bool:
 
 
 def _crashed(located: Located, runs: Runs, side: ModelSide, backward: bool) -> Located:
-    """The baseline has died, or either side while it was built. A watched run tells in which layer."""
+    """The result if the baseline has died, or either side while it was built. A traced run says where."""
     crash, is_built = runs.crashes[side.index, backward], runs.inventories[side.index] is not None
     if is_built:
         side.ask("trace", wide=False, backward=backward, traced=False, flows=runs.flows[side.index])
     _, path = side.store.whereabouts()
-    hint = f"{side} crashes{'' if is_built else ' while it is built'}: {crash.detail}"
-    place = Place(path, path, "backward" if backward else "forward", hints=(hint,))
-    return replace(located, places=[place], not_run=["the comparison of the layers, because of that crash"])
+    hint = hints.SideStops("crashes", crash.detail, str(side), while_built=not is_built)
+    place = Place(path, path, "backward" if backward else "forward", causes=(hint,))
+    return replace(located, places=[place], omissions=[omissions.LayersAfterCrash()])

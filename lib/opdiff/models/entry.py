@@ -1,4 +1,4 @@
-"""`opdiff.locate`."""
+"""`opdiff.locate`: read and check what the user gave, run the comparison, and write its result."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.targets import parse_compared
-from ..core import arrays, words
+from ..core import arrays, defaults, words
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
@@ -17,8 +17,7 @@ from .request import inputs as model_inputs
 from .request import pairs as users_pairs
 from .request.given import InputsRejected, Request, read_model
 from .result.located import Located, require_free
-
-TIMEOUT = 600.0
+from .result.notes import GivenAsTensors
 
 
 def locate(
@@ -31,7 +30,7 @@ def locate(
     grad: bool = False,
     pairs: Mapping[str, str] | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
-    timeout: float = TIMEOUT,
+    timeout: float = defaults.MODEL_TIMEOUT,
     size_limit: int = arrays.SIZE_LIMIT,
 ) -> Located:
     """Every independent place where two models part, or one model on two targets."""
@@ -50,14 +49,15 @@ def locate(
 
 
 def _run(request: Request) -> Located:
-    """A list of numbers may be meant as a list or as a tensor. Only the model can tell."""
+    """Run the request. If the baseline rejects its inputs, try again with lists of numbers as tensors."""
     try:
         return dispatch.run(request)
     except InputsRejected as rejection:
         for tensors in model_inputs.as_tensors(request.inputs):
             with suppress(InputsRejected):
                 located = dispatch.run(replace(request, inputs={**request.inputs, **tensors}))
-                note = f"The baseline takes {words.listing(tensors)} only as a tensor, so both sides got one."
-                return replace(located, notes=[*located.notes, note])
+                return replace(located, remarks=[*located.remarks, GivenAsTensors(tuple(tensors))])
         texts = [f"{name} is the text {x!r:.60}" for name, x in request.inputs.items() if isinstance(x, str)]
-        raise InputError(f"{rejection} ({words.listing(texts)})" if texts else str(rejection)) from None
+        if texts:  # a file's name with a typing error is taken for text
+            raise InputError(f"{rejection} ({words.listing(texts)})") from None
+        raise InputError(str(rejection)) from None

@@ -21,6 +21,7 @@ from ..execution import gpus, index, pool, runner
 from ..formats import arrayfiles, casefile
 from ..formats.findings import MIME_TYPE
 from ..models import Located
+from ..models.result.omissions import Omission
 from ..render.blocks import Block, remark
 from ..repro import reproduction
 from ..result import History, Result
@@ -29,8 +30,12 @@ from . import liveness, parameters
 from .finding import Finding, blame_for
 from .record import Record
 
+_LONGEST_ERROR = 200  # characters, in a finding's summary
+
 
 class Study:
+    """What a notebook runs its cases through. It remembers each run, for the report's last section."""
+
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.parameters = dict(values)
         self.timeout: float = values.get("timeout", runner.TIMEOUT)
@@ -40,11 +45,12 @@ class Study:
         self._ended_by = ""  # the error that the parameters or the inputs met since it started
 
         given = [parse_target(text) for text in values["targets"]]
-        on_gpu = [each.on("gpu") for each in given if each.device == "cpu" and each != REFERENCE]
-        if values.get("gpu", "never") == "never":
-            on_gpu = []
-        elif not gpus.visible():
-            on_gpu, self.not_run["Every GPU row"] = [], gpus.absence()
+        on_gpu = []
+        if values.get("gpu", "never") != "never":
+            if gpus.visible():
+                on_gpu = [each.on("gpu") for each in given if each.device == "cpu" and each != REFERENCE]
+            else:
+                self.not_run["Every GPU row"] = gpus.absence()
         self.targets = list(dict.fromkeys([*given, *on_gpu]))
         builds = list(
             dict.fromkeys(each if each.route == "eager" else each.via("eager") for each in self.targets)
@@ -93,11 +99,11 @@ class Study:
         return self._record.add(api.run(case, target, self.timeout))
 
     def runs(self, case: Case, targets: Iterable[Target]) -> list[Run]:
-        """Each target by itself, with no verdict."""
+        """Run the case on each target by itself, with no verdict."""
         return pool.side_by_side(lambda target: Run(self.run(case, target)), targets)
 
     def check(self, case: Case, targets: Iterable[Target | str] | None = None) -> Result:
-        """By default on every target, with PyTorch as the baseline. If none of it runs, the reference is."""
+        """Check the case, by default on every target, against the baseline that `baseline` chooses."""
         self._require_current()
         if targets is None:
             return self.against_baseline(case, self.targets)
@@ -115,6 +121,7 @@ class Study:
         return self.check(case, [baseline, *([each for each in targets if each != baseline] or [REFERENCE])])
 
     def baseline(self, case: Case) -> Target:
+        """The first PyTorch build that runs the case, or else the reference."""
         return next((build for build in self.torch if self.run(case, build).ok), REFERENCE)
 
     def locate(
@@ -129,7 +136,9 @@ class Study:
             if release:  # a trivial call reads the rest of its environment
                 probe = api.run(TRIVIAL, name, self.timeout)
                 self._record.add(probe if probe.ok else Outcome(probe.target, "ok", version=release))
-        self.not_run |= {what: why for what, _, why in (each.partition(": ") for each in located.not_run)}
+        for omission in located.omissions:
+            assert isinstance(omission, Omission)  # only a result from a file has bare sentences
+            self.not_run[omission.what()] = omission.why()
         return located
 
     def finding(
@@ -145,7 +154,10 @@ class Study:
         needs: str = "a Paddle build",
         otherwise: str = "",
     ) -> Finding:
-        """`seen` are the runs that show the claim, among those `tried`. `result` says which are at fault."""
+        """The finding on a claim. `seen` are the runs that show it, among those `tried`.
+
+        `result` says which targets are at fault. `summary` and `figure` are called only if it was seen.
+        """
         names = [run.name for run in seen]
         results = [result] if isinstance(result, Result) else list(result or ())
         faults = [fault for each in results for fault in each.at_fault if fault.target in names]
@@ -170,11 +182,10 @@ class Study:
             unseen = f"Not seen on {words.listing(run.name for run in ran)}, with these inputs."
             return Finding(id, claim, "not_reproduced", f"{unseen} {otherwise}".strip(), **live)
         gaps = missing or [run.outcome for run in tried]
-        why = (
-            f"{gaps[0].target}: {gaps[0].status}: {shorten(gaps[0].detail, 200).rstrip('.,')}"
-            if gaps
-            else f"it needs {needs}"
-        )
+        why = f"it needs {needs}"
+        if gaps:
+            error = shorten(gaps[0].detail, _LONGEST_ERROR).rstrip(".,")
+            why = f"{gaps[0].target}: {gaps[0].status}: {error}"
         self.not_run[f"The finding {id}"] = why
         return Finding(id, claim, "not_run", f"Not run: {why}. {otherwise}".strip(), **live)
 
@@ -196,8 +207,11 @@ class Study:
 
     @property
     def releases(self) -> Sequence[str]:
+        """The releases of Paddle that the `releases` parameter asks for, the oldest first."""
         chosen = self.parameters.get("releases", [])
-        return index.releases("paddle") if chosen == ["all"] else chosen and history.sort_releases(chosen)
+        if chosen == ["all"]:
+            return index.releases("paddle")
+        return history.sort_releases(chosen) if chosen else []
 
     def history(self, *cases: Case, of: str = "paddle", against: str | Target | None = None) -> None:
         """Show the timeline over the `releases` parameter, and a folded table for each case."""

@@ -13,17 +13,18 @@ from ..core.case import Case
 from ..core.errors import InputError, require_known, within
 from ..core.target import Target
 from ..formats.saved import files as saved_files
-from ..models import Located
+from ..models import Located, Place
 from ..models.exports import loading
 from ..models.request import inputs as model_inputs
 from ..models.request.given import read_model
-from ..models.result.located import abridged, title
+from ..models.result.survey import abridged, title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..notebook.parameters import SHIPPED
 from ..render.blocks import Block, remark, table
 
 EXAMPLE = SHIPPED / "models/upscaler.py"
+_MOST_DRAWN = 4
 
 
 def subject(study: Study) -> tuple[str, dict[str, Any]]:
@@ -64,6 +65,8 @@ def comparisons(study: Study, model: str) -> tuple[Target, list[Target]]:
 
 
 def describe(model: str, inputs: Mapping[str, Any]) -> Block:
+    """What the report runs: the model, its inputs, and for the example its code."""
+
     def shown(value: Any) -> str:
         return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else f"{value!r:.60}"
 
@@ -76,22 +79,18 @@ def describe(model: str, inputs: Mapping[str, Any]) -> Block:
 
 
 def overview(study: Study, results: Mapping[Target, Located]) -> Block:
+    """One row for each route. A route that was not fully compared is noted in the study too."""
+    rows = []
     for target, located in results.items():
-        study.not_run |= dict.fromkeys([str(target)] if located.not_run else (), "; ".join(located.not_run))
-    rows = [
-        (
-            target,
-            x.versions[1] or "",
-            x.verdict,
-            "" if x.error is None else words.number(x.error, 2),
-            len(x.places),
-        )
-        for target, x in results.items()
-    ]
+        if located.omissions:
+            study.not_run[str(target)] = "; ".join(located.not_run)
+        error = "" if located.error is None else words.number(located.error, 2)
+        rows.append((target, located.versions[1] or "", located.verdict, error, len(located.places)))
     return table(["Target", "Version", "Verdict", "Error of the output", "Places"], rows)
 
 
 def finding(study: Study, located: Located) -> Finding:
+    """The report's finding on one route."""
     baseline, target = located.targets
     name, claim = re.sub(r"\W+", "-", target).strip("-"), f"{target} does not give the results of {baseline}"
     if located.verdict == "incomplete":
@@ -99,16 +98,21 @@ def finding(study: Study, located: Located) -> Finding:
     own = [each for each in study.ran if str(each.target) == target]
     if not located.places:
         live = liveness.of([], own, study.ran)
-        size = words.number(located.error or 0, 2)
-        gap = f"The outputs differ by {size} of their size." if located.error else "The outputs are equal."
-        return Finding(
-            name, claim, "not_reproduced", f"No layer differs beyond rounding, on these inputs. {gap}", **live
-        )
-    where = abridged([title(x.layer) + (f" ({x.function})" if x.function else "") for x in located.places])
+        summary = "No layer differs beyond rounding, on these inputs."
+        if located.error:
+            summary += f" The outputs differ by {words.number(located.error, 2)} of their size."
+        elif located.error == 0:
+            summary += " The outputs are equal."
+        return Finding(name, claim, "not_reproduced", summary, **live)
+    where = abridged([_where(place) for place in located.places])
     at_fault = tuple(dict.fromkeys(fault.target for fault in located.at_fault))
     blame, live = blame_for(located.at_fault) or "Undecided", liveness.of(own, [], study.ran)
     count = words.count(len(located.places), "place")
     return Finding(name, claim, "reproduced", f"The cause is in {where}.", count, blame, at_fault, **live)
+
+
+def _where(place: Place) -> str:
+    return f"{title(place.layer)} ({place.function})" if place.function else title(place.layer)
 
 
 def cases(located: Located) -> list[Case]:
@@ -116,9 +120,13 @@ def cases(located: Located) -> list[Case]:
 
 
 def folder(out: str, target: Target) -> Path | None:
+    """Where one route's cases go, under the `out` parameter."""
     return Path(out).expanduser() / re.sub(r"[^\w.]+", "-", str(target)) if out else None
 
 
-def drawable(results: Sequence[Located], most: int = 4) -> list[tuple[Located, int]]:
-    """The places at which both sides gave values."""
-    return [(x, n) for x in results for n, place in enumerate(x.places) if place.tensors][:most]
+def drawable(results: Sequence[Located], most: int = _MOST_DRAWN) -> list[tuple[Located, int]]:
+    """The first few places at which both sides gave values, each as its result and its position there."""
+    found = []
+    for located in results:
+        found += [(located, position) for position, place in enumerate(located.places) if place.tensors]
+    return found[:most]

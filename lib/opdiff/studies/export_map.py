@@ -1,18 +1,22 @@
-"""Layers along one axis, routes along the other."""
+"""The map of an export's causes: a model's layers along one axis, and its routes along the other."""
 
 import re
 from collections.abc import Sequence
+from typing import Any, Literal
 
 from matplotlib.patches import Patch, Rectangle
 
 from ..core import words
 from ..models import Located, Place
-from ..models.result.located import title
+from ..models.result.hints import Stops
+from ..models.result.survey import title
 from ..render import style
 from ..render.style import Picture
 
-_ROWS = 36
-_FACES = {
+Look = Literal["no cause", "holds a cause", "changes the result", "raises or crashes", "not run"]
+
+_MOST_ROWS = 36
+_FACES: dict[Look, str] = {
     "no cause": "#cfe6f5",
     "holds a cause": "#fbe9dc",
     "changes the result": "#f0a070",
@@ -23,10 +27,8 @@ _FACES = {
 
 def draw(results: Sequence[Located]) -> Picture:
     layers, left_out = _rows(results)
-    width, heading = (
-        min(10.4, 3.6 + 1.5 * len(results)),
-        f"Each layer on each route, against {results[0].targets[0]}",
-    )
+    width = min(10.4, 3.6 + 1.5 * len(results))
+    heading = f"Each layer on each route, against {results[0].targets[0]}"
     with style.picture(max(width, 7), 1.7 + 0.24 * len(layers), heading) as figure:
         axis, used = figure.subplots(), set()
         for column, located in enumerate(results):
@@ -34,7 +36,7 @@ def draw(results: Sequence[Located]) -> Picture:
                 look, label = _cell(located, layer)
                 used.add(look)
                 axis.add_patch(Rectangle((column - 0.48, row - 0.45), 0.96, 0.9, **_style(look)))
-                ink = "white" if look.startswith("raises") else style.INK
+                ink = "white" if look == "raises or crashes" else style.INK
                 axis.text(column, row, label, size=7.5, ha="center", va="center", color=ink)
         axis.set(xlim=(-0.5, len(results) - 0.5), ylim=(len(layers) - 0.5, -0.5))
         names = [style.shortened(each.targets[1], 40).replace(":", ":\n", 1) for each in results]
@@ -49,7 +51,7 @@ def draw(results: Sequence[Located]) -> Picture:
     return figure
 
 
-def _style(look: str) -> dict:
+def _style(look: Look) -> dict[str, Any]:
     hatched = {"hatch": "///", "edgecolor": style.GREY} if look == "not run" else {}
     return {"facecolor": _FACES[look], **hatched}
 
@@ -59,18 +61,21 @@ def _rows(results: Sequence[Located]) -> tuple[list[str], int]:
     layers = list(dict.fromkeys(["", *(step.layer for located in results for step in located.steps)]))
     firsts = {place.layer for located in results for place in located.places}
     for depth in range(max(map(_depth, layers)), -1, -1):
-        if len(kept := [layer for layer in layers if layer in firsts or _depth(layer) <= depth]) <= _ROWS:
+        kept = [layer for layer in layers if layer in firsts or _depth(layer) <= depth]
+        if len(kept) <= _MOST_ROWS:
             break
     return kept, len(layers) - len(kept)
 
 
 def _depth(layer: str) -> int:
+    """The number of parts in a path. Those of a saved model are joined by slashes."""
     return len(re.findall(r"[^/]+" if "/" in layer else r"[^.]+", layer))
 
 
-def _cell(located: Located, layer: str) -> tuple[str, str]:
+def _cell(located: Located, layer: str) -> tuple[Look, str]:
+    """The colour and the text of one layer on one route."""
     if own := [place for place in located.places if layer in place.layers]:
-        look = "raises or crashes" if any(map(_failure, own)) else "changes the result"
+        look: Look = "raises or crashes" if any(map(_failure, own)) else "changes the result"
         return look, ", ".join(dict.fromkeys(_label(place, layer) for place in own))
     whole = words.number(located.error, 2) if not layer and located.error is not None else ""
     prefix = layer if layer.endswith("/") or not layer else f"{layer}."
@@ -79,11 +84,15 @@ def _cell(located: Located, layer: str) -> tuple[str, str]:
     return ("not run", "") if located.not_run else ("no cause", whole)
 
 
-def _failure(place: Place) -> str:
-    found = re.match(r".+? (raises|crashes|hangs): ", place.hints[0]) if place.hints else None
-    return found[1] if found else ""
+def _failure(place: Place) -> str | None:
+    """How the route stops at this place, or None if it gives a result."""
+    return next((cause.how for cause in place.causes if isinstance(cause, Stops)), None)
 
 
 def _label(place: Place, layer: str) -> str:
-    is_measured = place.error is not None and layer == place.layer
-    return _failure(place) or (words.number(place.error or 0, 2) if is_measured else "differs")
+    """Only the first layer of a place has an error of its own."""
+    if failure := _failure(place):
+        return failure
+    if place.error is not None and layer == place.layer:
+        return words.number(place.error, 2)
+    return "differs"

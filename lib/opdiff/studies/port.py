@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from ..core import words
+from ..core.case import Case
 from ..core.errors import InputError
-from ..models import Located, Place
+from ..models import Located
 from ..models.result.survey import title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..render.blocks import Block, remark, table
 
-_MOST_SHOWN = 8
+_MOST_SHOWN = 8  # places
+_NOTES_IN_A_SUMMARY = 2  # the first ones say how far the outputs differ, and how large rounding is
 
 
 def subjects(baseline: str, other: str, inputs: Sequence[str]) -> tuple[str, str | None, Any]:
@@ -29,6 +31,7 @@ def subjects(baseline: str, other: str, inputs: Sequence[str]) -> tuple[str, str
 
 
 def finding(study: Study, located: Located) -> Finding:
+    """The report's finding on the two models."""
     claim = "The two models compute different things"
     if located.places:
         names = words.listing(title(place.layer) for place in located.places[:_MOST_SHOWN])
@@ -38,44 +41,39 @@ def finding(study: Study, located: Located) -> Finding:
         # A mistake in a port is in no release.
         live = liveness.of([x for x in study.ran if str(x.target) in at_fault], [], study.ran)
         return Finding("port", claim, "reproduced", summary, count, blame, at_fault, **live)
-    if located.not_run:
+    if located.omissions:
         return Finding("port", claim, "not_run", f"Not run: {'; '.join(located.not_run)}.")
-    return Finding("port", claim, "not_reproduced", " ".join(located.notes[:2]))
+    return Finding("port", claim, "not_reproduced", " ".join(located.notes[:_NOTES_IN_A_SUMMARY]))
 
 
 def places(located: Located) -> Iterator[Any]:
-    """For each place: why, its heatmap, and the code of its case."""
+    """What to display for each place: its hints and its fix, its heatmap, and the code of its case."""
     if not located.places:
         yield remark("There is no place to show.")
-    for place in located.places[:_MOST_SHOWN]:
+    for position, place in enumerate(located.places[:_MOST_SHOWN]):
         where = [f"{place.function} at {place.source}"] if place.function else []
         heading = f"{title(place.layer)}, {place.direction}"
-        yield Block(heading, remarks=[*where, *place.hints])
+        fix = [place.fix.words()] if place.fix else []
+        yield Block(heading, remarks=[*where, *place.hints, *fix])
         if place.tensors:
-            yield located.heatmap(located.places.index(place))
+            yield located.heatmap(position)
         if place.case:
-            yield _code(place)
+            yield _code(place.case)
     if len(located.places) > _MOST_SHOWN:
         yield remark(f"The table above lists the other {len(located.places) - _MOST_SHOWN}.")
 
 
 def layers(located: Located) -> Block:
+    """A folded table of every paired call, with its errors."""
     columns = ["Layer", "Other side", "Paired by", "Local error", "In float64", "Accumulated"]
-    rows = [
-        [
-            title(x.layer),
-            title(x.other),
-            x.paired_by,
-            *("" if e is None else words.number(e, 2) for e in (x.local, x.exact, x.accumulated)),
-        ]
-        for x in located.steps
-    ]
+    rows = []
+    for step in located.steps:
+        errors = ("" if x is None else words.number(x, 2) for x in (step.local, step.exact, step.accumulated))
+        rows.append([title(step.layer), title(step.other), step.paired_by, *errors])
     return table(columns, rows, f"All {words.count(len(rows), 'paired call')}", folded=True)
 
 
-def _code(place: Place) -> Block:
-    case = place.case
-    assert case
+def _code(case: Case) -> Block:
     sides = (
         "\n".join(filter(None, [f"# {name}", case.setups.get(name), call]))
         for name, call in case.calls.items()
@@ -84,5 +82,6 @@ def _code(place: Place) -> Block:
 
 
 def _found(model: str) -> str:
+    """The model's name, with its file looked up as a notebook's files are."""
     file, marker, name = model.partition(".py:")
     return f"{parameters.locate(file + '.py')}:{name}" if marker else model

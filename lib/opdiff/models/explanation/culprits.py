@@ -1,260 +1,402 @@
-"""The function, in a layer's own code, where the other model's values first leave the baseline's.
+"""Find the function, in a layer's own code, at which the other model's values first leave the baseline's.
 
-A result is known if the other side computed the same values anywhere, in any order. From the tensor that
-differs, the search walks back through unknown results to the call whose own inputs are still known.
+A tensor is *known* if the opposite side computed the same values anywhere, in any order. From the tensor that
+differs, the search walks back through unknown tensors to the call whose own inputs are still known.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import takewhile
+from dataclasses import dataclass, replace
 
 from ...traces import slices
 from ...worker.models.search.gaps import Gap
 from ...worker.models.search.settings import family
-from ...worker.tracing.trace import FunctionCall, Tensor, Trace, gradient_key
+from ...worker.tracing.fingerprints import unread
+from ...worker.tracing.trace import NOWHERE, FunctionCall, Tensor, Trace, gradient_key
+from ..result import hints
+from ..result.hints import Hint
 from ..search.known import Known, inside, seen, tolerance
 from ..search.measurements import Measurements
 from . import reasons
 
-Nodes = dict[int, FunctionCall]  # by their position in a record
+Calls = dict[int, FunctionCall]  # by their positions in a trace
+
+# Tolerances for fingerprints.
+_SAME_OUTPUT = 1e-5  # of two calls, one on each side
+_SAME_TENSOR = 1e-12  # within one run
+
+_MOST_LINES = 6  # that a hint names
+_MOST_MOVES = 3  # of one side, that a hint shows
+_VARIABLES = "xyzuvw"  # for the tensors of a call that is shown
+# These return whatever the memory held, which may even be a result of the opposite side.
+_UNINITIALISED = (".empty", ".empty_like", ".empty_strided", ".new_empty", ".new_empty_strided")
 
 
 @dataclass(frozen=True)
 class Culprit:
-    baseline: FunctionCall | None  # the baseline's call
+    """The call at which the sides part. It is None on a side that has no such call."""
+
+    baseline: FunctionCall | None
     other: FunctionCall | None
-    hints: tuple[str, ...]
+    causes: tuple[Hint, ...]
 
     @property
-    def node(self) -> FunctionCall:
+    def call(self) -> FunctionCall:
         """What the user is pointed to: the other's call, or the one that it lacks."""
-        node = self.other or self.baseline
-        assert node
-        return node
+        call = self.other or self.baseline
+        assert call
+        return call
 
     @property
     def is_same_call(self) -> bool:
-        """No argument is known to differ, so a framework may be at fault."""
-        return bool(
-            self.baseline
-            and self.other
-            and _are_kin(self.baseline, self.other)
-            and not _arguments(self.baseline, self.other)
-        )
+        """Whether both call one function with like arguments, so that a framework may be at fault."""
+        if not self.baseline or not self.other:
+            return False
+        return _are_one_function(self.baseline, self.other) and not _arguments(self.baseline, self.other)
 
 
 def forward(measured: Measurements, gap: Gap) -> Culprit | None:
+    """The call that makes this tensor of the forward pass differ, if the traces show one."""
     if not gap.expected or not gap.actual:
         return None
-    holder, near = measured.holder(gap), tolerance(measured, gap)
-    known = Known(seen(measured.baseline), near)
-    their_values = Known(_made(measured, gap), near)
-    baseline = _unknown(
-        measured.baseline, gap.expected, their_values, inside(measured.baseline, measured.pairs[holder][0])
+    measured = replace(
+        measured, baseline=_without_leftovers(measured.baseline), other=_without_leftovers(measured.other)
     )
-    other = _unknown(measured.other, gap.actual, known, inside(measured.other, holder))
+    holder, near = measured.holder(gap), tolerance(measured, gap)
+    in_baseline = Known(seen(measured.baseline), near)
+    in_other = Known(_made_so_far(measured, gap), near)
+    baseline_holder = measured.pairs[holder][0]
+    baseline = _unknown_calls(
+        measured.baseline, gap.expected, in_other, inside(measured.baseline, baseline_holder)
+    )
+    other = _unknown_calls(measured.other, gap.actual, in_baseline, inside(measured.other, holder))
     if not baseline and not other:
         return _rearranged(measured, gap.expected, gap.actual, near)
     if not other:
-        lacking = max(_first(baseline), key=lambda node: node.outputs[0].fingerprint.size)
-        before = f" before {measured.other.layer_calls[gap.call].source}" if gap.role == "input" else ""
-        return Culprit(
-            lacking,
-            None,
-            (f"the baseline calls {_shown(lacking)} here, and the other side does not{before}",),
-        )
-    culprit = _blamed(baseline, other, known)
-    if culprit.is_same_call and culprit.baseline and culprit.other:  # a wrong reshape only moves the values
-        transposes = any(name.startswith("transpose") and x for name, x in culprit.other.settings.items())
-        operands = list(zip(culprit.baseline.inputs.values(), culprit.other.inputs.values(), strict=False))
-        for expected, actual in operands[: 1 if transposes else None]:
-            if expected.shape == actual.shape and (moved := _rearranged(measured, expected, actual, near)):
-                return moved
-    return culprit
+        lacking = max(_earliest(baseline), key=lambda call: call.outputs[0].fingerprint.size)
+        if idle := _idle_call(measured.other, holder, lacking, near):
+            return Culprit(lacking, idle, tuple(_contrast(lacking, idle)))
+        before = measured.other.layer_calls[gap.call].source if gap.role == "input" else ""
+        return Culprit(lacking, None, (hints.MissingCall(_shown(lacking), before),))
+    culprit = _blamed(measured, baseline_holder, baseline, other, in_baseline)
+    return _with_rearranged_operand(measured, culprit, near) or culprit
 
 
 def backward(measured: Measurements, gap: Gap) -> Culprit | None:
     """The latest call that gets a gradient which the baseline has too, and hands back one that it has not."""
     other, holder = measured.other, measured.holder(gap)
-    own = [(n, x) for n, x in enumerate(other.function_calls) if measured.enclosing(x.layer_call) == holder]
+    own = {n: x for n, x in enumerate(other.function_calls) if measured.enclosing(x.layer_call) == holder}
     known = Known(measured.baseline.gradients.values(), tolerance(measured, gap))
-    is_ours = inside(measured.baseline, measured.pairs[holder][0])
-    candidates = [x for x in measured.baseline.function_calls if is_ours(x.layer_call)]
+    is_in_the_pair = inside(measured.baseline, measured.pairs[holder][0])
+    candidates = [call for call in measured.baseline.function_calls if is_in_the_pair(call.layer_call)]
 
-    def twin(node: FunctionCall) -> FunctionCall | None:
-        alike = (x for x in candidates if x.outputs[0].fingerprint.matches(node.outputs[0].fingerprint, 1e-5))
-        return next((x for x in alike if _are_kin(x, node)), None)
+    def counterpart(call: FunctionCall) -> FunctionCall | None:
+        output = call.outputs[0].fingerprint
+        alike = (each for each in candidates if each.outputs[0].fingerprint.matches(output, _SAME_OUTPUT))
+        return next((each for each in alike if _are_one_function(each, call)), None)
 
-    def is_known(index: int) -> bool | None:
-        gradient = other.gradients.get(gradient_key("node", index))
-        return gradient and gradient in known
+    def gets_known_gradient(position: int) -> bool | None:
+        """None if the call at that position gets no gradient."""
+        gradient = other.gradients.get(gradient_key("node", position))
+        return gradient in known if gradient else None
 
-    for _, node in reversed(own):
-        is_cut = any(x.needs_gradient for x in node.inputs.values()) and "float" in node.outputs[0].dtype
-        if is_cut and not node.outputs[0].needs_gradient and not node.name.endswith("_like"):
-            baseline = twin(node)
-            if not baseline or baseline.outputs[0].needs_gradient:
-                return Culprit(None, node, ("no gradient goes back through this call",))
-    start = gap.actual.made_by if gap.actual else -1
-    for index, node in reversed(own):
-        sources = [x.made_by for x in node.inputs.values() if x.needs_gradient]
-        if is_known(index) and any(n == start or (n >= 0 and is_known(n) is False) for n in sources):
-            baseline = twin(node)
-            hint = "the gradient that it gets is the baseline's, and the one that it hands back is not"
-            return Culprit(baseline, node, (hint, *(_contrast(baseline, node) if baseline else ())))
+    for call in filter(_cuts_the_gradient, reversed(own.values())):
+        baseline = counterpart(call)
+        if not baseline or baseline.outputs[0].needs_gradient:
+            return Culprit(None, call, (hints.CutsTheGradient(),))
+    end = gap.actual.made_by if gap.actual else NOWHERE
+    for position, call in reversed(own.items()):
+        makers = [x.made_by for x in call.inputs.values() if x.needs_gradient]
+        if not gets_known_gradient(position):
+            continue
+        if any(maker == end or gets_known_gradient(maker) is False for maker in makers):
+            baseline = counterpart(call)
+            contrast = _contrast(baseline, call) if baseline else []
+            return Culprit(baseline, call, (hints.ChangesTheGradient(), *contrast))
     return None
 
 
-def _made(measured: Measurements, gap: Gap) -> Iterator[Tensor]:
-    """What the other side has had so far. Later it is given the baseline's values, which proves nothing."""
-    yield from (
-        x
-        for node in measured.other.function_calls[: gap.position]
-        for x in (*node.inputs.values(), *node.outputs)
-    )
-    earlier = takewhile(
-        lambda x: (x.call, x.slot) != (gap.call, gap.slot) or x.position < gap.position, measured.gaps
-    )
-    yield from (x.expected for x in earlier if x.expected and not x.let_through)
-    yield from [gap.actual] if gap.actual else []
+def _cuts_the_gradient(call: FunctionCall) -> bool:
+    """Whether it gives fractions that need no gradient, from values that do. `zeros_like` reads no values."""
+    output = call.outputs[0]
+    if output.needs_gradient or "float" not in output.dtype or call.name.endswith("_like"):
+        return False
+    return any(x.needs_gradient for x in call.inputs.values())
 
 
-def _unknown(trace: Trace, value: Tensor, known: Known, is_inside: Callable[[int], bool]) -> Nodes:
-    own = {n: node for n, node in enumerate(trace.function_calls) if is_inside(node.layer_call)}
-    makers = Known((x for node in own.values() for x in node.outputs), 1e-12)
+def _made_so_far(measured: Measurements, gap: Gap) -> Iterator[Tensor]:
+    """The tensors that the other side had up to this gap. Later it is given the baseline's values."""
+    for call in measured.other.function_calls[: gap.position]:
+        yield from call.inputs.values()
+        yield from call.outputs
+    for earlier in measured.gaps:
+        if (earlier.call, earlier.slot) == (gap.call, gap.slot) and earlier.position >= gap.position:
+            break
+        if earlier.expected and not earlier.let_through:
+            yield earlier.expected
+    if gap.actual:
+        yield gap.actual
 
-    def linked(value: Tensor, before: int) -> Tensor:
-        """A view, such as `.T`, comes from no function that was seen, but its values give it away."""
-        earlier = (x.made_by for x in makers.find(value) if x.made_by < before)
-        return value if value.made_by >= 0 else value._replace(made_by=max(earlier, default=-1))
 
-    found: Nodes = {}
-    pending = [linked(value, len(trace.function_calls))]
+def _is_uninitialised(call: FunctionCall) -> bool:
+    return call.name.endswith(_UNINITIALISED)
+
+
+def _without_leftovers(trace: Trace) -> Trace:
+    """The trace, in which what merely lay in fresh memory has a fingerprint that matches nothing."""
+    fresh = {position for position, call in enumerate(trace.function_calls) if _is_uninitialised(call)}
+    if not fresh:
+        return trace
+
+    def forgotten(tensor: Tensor) -> Tensor:
+        return (
+            tensor._replace(fingerprint=unread(tensor.fingerprint.size))
+            if tensor.made_by in fresh
+            else tensor
+        )
+
+    calls = []
+    for call in trace.function_calls:
+        inputs = {key: forgotten(x) for key, x in call.inputs.items()}
+        calls.append(call._replace(inputs=inputs, outputs=list(map(forgotten, call.outputs))))
+    return trace._replace(function_calls=calls)
+
+
+def _unknown_calls(trace: Trace, end: Tensor, known: Known, is_inside: Callable[[int], bool]) -> Calls:
+    """The calls inside one layer's call that lead to `end` through tensors which are not known."""
+    own = {
+        position: call
+        for position, call in enumerate(trace.function_calls)
+        if is_inside(call.layer_call) and not _is_uninitialised(call)
+    }
+    outputs = Known((x for call in own.values() for x in call.outputs), _SAME_TENSOR)
+    writes = defaultdict(list)  # the unknown results of calls in place, by the memory that they changed
+    for call in own.values():
+        if call.in_place and call.outputs[0].memory != NOWHERE and call.outputs[0] not in known:
+            writes[call.outputs[0].memory].append(call.outputs[0])
+
+    def linked(tensor: Tensor, read_at: int) -> Tensor:
+        """The tensor, with the call that really gave it the values which it had at that position."""
+        for written in writes[tensor.memory]:
+            if tensor.made_by < written.made_by < read_at:  # through a view, as in `y.view(-1)[0] = 1`
+                return tensor._replace(made_by=written.made_by, fingerprint=written.fingerprint)
+        if tensor.made_by != NOWHERE:
+            return tensor
+        # A view such as `.T` comes from no function that was seen, but its values give it away.
+        earlier = (x.made_by for x in outputs.find(tensor) if x.made_by < read_at)
+        return tensor._replace(made_by=max(earlier, default=NOWHERE))
+
+    found: Calls = {}
+    pending = [linked(end, len(trace.function_calls))]
     while pending:
-        each = pending.pop()
-        if each.made_by in own and each.made_by not in found and each not in known:
-            inputs = {key: linked(x, each.made_by) for key, x in own[each.made_by].inputs.items()}
-            found[each.made_by] = own[each.made_by]._replace(inputs=inputs)
+        tensor = pending.pop()
+        if tensor.made_by in own and tensor.made_by not in found and tensor not in known:
+            call = own[tensor.made_by]
+            inputs = {key: linked(x, tensor.made_by) for key, x in call.inputs.items()}
+            found[tensor.made_by] = call._replace(inputs=inputs)
             pending += inputs.values()
     return dict(sorted(found.items()))
 
 
-def _first(nodes: Nodes) -> list[FunctionCall]:
-    """Those whose largest input is still known. A mask that is spelt in another way does not count."""
-    return [x for x in nodes.values() if not x.inputs or _largest(x).made_by not in nodes]
+def _idle_call(trace: Trace, holder: int, opposite: FunctionCall, near: float) -> FunctionCall | None:
+    """A call of the same function on the same input as the `opposite` side's, which changed no value.
+
+    Such a call, as in `x * 1`, gives a known tensor. Without this it would seem not to have been made at all.
+    """
+    if not opposite.inputs:
+        return None
+    given, is_inside = _largest_input(opposite).fingerprint, inside(trace, holder)
+    for call in trace.function_calls:
+        if is_inside(call.layer_call) and call.inputs and _are_one_function(call, opposite):
+            tensors = _largest_input(call), call.outputs[0]
+            if all(tensor.fingerprint.matches(given, near) for tensor in tensors):
+                return call
+    return None
 
 
-def _blamed(baseline: Nodes, other: Nodes, known: Known) -> Culprit:
-    def likeness(pair: tuple[FunctionCall | None, FunctionCall]) -> tuple:
-        a, b = pair
-        shared = bool(a and b.inputs and any(known.same(_largest(b), x) for x in a.inputs.values()))
-        kin = bool(a and _are_kin(a, b))
-        is_clean = not any(x.made_by in other for x in b.inputs.values())
-        return (
-            is_clean and shared and kin,
-            is_clean and shared,
-            b.outputs[0].fingerprint.size,
-            is_clean,
-            shared,
-            kin,
-        )
+def _earliest(calls: Calls) -> list[FunctionCall]:
+    """The calls whose largest input is still known. A smaller one may be a mask in another spelling."""
+    return [call for call in calls.values() if not call.inputs or _largest_input(call).made_by not in calls]
 
-    counterpart, node = max(((a, b) for b in _first(other) for a in [None, *_first(baseline)]), key=likeness)
-    hints = (
-        _contrast(counterpart, node)
-        if counterpart
-        else [f"it calls {_shown(node)}, which matches nothing in the baseline"]
+
+def _blamed(
+    measured: Measurements, baseline_holder: int, baseline: Calls, other: Calls, known: Known
+) -> Culprit:
+    """Choose the likeliest of the other's unknown calls, and the baseline's call that it stands for."""
+    pairs = ((expected, actual) for actual in _earliest(other) for expected in [None, *_earliest(baseline)])
+    counterpart, call = max(pairs, key=lambda pair: _likelihood(pair[0], pair[1], other, known))
+    if dropout := _dropout_hint(measured, call, baseline):
+        return Culprit(None, call, (dropout,))
+
+    counterpart = counterpart or _idle_call(measured.baseline, baseline_holder, call, known.tolerance)
+    causes: list[Hint] = _contrast(counterpart, call) if counterpart else [hints.ExtraCall(_shown(call))]
+    if _reads_untraced_difference(measured, call, known):
+        causes.append(hints.UntracedInput())
+    rest = [each for each in other.values() if each is not call]
+    lines = tuple(dict.fromkeys(each.source for each in rest if each.source != call.source))
+    if lines and not (counterpart and _are_one_function(counterpart, call)):
+        causes.append(hints.MayLieLater(lines[:_MOST_LINES]))
+    for later in rest:
+        causes += _later_arguments(later, baseline, other)
+    return Culprit(counterpart, call, tuple(causes))
+
+
+def _likelihood(
+    expected: FunctionCall | None, actual: FunctionCall, unknown: Calls, known: Known
+) -> tuple[int, ...]:
+    """A key by which the pair of calls that most likely holds the mistake sorts last."""
+    has_known_inputs = not any(x.made_by in unknown for x in actual.inputs.values())
+    is_one_function = shares_input = False
+    if expected:
+        is_one_function = _are_one_function(expected, actual)
+    if expected and actual.inputs:
+        shares_input = any(known.same(_largest_input(actual), x) for x in expected.inputs.values())
+    return (
+        has_known_inputs and shares_input and is_one_function,
+        has_known_inputs and shares_input,
+        actual.outputs[0].fingerprint.size,
+        has_known_inputs,
+        shares_input,
+        is_one_function,
     )
-    if "dropout" in node.name and node.settings.get("training"):
-        return Culprit(
-            None, node, ("dropout is on: this call has training=True; pass training=self.training",)
-        )
-    if node.inputs and _largest(node).made_by < 0 and _largest(node) not in known:
-        hints.append("its input already differs, and is a weight, a constant, or the work of untraced code")
-    rest = [x for x in other.values() if x is not node]
-    lines = list(dict.fromkeys(x.source for x in rest if x.source != node.source))
-    if lines and not (counterpart and _are_kin(counterpart, node)):
-        hints.append(
-            f"the two are written differently here, so the mistake may also lie at {', '.join(lines[:6])}"
-        )
-    for later in rest:  # a second mistake before the next layer
-        kin = [[x for x in side.values() if _are_kin(x, later)] for side in (baseline, other)]
-        if len(kin[0]) == len(kin[1]) == 1 and kin[0][0].outputs[0].shape == later.outputs[0].shape:
-            hints += [f"also {later.name} at {later.source}: {x}" for x in _arguments(kin[0][0], later)]
-    return Culprit(counterpart, node, tuple(hints))
+
+
+def _dropout_hint(measured: Measurements, call: FunctionCall, baseline: Calls) -> Hint | None:
+    """A hint, if the call drops values out where the baseline drops none, and the modes say why."""
+    if not _drops_out(call) or any(map(_drops_out, baseline.values())):
+        return None
+    if not measured.other.layers[measured.other.layer_calls[call.layer_call].path].training:
+        return hints.DropoutIgnoresMode()
+    baseline_layer, _ = measured.layers(measured.enclosing(call.layer_call))
+    return None if baseline_layer.training else hints.OtherMode("other", has_dropout=True)
+
+
+def _drops_out(call: FunctionCall) -> bool:
+    return "dropout" in call.name and bool(call.settings.get("training"))
+
+
+def _reads_untraced_difference(measured: Measurements, call: FunctionCall, known: Known) -> bool:
+    """Whether the call's main input comes from no traced call, and the baseline has no such tensor."""
+    if not call.inputs:
+        return False
+    tensor = _largest_input(call)
+    if tensor.made_by != NOWHERE or tensor in known:
+        return False
+    # The baseline may hold the same weight or buffer, and never read it.
+    return tensor not in Known(measured.baseline.weights_within("").values(), known.tolerance)
+
+
+def _later_arguments(later: FunctionCall, baseline: Calls, other: Calls) -> list[Hint]:
+    """The arguments that differ in a later call, if each side makes just one call of that function."""
+    expected = [call for call in baseline.values() if _are_one_function(call, later)]
+    actual = [call for call in other.values() if _are_one_function(call, later)]
+    if len(expected) != 1 or len(actual) != 1 or expected[0].outputs[0].shape != later.outputs[0].shape:
+        return []
+    return [hints.LaterArgument(later.name, later.source, each) for each in _arguments(expected[0], later)]
+
+
+def _with_rearranged_operand(measured: Measurements, culprit: Culprit, near: float) -> Culprit | None:
+    """A wrong reshape keeps the values known, so the call after it gets the blame. This finds the reshape."""
+    if not (culprit.is_same_call and culprit.baseline and culprit.other):
+        return None
+    operands = list(zip(culprit.baseline.inputs.values(), culprit.other.inputs.values(), strict=False))
+    # A matmul that is told to transpose rightly gets its second operand in another order.
+    if any(name.startswith("transpose") and value for name, value in culprit.other.settings.items()):
+        operands = operands[:1]
+    return _first_rearranged(measured, operands, near)
+
+
+def _first_rearranged(
+    measured: Measurements, operands: list[tuple[Tensor, Tensor]], near: float
+) -> Culprit | None:
+    for expected, actual in operands:
+        if expected.shape == actual.shape and (culprit := _rearranged(measured, expected, actual, near)):
+            return culprit
+    return None
 
 
 def _rearranged(measured: Measurements, expected: Tensor, actual: Tensor, near: float) -> Culprit | None:
-    """Where two tensors hold the same values in different orders, the calls that moved them."""
-    if not expected.fingerprint.matches(actual.fingerprint, near) or expected.fingerprint.matches(
-        actual.fingerprint, near, True
-    ):
+    """If two tensors hold the same values in different orders, the call that moved them wrongly."""
+    have_same_values = expected.fingerprint.matches(actual.fingerprint, near)
+    if not have_same_values or expected.fingerprint.matches(actual.fingerprint, near, in_order=True):
         return None
     baseline, other = _moves(measured.baseline, expected, near), _moves(measured.other, actual, near)
     if not other:
         return _fed_out_of_order(measured, expected, actual, near)
-    ordered = Known((x for node in baseline for x in (*node.inputs.values(), *node.outputs)), near, True)
-    is_alike = _largest(other[0]) in ordered
-    node = next((x for x in other if is_alike and x.outputs[0] not in ordered), other[-1])
-    chains = [", then ".join(map(_shown, nodes[-3:])) or "nothing" for nodes in (other, baseline)]
-    calls = f"it calls {chains[0]}, where the baseline calls {chains[1]}"
-    return Culprit(None, node, ("the values are the baseline's, in another order", calls))
+    ordered = Known(
+        (x for call in baseline for x in (*call.inputs.values(), *call.outputs)), near, in_order=True
+    )
+    blamed = other[-1]
+    if (
+        _largest_input(other[0]) in ordered
+    ):  # both start alike, so the first call to leave the baseline's is wrong
+        blamed = next((call for call in other if call.outputs[0] not in ordered), blamed)
+    moves = hints.OtherMoves(
+        tuple(map(_shown, other[-_MOST_MOVES:])), tuple(map(_shown, baseline[-_MOST_MOVES:]))
+    )
+    if moves.actual == moves.expected:
+        return Culprit(
+            None, blamed, (hints.OtherOrder(), hints.SameCall(moves.actual[-1], baseline[-1].source))
+        )
+    return Culprit(None, blamed, (hints.OtherOrder(), moves))
 
 
 def _fed_out_of_order(
     measured: Measurements, expected: Tensor, actual: Tensor, near: float
 ) -> Culprit | None:
-    """The same call on both sides, such as a concatenation: it changed the order, or it got it so."""
-    if min(expected.made_by, actual.made_by) < 0:
+    """If both sides make the same call, such as a concatenation, it or an earlier one changed the order."""
+    if NOWHERE in (expected.made_by, actual.made_by):
         return None
-    baseline, other = (
-        measured.baseline.function_calls[expected.made_by],
-        measured.other.function_calls[actual.made_by],
-    )
-    if not _are_kin(baseline, other):
+    baseline = measured.baseline.function_calls[expected.made_by]
+    other = measured.other.function_calls[actual.made_by]
+    if not _are_one_function(baseline, other):
         return None
-    operands = zip(baseline.inputs.values(), other.inputs.values(), strict=False)
-    earlier = (_rearranged(measured, a, b, near) for a, b in operands if a.shape == b.shape)
-    hints = (
-        "the values are the baseline's, in another order: see the order of its operands",
-        *_contrast(baseline, other),
-    )
-    return next(filter(None, earlier), Culprit(None, other, hints))
+    operands = list(zip(baseline.inputs.values(), other.inputs.values(), strict=False))
+    if earlier := _first_rearranged(measured, operands, near):
+        return earlier
+    return Culprit(None, other, (hints.OtherOrder(by_operands=True), *_contrast(baseline, other)))
 
 
-def _moves(trace: Trace, value: Tensor, near: float) -> list[FunctionCall]:
+def _moves(trace: Trace, tensor: Tensor, near: float) -> list[FunctionCall]:
+    """The calls just before a tensor that kept its values and at most moved them, in their order."""
     chain: list[FunctionCall] = []
-    while value.made_by >= 0 and (node := trace.function_calls[value.made_by]).inputs:
-        if not _largest(node).fingerprint.matches(value.fingerprint, near):
+    while tensor.made_by != NOWHERE:
+        call = trace.function_calls[tensor.made_by]
+        if not call.inputs or not _largest_input(call).fingerprint.matches(tensor.fingerprint, near):
             break
-        chain, value = [node, *chain], _largest(node)
+        chain.insert(0, call)
+        tensor = _largest_input(call)
     return chain
 
 
-def _contrast(baseline: FunctionCall, other: FunctionCall) -> list[str]:
-    named = _arguments(baseline, other) if _are_kin(baseline, other) else []
-    return [
-        *named,
-        f"it calls {_shown(other)}, where the baseline calls {_shown(baseline)} at {baseline.source}",
-    ]
+def _contrast(baseline: FunctionCall, other: FunctionCall) -> list[Hint]:
+    """The hints that set two calls side by side: their differing arguments, and then the calls themselves."""
+    arguments = _arguments(baseline, other) if _are_one_function(baseline, other) else []
+    expected, actual = _shown(baseline), _shown(other)
+    if expected == actual:
+        return [*arguments, hints.SameCall(actual, baseline.source)]
+    return [*arguments, hints.OtherCall(actual, expected, baseline.source)]
 
 
-def _arguments(baseline: FunctionCall, other: FunctionCall) -> list[str]:
-    """A function written in C does not tell its arguments' names, so only its keywords can be compared."""
-    for a, b in ((baseline, other), (other, baseline)):
-        if a.has_unnamed_settings:
-            baseline, other = (x._replace(defaults={}) if x is b else x for x in (baseline, other))
-    return list(reasons.arguments(baseline, other, len(other.outputs[0].shape)))
+def _arguments(baseline: FunctionCall, other: FunctionCall) -> list[hints.OtherArgument]:
+    """The arguments that differ between two calls of one function."""
+    # A function written in C does not tell the names of its positional arguments. What the opposite call
+    # states may be among those, so being off its default says nothing then.
+    expected = baseline._replace(defaults={}) if other.has_unnamed_settings else baseline
+    actual = other._replace(defaults={}) if baseline.has_unnamed_settings else other
+    return list(reasons.arguments(expected, actual, len(other.outputs[0].shape)))
 
 
-def _are_kin(a: FunctionCall, b: FunctionCall) -> bool:
+def _are_one_function(a: FunctionCall, b: FunctionCall) -> bool:
+    """Whether two calls are of the same function, under whichever name each framework has for it."""
     return family(a.name) == family(b.name)
 
 
-def _largest(node: FunctionCall) -> Tensor:
-    return max(node.inputs.values(), key=lambda value: value.fingerprint.size)
+def _largest_input(call: FunctionCall) -> Tensor:
+    return max(call.inputs.values(), key=lambda tensor: tensor.fingerprint.size)
 
 
-def _shown(node: FunctionCall) -> str:
-    names = dict(zip(node.inputs, "xyzuvw", strict=False))
-    return slices.shown(node, lambda key: names.get(key, "t"))
+def _shown(call: FunctionCall) -> str:
+    """The call as source text, with a letter for each tensor."""
+    names = dict(zip(call.inputs, _VARIABLES, strict=False))
+    return slices.shown(call, lambda key: names.get(key, "t"))

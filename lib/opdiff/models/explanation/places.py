@@ -1,185 +1,242 @@
-"""From the tensors that stand out to the places: one for each cause, with its reasons and its case."""
+"""From the tensors that stand out to the places: one for each cause, with its hints, its fix and its case."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...analysis.check import diagnose
 from ...analysis.diagnosis import Fault
-from ...worker.models.running.results import TEXT
+from ...analysis.facts import Fact
 from ...worker.models.search.gaps import Gap
 from ...worker.models.search.plan import step_of
-from ...worker.models.search.settings import momentum
 from ...worker.nested import is_within
 from ..request.given import Request
-from ..request.pairs import output_name
-from ..result.survey import Place
+from ..result import hints
+from ..result.fixes import Fix
+from ..result.hints import Hint, ResultName
+from ..result.survey import Place, side_names
 from ..search.measurements import Measurements
-from . import culprits, paired_cases, reasons
+from . import culprits, paired_cases, reasons, tensors
 from .culprits import Culprit
 from .paired_cases import Made
-from .unexplained import other_text, rearranged
 
 
 @dataclass
-class _Cause:
-    replayed: Measurements
+class _Explained:
+    """One gap with what is known about its cause, on its way to becoming a place."""
+
+    measured: Measurements
     gap: Gap
     culprit: Culprit | None
-    hints: list[str]
-    is_explained: bool  # by something that the user did
-    also: dict[str, None] = field(default_factory=dict)
+    causes: list[Fact]
+    fix: Fix | None
+    is_users_doing: bool  # something in the user's code accounts for it, so no framework is suspected
+    layers: list[str] = field(default_factory=list)  # the baseline's paths of all those with this cause
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for the same cause in several layers."""
+        _, layer = self.measured.layers(self.measured.holder(self.gap))
+        call = (self.culprit.call.name, self.culprit.call.source) if self.culprit else None
+        return self.measured.direction, layer.kind, call, tuple(self.causes)
 
 
 def find(
     request: Request, forward: Measurements, backward: Measurements | None
 ) -> tuple[list[Place], list[Fault]]:
-    causes: dict[tuple, _Cause] = {}
-    mistaken, spoilt = set(), set()
-    for measured in filter(None, (forward, backward)):
-        for gap in _independent(measured):
-            baseline, other = measured.layers(measured.holder(gap))
-            if not gap.is_backward:
-                mistaken.add(other.path)
-                spoilt |= _spoilt_backwards(measured, measured.holder(gap))
-            elif other.path in mistaken or any(is_within(other.path, outer) for outer in spoilt):
-                continue  # what is wrong forwards is wrong backwards too
-            cause = _explained(measured, gap)
-            node = cause.culprit and cause.culprit.node
-            key = (measured.direction, other.kind, node and (node.name, node.source), *cause.hints)
-            causes.setdefault(key, cause).also[baseline.path] = None
+    """The places, in the order of execution, and the faults that `check` finds in their cases."""
+    merged: dict[Hashable, _Explained] = {}
+    for measured, gap in _in_both_directions(forward, backward):
+        explained = _explain(measured, gap)
+        baseline, _ = measured.layers(measured.holder(gap))
+        merged.setdefault(explained.key, explained).layers.append(baseline.path)
     places: list[Place] = []
     faults: list[Fault] = []
-    for cause in causes.values():
-        has_a_case = cause.gap.role != "buffer" and not _is_text(cause.gap)  # a case returns numbers
-        made = paired_cases.make(request, cause.replayed, cause.gap, cause.culprit) if has_a_case else None
-        places.append(_place(request, cause, made))
-        if made and made.is_plain and not cause.is_explained and _can_blame(request):
+    for explained in merged.values():
+        gap, made = explained.gap, None
+        if gap.role != "buffer" and not tensors.is_text(gap.expected, gap.actual):  # a case returns numbers
+            made = paired_cases.make(request, explained.measured, gap, explained.culprit)
+        places.append(_place(request, explained, made))
+        if made and made.is_plain and not explained.is_users_doing and _can_blame(request):
             faults += diagnose(made.case, request.targets, request.timeout).at_fault
     return places, list(dict.fromkeys(faults))
+
+
+def _in_both_directions(
+    forward: Measurements, backward: Measurements | None
+) -> Iterator[tuple[Measurements, Gap]]:
+    """The independent gaps. What is wrong forwards is wrong backwards too, and is not given again."""
+    mistaken: set[str] = set()
+    spoilt: set[str] = set()
+    for measured in filter(None, (forward, backward)):
+        for gap in _independent(measured):
+            holder = measured.holder(gap)
+            path = measured.layers(holder)[1].path
+            if not gap.is_backward:
+                mistaken.add(path)
+                spoilt |= _spoilt_backwards(measured, holder)
+            elif path in mistaken or any(is_within(path, outer) for outer in spoilt):
+                continue
+            yield measured, gap
 
 
 def _spoilt_backwards(measured: Measurements, index: int) -> set[str]:
     """The block through which a mistaken call's gradient spreads, if it cannot be replaced at its inputs."""
     outer = index
-    while outer and any(x.let_through or x.is_rewritten or not x.layout for x in measured.inputs(outer)[:1]):
+    while outer:
+        first = measured.first_input(outer)
+        if not first or (first.layout and not first.let_through and not first.is_rewritten):
+            break
         outer = measured.enclosing(measured.other.layer_calls[outer].parent)
     return {measured.other.layer_calls[outer].path} if outer != index else set()
 
 
 def _independent(measured: Measurements) -> Iterator[Gap]:
-    """Of a layer that calls no other, only the first tensor. After a failure, not its enclosing layers'."""
+    """The gaps that matter, without those that only repeat an earlier one.
+
+    A layer that holds no others counts once, and the layers around one that has failed don't fail again.
+    """
     order = {measured.key(gap): n for n, gap in enumerate(measured.gaps)}
-    told: set[int] = set()
-    holders: set[int] = set()
+    gaps = sorted([*measured.suspects, *measured.imprecise], key=lambda gap: order.get(measured.key(gap), 0))
+    with_a_gap: set[int] = set()
+    finished: set[int] = set()  # the calls of which no further gap counts
     failed: list[str] = []
-    for gap in sorted(
-        [*measured.suspects, *measured.imprecise], key=lambda gap: order.get(measured.key(gap), 0)
-    ):
+    for gap in gaps:
         gap = _traced_back(measured, gap)
-        layer = measured.layers(holder := measured.holder(gap))[1]
-        is_echo = gap.has_failed and any(
+        holder = measured.holder(gap)
+        _, layer = measured.layers(holder)
+        encloses_a_failure = gap.has_failed and any(
             path != layer.path and is_within(path, layer.path) for path in failed
         )
-        # A buffer, or a second output of the model, most likely differs for the reason that was just given.
-        is_echo = is_echo or (
-            gap.is_final and not gap.is_backward and holder in holders and _follows(measured, gap)
-        )
-        if holder not in told and not is_echo:
+        is_a_consequence = holder in with_a_gap and _is_later_result(measured, gap)
+        if holder not in finished and not encloses_a_failure and not is_a_consequence:
             yield gap
-        holders.add(holder)
+        with_a_gap.add(holder)
         if layer.is_leaf or gap.is_backward:
-            told.add(holder)
+            finished.add(holder)
         if gap.has_failed or not gap.layout:
             failed.append(layer.path)
 
 
-def _follows(measured: Measurements, gap: Gap) -> bool:
-    """It is not the model's first output that differs, which may well have a cause of its own."""
-    finals = (x for x in measured.suspects if x.is_final and not x.is_backward)
-    return (
-        gap.role == "buffer" or gap is not next(finals, gap) or not (gap.actual and gap.actual.made_by >= 0)
-    )
+def _is_later_result(measured: Measurements, gap: Gap) -> bool:
+    """Whether it is a buffer or an output that most likely differs because of a mistake before it.
 
-
-def _is_text(gap: Gap) -> bool:
-    return TEXT in (gap.expected and gap.expected.dtype, gap.actual and gap.actual.dtype)
-
-
-def _explained(measured: Measurements, gap: Gap) -> _Cause:
-    holder = measured.holder(gap)
-    other, found = measured.layers(holder)[1], reasons.of_layer(measured, holder)
-    culprit = None
-    is_opaque = other.is_leaf and other.constructor
-    if not (is_opaque or found.certain or gap.has_failed or gap.role == "grad_weight" or measured.untraced):
-        culprit = (culprits.backward if gap.is_backward else culprits.forward)(measured, gap)
-    hints = [*found.certain, *(culprit.hints if culprit else ())]
-    is_explained = bool(
-        found.certain or (gap.problem and not gap.has_failed) or (culprit and not culprit.is_same_call)
-    )
-    if gap.problem:
-        callee = measured.other.layer_calls[gap.call]
-        lead = f"at the call on {callee.source}, " if gap.call != holder and callee.source else ""
-        hints.insert(0, lead + gap.problem)
-    if gap.is_final and not gap.is_backward and not gap.has_failed:
-        about = list(_about_a_result(measured, gap))
-        hints = [*hints, *about] if gap.problem else [*about, *hints]
-    if gap in measured.imprecise:
-        hints.append("the two agree in float64, so one of them loses its precision in the narrower dtype")
-    possible = [] if gap.is_backward or gap.has_failed or found.certain else found.possible
-    return _Cause(
-        measured, gap, culprit, [*(hints or _without_a_reason(measured, gap)), *possible], is_explained
-    )
-
-
-def _about_a_result(measured: Measurements, gap: Gap) -> Iterator[str]:
-    """Which buffer or output of the model it is, unless the model has only one."""
-    baseline, other = measured.layers(gap.call)
-    if gap.role == "buffer":
-        yield f"its buffer {gap.slot.removeprefix(f'{other.path}.')} differs after the call"
-        if len({momentum(baseline), momentum(other)} - {None}) == 2:
-            yield reasons.momenta(baseline, other)
-    elif gap.expected and gap.actual and _is_text(gap):
-        yield other_text(output_name(gap.baseline_slot), measured.store, gap.expected, gap.actual)
-    elif gap.expected and gap.actual and gap.problem:
-        yield from rearranged(measured.store[gap.expected], measured.store[gap.actual], step_of(gap))
-    elif gap.baseline_slot:
-        yield f"{output_name(gap.baseline_slot)} differs"
+    The first output that differs may well have a cause of its own, provided that a traced call made it.
+    """
+    if not gap.is_final or gap.is_backward:
+        return False
+    first = next((each for each in measured.suspects if each.is_final and not each.is_backward), gap)
+    is_traced = gap.actual is not None and gap.actual.made_by >= 0
+    return gap.role == "buffer" or gap is not first or not is_traced
 
 
 def _traced_back(measured: Measurements, gap: Gap) -> Gap:
-    """A layer that had to keep its own input, with nothing wrong in it, only shows what came before."""
-    first = next(iter(measured.inputs(gap.call)), None)
-    is_fed = gap.role == "output" and first and first.let_through and measured.layers(gap.call)[1].is_leaf
-    if is_fed and not gap.has_failed and not reasons.of_layer(measured, gap.call).certain:
+    """Move a gap to the layer's input, if the layer kept an input of its own and has nothing wrong in it."""
+    first = measured.first_input(gap.call)
+    keeps_its_input = (
+        gap.role == "output" and first and first.let_through and measured.layers(gap.call)[1].is_leaf
+    )
+    if keeps_its_input and not gap.has_failed and not reasons.of_layer(measured, gap.call).certain:
         return gap._replace(role="input")
-    if gap.role == "grad_input" and any(
-        x.let_through and x.call == gap.call and not x.is_backward for x in measured.gaps
-    ):
-        return gap._replace(role="grad_output")
+    if gap.role == "grad_input":
+        forward_gaps = (each for each in measured.gaps if each.call == gap.call and not each.is_backward)
+        if any(each.let_through for each in forward_gaps):
+            return gap._replace(role="grad_output")
     return gap
 
 
-def _without_a_reason(measured: Measurements, gap: Gap) -> list[str]:
-    (baseline, other), call = measured.layers(measured.holder(gap)), measured.other.layer_calls[gap.call]
-    tensor = {"grad_input": "the gradient of its input", "grad_weight": f"the gradient of its {gap.slot}"}
-    if gap.role == "input" and not gap.call:
-        return ["the inputs reach forward in another order than the baseline's: name them as forward does"]
-    if gap.role in ("input", "grad_output"):
-        what = "what it passes to" if gap.role == "input" else "the gradient that it hands back to"
-        return [f"{what} the {measured.other.layers[call.path].kind} at {call.source} differs"]
-    hints = [f"{tensor.get(gap.role, 'its output')} differs"]
-    if other.is_leaf:
-        hints[0] += f", though no argument or weight of this {other.kind} is known to"
-    frozen = [
-        name for name, x in other.weights.items() if name in ("weight", "bias") and not x.needs_gradient
-    ]
-    for name in frozen if gap.is_backward else ():
-        is_trained = name in baseline.weights and baseline.weights[name].needs_gradient
-        hints.append(f"its {name} is frozen" + (", and the baseline's is trained" if is_trained else ""))
-    return hints
+def _explain(measured: Measurements, gap: Gap) -> _Explained:
+    """Gather the hints for a gap. A layer's own code is searched only if nothing else explains it."""
+    holder = measured.holder(gap)
+    _, other = measured.layers(holder)
+    found = reasons.of_layer(measured, holder)
+    is_builtin = other.is_leaf and other.constructor
+    culprit = None
+    if not (is_builtin or found.certain or gap.has_failed or gap.role == "grad_weight" or measured.untraced):
+        culprit = culprits.backward(measured, gap) if gap.is_backward else culprits.forward(measured, gap)
+
+    causes = [*found.certain, *(culprit.causes if culprit else ())]
+    about_the_result = list(_about_a_result(measured, gap))
+    if problem := _problem(measured, gap):
+        causes = [problem, *causes, *about_the_result]
+    else:
+        causes = [*about_the_result, *causes]
+    if gap in measured.imprecise:
+        causes.append(hints.LosesDigits())
+    causes = causes or list(_without_a_reason(measured, gap))
+    causes += _not_finite(measured, gap)
+    fix = hints.fix_for(causes)  # before the possible reasons are added, which may be harmless
+    if not (gap.is_backward or gap.has_failed or found.certain):
+        causes += found.possible
+
+    is_another_call = culprit is not None and not culprit.is_same_call
+    is_users_doing = (
+        bool(found.certain) or is_another_call or (gap.problem is not None and not gap.has_failed)
+    )
+    return _Explained(measured, gap, culprit, causes, fix, is_users_doing)
+
+
+def _problem(measured: Measurements, gap: Gap) -> Hint | None:
+    """Why the gap has no error to measure, with the line if that shows at an inner layer's call."""
+    if not gap.problem:
+        return None
+    problem = gap.problem
+    if problem.role == "buffer":
+        problem = problem._replace(role=tensors.role_of_state(measured.other.layers, gap.slot))
+    hint = tensors.of_problem(problem, gap.slot)
+    source = measured.other.layer_calls[gap.call].source
+    return hints.AtCall(source, hint) if source and gap.call != measured.holder(gap) else hint
+
+
+def _about_a_result(measured: Measurements, gap: Gap) -> Iterator[Hint]:
+    """If the gap is in a buffer or an output of the model, say which. The only output needs no name."""
+    if not gap.is_final or gap.is_backward or gap.has_failed:
+        return
+    baseline, other = measured.layers(gap.call)
+    output = ResultName("output", gap.baseline_slot)
+    if gap.role == "buffer":
+        role = tensors.role_of_state(measured.other.layers, gap.slot)
+        yield hints.StateDiffers(role, gap.slot.removeprefix(f"{other.path}."))
+        if momentum := reasons.momentum(baseline, other):
+            yield momentum
+    elif gap.expected and gap.actual and tensors.is_text(gap.expected, gap.actual):
+        yield tensors.other_text(output, measured.store, gap.expected, gap.actual)
+    elif gap.expected and gap.actual and gap.problem:
+        yield from tensors.rearranged(measured.store[gap.expected], measured.store[gap.actual], step_of(gap))
+    elif gap.baseline_slot:
+        yield hints.ResultDiffers(output)
+
+
+def _without_a_reason(measured: Measurements, gap: Gap) -> Iterator[Hint]:
+    """Where no reason is known, at least say which tensor differs."""
+    baseline, other = measured.layers(measured.holder(gap))
+    call = measured.other.layer_calls[gap.call]
+    if gap.role == "input" and gap.call == 0:
+        yield hints.InputsInAnotherOrder()
+        return
+    if gap.comes_from_outside:
+        yield hints.PassesOtherTensor(measured.other.layers[call.path].kind, call.source, gap.is_backward)
+        return
+    kind = other.kind if other.is_leaf else ""
+    if not gap.is_backward:
+        yield hints.LayerTensorDiffers("output", kind=kind)
+        return
+    if gap.role == "grad_weight":
+        yield hints.LayerTensorDiffers("gradient of weight", gap.slot, kind)
+    else:
+        yield hints.LayerTensorDiffers("gradient of input", kind=kind)
+    for name, weight in other.weights.items():
+        if name in ("weight", "bias") and not weight.needs_gradient:
+            is_trained = name in baseline.weights and baseline.weights[name].needs_gradient
+            yield hints.FrozenOnOneSide(name, frozen="other") if is_trained else hints.FrozenWeight(name)
+
+
+def _not_finite(measured: Measurements, gap: Gap) -> Iterator[Hint]:
+    """An error that is not finite shows as no number, so a hint says what the sides hold."""
+    if gap.layout and not math.isfinite(gap.error) and (arrays := _arrays(measured, gap)):
+        yield from tensors.not_finite(*arrays)
 
 
 def _can_blame(request: Request) -> bool:
@@ -187,33 +244,40 @@ def _can_blame(request: Request) -> bool:
     return request.other is request.baseline or len({target.framework for target in request.targets}) == 2
 
 
-def _place(request: Request, cause: _Cause, made: Made | None) -> Place:
-    measured, gap = cause.replayed, cause.gap
+def _place(request: Request, explained: _Explained, made: Made | None) -> Place:
+    measured, gap = explained.measured, explained.gap
     baseline, other = measured.layers(measured.holder(gap))
-    node = cause.culprit.node if cause.culprit else None
+    function, source = None, gap.raised_at
+    if explained.culprit:
+        function, source = explained.culprit.call.name, explained.culprit.call.source
+    arrays = _arrays(measured, gap) or _results_of_case(made, gap)
     return Place(
         baseline.path,
         other.path,
         measured.direction,
-        function=node.name if node else None,
-        source=(node.source if node else gap.raised_at) or None,
+        function=function,
+        source=source or None,
         error=gap.error if math.isfinite(gap.error) or gap.layout else None,
-        hints=tuple(cause.hints),
-        also=tuple(cause.also)[1:],
+        causes=tuple(explained.causes),
+        fix=explained.fix,
+        also=tuple(dict.fromkeys(explained.layers))[1:],
         case=made.case if made else None,
-        tensors=_tensors(request, cause, made),
+        tensors=dict(zip(side_names(request.targets), arrays, strict=True)) if arrays else {},
     )
 
 
-def _tensors(request: Request, cause: _Cause, made: Made | None) -> dict[str, np.ndarray]:
-    gap, store = cause.gap, cause.replayed.store
-    names = [str(target) for target in request.targets]
-    names = names if names[0] != names[1] else ["baseline", "other"]
-    if gap.expected and gap.actual and gap.actual.file:
-        expected, actual = np.array(store[gap.expected]), np.array(store[gap.actual])
-        sides = [expected, gap.layout.undo(actual).reshape(expected.shape) if gap.layout else actual]
-    elif made and all(outcome.ok for outcome in made.outcomes):
-        sides = [list(outcome.tensors.values())[-1 if gap.is_backward else 0] for outcome in made.outcomes]
-    else:
-        return {}
-    return dict(zip(names, sides, strict=True))
+def _arrays(measured: Measurements, gap: Gap) -> tuple[np.ndarray, np.ndarray] | None:
+    """Copies of each side's values in the baseline's layout, if both were kept."""
+    if not (gap.expected and gap.actual and gap.actual.file):
+        return None
+    expected, actual = np.array(measured.store[gap.expected]), np.array(measured.store[gap.actual])
+    return expected, gap.layout.undo(actual).reshape(expected.shape) if gap.layout else actual
+
+
+def _results_of_case(made: Made | None, gap: Gap) -> tuple[np.ndarray, np.ndarray] | None:
+    """What each side gave for the place's case: its first output, or backwards its last gradient."""
+    if not made or not all(outcome.ok for outcome in made.outcomes):
+        return None
+    position = -1 if gap.is_backward else 0
+    expected, actual = (list(outcome.tensors.values())[position] for outcome in made.outcomes)
+    return expected, actual

@@ -1,107 +1,154 @@
-"""Why a pair of layers differs: its mode, its arguments, its weights."""
+"""Why a pair of layers differs, as far as the layers themselves show: their mode, arguments and weights."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ...analysis.facts import Fact
 from ...worker.models.search import settings
-from ...worker.tracing.trace import Layer
+from ...worker.models.search.gaps import Gap
+from ...worker.models.search.settings import Argument, Unlike
+from ...worker.tracing.trace import FunctionCall, Layer
+from ..result import hints
+from ..result.fixes import Side
+from ..result.hints import Hint
 from ..search.measurements import Measurements
 from . import weights
 
-_EQUAL = 1e-6
+_SAME_MASK = 1e-6  # the relative error up to which two masks are equal
 
 
 class Reasons(NamedTuple):
-    certain: list[str]  # differences that the user made, and that change a result
-    possible: list[str]  # those that a correct port may have too
+    certain: list[Fact]  # differences that the user made, and that change a result
+    possible: list[Fact]  # those that a correct port may have too
 
 
 def of_layer(measured: Measurements, index: int) -> Reasons:
+    """All that differs between the two layers of the paired call at this position."""
     baseline, other = measured.layers(index)
-    first = next(iter(measured.inputs(index)), None)
+    first = measured.first_input(index)
     moves = bool(first and first.layout and first.layout.moves)
-    certain = list(_mode(baseline, other))
-    possible: list[str] = []
-    are_builtin = baseline.defaults and other.defaults
-    if (
-        baseline.constructor
-        and other.constructor
-        and other.is_leaf
-        and settings.family(baseline.kind) != settings.family(other.kind)
-    ):
-        certain.append(f"it is a {other.kind}, where the baseline has a {baseline.kind}")
+    are_builtin = bool(baseline.defaults and other.defaults)
+    certain: list[Fact] = list(_modes(baseline, other))
+    possible: list[Fact] = []
+
+    if _is_another_kind(baseline, other):
+        certain.append(hints.OtherLayerKind(other.kind, baseline.kind))
     else:
-        is_own_input = first and first.let_through  # such as one that is padded already
         rank = len(first.expected.shape) if first and first.expected else 0
-        is_eps = other.is_leaf and [x.meaning for x in settings.unlike(baseline, other, rank)] == ["eps"]
-        is_sure = is_eps or (are_builtin and not is_own_input)
-        (certain if is_sure else possible).extend(arguments(baseline, other, rank, moves))
-    are_leaves = other.is_leaf and baseline.is_leaf
-    certain += () if are_leaves else _unpaired_modes(measured, baseline, other)
-    for hint, is_certain in (weights.of_leaves if are_leaves else weights.of_unpaired_parts)(
-        measured, baseline, other
-    ):
-        (certain if is_certain or are_builtin else possible).append(hint)
-    if first and first.layout and moves and (other.is_leaf or are_builtin):
-        stated = settings.same_layout(baseline, other)
-        moved = f"its input is the baseline's with the axes in the order {list(first.layout.axes)}"
-        certain += [f"{moved}, yet {stated}"] if stated else []
-        possible += [moved] if other.is_leaf else []
-    masks = (x for x in measured.inputs(index) if x.is_mask and not x.let_through and x.error > _EQUAL)
-    possible += [
-        f"its mask ({'argument ' if x.slot.isdigit() else ''}{x.slot}) differs from the baseline's"
-        for x in masks
-    ]
-    return Reasons(certain, possible if not other.is_leaf or not certain else [])
-
-
-def _unpaired_modes(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[str]:
-    left = measured.left_over(baseline, other)
-    norms = [any("batchnorm" in x.kind.lower() and x.training for x in side.values()) for side in left]
-    for owner, layers in zip(("the baseline's", "its"), left, strict=True):
-        for path, layer in layers.items():
-            if path and layer.training and _dropout(layer):
-                yield f"{owner} {path} is in training mode, so dropout is on; call eval()"
-            elif path and layer.training and "batchnorm" in layer.kind.lower() and not all(norms):
-                yield f"{owner} {path} is in training mode; call eval()"
-
-
-def arguments(baseline: Any, other: Any, rank: int, moves: bool = False) -> Iterator[str]:
-    """Of two layers or two functions. Where the axes have moved, the arguments that name them must differ."""
-    for each in settings.unlike(baseline, other, rank):
-        if moves and each.meaning in settings.LAYOUT:
-            continue
-        if each.baseline and each.other:
-            yield f"{each.other}, where the baseline has {each.baseline}"
-        elif each.other:
-            yield f"{each.other}, which is not its default, and which the baseline does not have"
+        meanings = [each.meaning for each in settings.unlike(baseline, other, rank)]
+        has_own_input = first and first.let_through  # such as one that is padded already
+        if (other.is_leaf and meanings == ["eps"]) or (are_builtin and not has_own_input):
+            certain += arguments(baseline, other, rank, moves)
         else:
-            yield f"the baseline has {each.baseline}, which is not its default, and which this does not have"
+            possible += arguments(baseline, other, rank, moves)
+
+    if not (baseline.is_leaf and other.is_leaf):
+        certain += _unpaired_modes(measured, baseline, other)
+    for difference in weights.differences(measured, baseline, other):
+        if difference.is_certain or are_builtin:
+            certain.append(difference)
+        else:
+            possible.append(difference)
+
+    if first and first.layout and moves and (other.is_leaf or are_builtin):
+        axes = tuple(first.layout.axes)
+        if stated := settings.same_layout(baseline, other):
+            certain.append(hints.MovedAxes(axes, actual=_spelt(stated[1]), expected=_spelt(stated[0])))
+        if other.is_leaf:
+            possible.append(hints.MovedAxes(axes))
+    possible += [hints.OtherMask(gap.slot) for gap in measured.inputs(index) if _is_another_mask(gap)]
+    return Reasons(certain, [] if other.is_leaf and certain else possible)
 
 
-def momenta(baseline: Layer, other: Layer) -> str:
-    """Of two batch norms whose running statistics move at different rates."""
-    stated = f"momentum={other.settings['momentum']:g}"
-    counts = settings.momentum(baseline), settings.momentum(other)
-    return f"a new batch counts {counts[1]:g} ({stated}), and in the baseline {counts[0]:g}"
+def arguments(
+    baseline: Layer | FunctionCall, other: Layer | FunctionCall, rank: int, moves: bool = False
+) -> Iterator[hints.OtherArgument]:
+    """The arguments that differ between two layers or two functions.
+
+    With `moves`, the sides have their axes in different orders, so the arguments that name axes must differ.
+    """
+    for each in settings.unlike(baseline, other, rank):
+        if not (moves and each.meaning in settings.LAYOUT):
+            wanted = _wanted(each) if _can_be_copied(each, baseline, other) else None
+            yield hints.OtherArgument(_spelt(each.other), _spelt(each.baseline), _spelt(wanted))
 
 
-def _mode(baseline: Layer, other: Layer) -> Iterator[str]:
-    rate = max(_dropout(baseline), _dropout(other))
-    is_random = rate > 0
-    if not (settings.depends_on_mode(baseline.kind) or settings.depends_on_mode(other.kind) or is_random):
+def momentum(baseline: Layer, other: Layer) -> hints.OtherMomentum | None:
+    """A hint, if these are two batch norms whose running statistics move at different rates."""
+    expected, actual = settings.momentum(baseline), settings.momentum(other)
+    if expected is None or actual is None or expected == actual:
+        return None
+    return hints.OtherMomentum(actual, expected, settings.momentum_is_the_rest(other))
+
+
+def _is_another_kind(baseline: Layer, other: Layer) -> bool:
+    """Only the frameworks' own classes are known by their names."""
+    are_known = bool(baseline.constructor and other.constructor) and other.is_leaf
+    return are_known and settings.family(baseline.kind) != settings.family(other.kind)
+
+
+def _is_another_mask(gap: Gap) -> bool:
+    return gap.is_mask and not gap.let_through and gap.error > _SAME_MASK
+
+
+def _can_be_copied(argument: Unlike, baseline: Layer | FunctionCall, other: Layer | FunctionCall) -> bool:
+    """Whether the user can be told to give this argument the baseline's value."""
+    if isinstance(baseline, Layer) or isinstance(other, Layer):
+        return True
+    if other.name.endswith("__"):  # an operator such as `x[0] = 1`, whose arguments the user never names
+        return False
+    # The baseline's number for an axis suits this call only if their inputs have the same shapes.
+    shapes = [[x.shape for x in call.inputs.values()] for call in (baseline, other)]
+    return argument.meaning not in settings.LAYOUT or shapes[0] == shapes[1]
+
+
+def _wanted(argument: Unlike) -> Argument | None:
+    """The other's argument with the value that would match the baseline's, if that can be told."""
+    if not argument.baseline or not argument.other:
+        return None
+    # A flag may have the opposite sense of the baseline's, as `exclusive` has, but it has only two values.
+    if isinstance(argument.other.value, bool):
+        return Argument(argument.other.name, not argument.other.value)
+    # A flag on one side and a word on the other, as for `approximate`, cannot be translated.
+    if isinstance(argument.baseline.value, bool) and argument.other.value is not None:
+        return None
+    return Argument(argument.other.name, argument.baseline.value)
+
+
+def _spelt(argument: Argument | None) -> str:
+    return f"{argument.name}={argument.value!r}" if argument else ""
+
+
+def _modes(baseline: Layer, other: Layer) -> Iterator[Hint]:
+    """A hint, if training mode makes these two layers compute different things."""
+    has_dropout = _has_dropout(baseline) or _has_dropout(other)
+    if not (has_dropout or settings.depends_on_mode(baseline.kind) or settings.depends_on_mode(other.kind)):
         return
-    effect = ", so dropout is on" if is_random else ""
-    if baseline.training and other.training and is_random:
-        if baseline.kind == other.kind == "Dropout":  # its draws are shared
-            return
-        yield "dropout is on: both sides are in training mode, and draw their own random numbers; call eval()"
-    elif other.training and not baseline.training:
-        yield f"it is in training mode{effect}, and the baseline is in eval mode; call eval()"
-    elif baseline.training and not other.training:
-        yield f"the baseline is in training mode{effect}, and this is in eval mode"
+    share_their_draws = baseline.kind == other.kind == "Dropout"
+    if baseline.training != other.training:
+        yield hints.OtherMode("other" if other.training else "baseline", has_dropout)
+    elif baseline.training and has_dropout and not share_their_draws:
+        yield hints.BothDropOut()
 
 
-def _dropout(layer: Layer) -> float:
+def _unpaired_modes(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[Hint]:
+    """A hint for each layer without a pair, in two containers, whose training mode makes a difference."""
+    in_baseline, in_other = measured.left_over(baseline, other)
+    sides: dict[Side, dict[str, Layer]] = {"baseline": in_baseline, "other": in_other}
+    both_train_a_norm = all(any(map(_is_training_norm, layers.values())) for layers in sides.values())
+    for side, layers in sides.items():
+        for path, layer in layers.items():
+            drops = layer.training and _has_dropout(layer)
+            if path and (drops or (_is_training_norm(layer) and not both_train_a_norm)):
+                yield hints.InnerLayerTrains(side, path, has_dropout=drops)
+
+
+def _is_training_norm(layer: Layer) -> bool:
+    return layer.training and "batchnorm" in layer.kind.lower()
+
+
+def _has_dropout(layer: Layer) -> bool:
+    """Whether the layer has a rate of dropout above zero, in whichever mode it is."""
     names = ("p", "drop_prob") if "drop" in layer.kind.lower() else ("dropout", "attn_dropout", "dropout_p")
-    return max((x for name in names if isinstance(x := layer.settings.get(name), int | float)), default=0)
+    rates = (layer.settings.get(name) for name in names)
+    return any(isinstance(rate, int | float) and rate > 0 for rate in rates)

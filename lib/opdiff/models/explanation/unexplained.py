@@ -1,122 +1,93 @@
-"""What the untouched runs show and the search has not explained. It is a place at the model itself."""
+"""What the untouched runs show and the search has not explained. It becomes a place at the model itself."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...core import words
 from ...worker.measure import Tolerance, difference_of, limits, relative_error
-from ...worker.models.running.results import TEXT
-from ...worker.models.search.layouts import align
-from ...worker.tracing.store import Store
-from ...worker.tracing.trace import Tensor
-from ..request.pairs import output_name
-from ..result.survey import Direction, Place, abridged
+from ..result import hints
+from ..result.fixes import SIDES, Side
+from ..result.hints import Hint, ResultName
+from ..result.survey import Direction, Place, side_names
 from ..search.layers import LayerSearch
 from ..verdict.judging import Compared, Verdict
-
-_LONGEST_TEXT = 80
+from . import tensors
 
 
 def places(verdict: Verdict, search: LayerSearch, found: Sequence[Place]) -> list[Place]:
-    """Once the forward pass differs, so do the gradients, and that needs no place of its own."""
+    """One place, if the models diverge and none was `found` in the direction in which they first do.
+
+    Once the forward pass differs, so do the gradients, and that needs no place of its own.
+    """
     direction: Direction = "forward" if verdict.forward_diverges else "backward"
-    failure = verdict.failure(direction == "backward")
-    if any(place.direction == direction for place in found) or not (failure or verdict.diverging):
+    is_backward = direction == "backward"
+    if any(place.direction == direction for place in found):
         return []
-    if failure:
-        has_crashed = (1, direction == "backward") in verdict.runs.crashes
-        subject = "it" if direction == "forward" else "its backward pass"
-        hints = [
-            f"{subject} {'crashes' if has_crashed else 'raises'}: {failure}",
-            _why_no_layer(search, direction),
-        ]
-        return [Place("", "", direction, hints=tuple(hints))]
+    if failure := verdict.failure(is_backward):
+        has_crashed = (1, is_backward) in verdict.runs.crashes
+        stop = hints.LayerStops("crashes" if has_crashed else "raises", failure, is_backward)
+        return [Place("", "", direction, causes=(stop, _why_no_layer(search, direction)))]
+    if not verdict.diverging:
+        return []
 
     first, *others = verdict.diverging
-    hints = list(_how_it_differs(verdict, first))
+    causes = list(_how_it_differs(verdict, first))
     if others:
-        hints.append(f"so do {abridged([name_of(each) for each in others])}")
+        causes.append(hints.MoreResultsDiffer(tuple(_name_of(verdict, each) for each in others)))
     if first.role == "again":
-        hints.append("the first call agrees, so look at what the model keeps from one call to the next")
+        causes.append(hints.OnlyTheSecondCall())
     elif first.kind != "frozen":
-        hints.append(_why_no_layer(search, direction))
-    arrays = verdict.arrays(first) if first.kind in ("value", "unstable") and _is_numbers(first) else None
-    names = [str(target) for target in verdict.request.targets]
-    sides = names if names[0] != names[1] else ["baseline", "other"]
-    tensors = dict(zip(sides, map(np.array, arrays), strict=True)) if arrays else {}
-    return [
-        Place(
-            "", "", direction, error=arrays and relative_error(*arrays), hints=tuple(hints), tensors=tensors
-        )
-    ]
+        causes.append(_why_no_layer(search, direction))
+    error, by_side = None, {}
+    has_numbers = first.kind in ("value", "unstable") and not tensors.is_text(*first.values)
+    if has_numbers and (arrays := verdict.arrays(first)):
+        error = relative_error(*arrays)
+        by_side = dict(zip(side_names(verdict.request.targets), map(np.array, arrays), strict=True))
+    fix = hints.fix_for(causes)
+    return [Place("", "", direction, error=error, causes=tuple(causes), fix=fix, tensors=by_side)]
 
 
-def name_of(compared: Compared) -> str:
+def _name_of(verdict: Verdict, compared: Compared) -> ResultName:
     key = compared.keys[0]
     if compared.role == "gradients":
-        return f"the gradient of {key.partition('.')[2]}"
+        return ResultName("gradient", _owner_of_gradient(key))
     if compared.role == "state":
-        return f"the buffer {key}"
-    return output_name(key) + (" of a second call" if compared.role == "again" else "")
+        return ResultName(tensors.role_of_state(verdict.inventories[0].layers, key), key)
+    return ResultName("second output" if compared.role == "again" else "output", key)
 
 
-def _how_it_differs(verdict: Verdict, compared: Compared) -> Iterator[str]:
-    name, (expected, actual), store = name_of(compared), compared.values, verdict.runs.store
+def _owner_of_gradient(key: str) -> str:
+    """The name of the input or the weight, from a key such as `input.x` or `weight.fc.bias`."""
+    return key.partition(".")[2]
+
+
+def _how_it_differs(verdict: Verdict, compared: Compared) -> Iterator[Hint]:
+    name, store = _name_of(verdict, compared), verdict.runs.store
+    expected, actual = compared.values
     if compared.kind == "frozen":
-        states = ("frozen", "trained") if expected.needs_gradient else ("trained", "frozen")
-        yield f"its {compared.keys[1].partition('.')[2]} is {states[0]}, and the baseline's is {states[1]}"
+        frozen: Side = "other" if expected.needs_gradient else "baseline"
+        yield hints.FrozenOnOneSide(_owner_of_gradient(compared.keys[1]), frozen)
     elif not actual:
-        yield f"{name} is missing"
-    elif not _is_numbers(compared):
-        yield other_text(name, store, expected, actual)
+        yield hints.ResultMissing(name)
+    elif tensors.is_text(expected, actual):
+        yield tensors.other_text(name, store, expected, actual)
     elif compared.kind == "shape":
-        yield f"{name} has the shape {actual.shape}, where the baseline's has {expected.shape}"
-        yield from rearranged(
-            store[expected], store[actual], limits.PRECISIONS[verdict.precision(0, expected.dtype)].step
-        )
+        yield hints.ResultShape(name, tuple(actual.shape), tuple(expected.shape))
+        step = limits.PRECISIONS[verdict.precision(0, expected.dtype)].step
+        yield from tensors.rearranged(store[expected], store[actual], step)
     elif arrays := verdict.arrays(compared):
         precision = limits.narrowest([verdict.precision(side, expected.dtype) for side in (0, 1)])
-        tolerance = Tolerance.of(
-            precision if limits.precision_of(expected.dtype) else expected.dtype, atol=0.0
-        )
-        difference = difference_of(*arrays, tolerance)
-        size = words.number(difference.max_abs, 2) if math.isfinite(difference.max_abs) else "NaN or infinity"
-        elements = words.count(difference.size, "element")
-        yield f"{name} differs in {difference.mismatched:,} of {elements}, by up to {size}"
+        dtype = precision if limits.precision_of(expected.dtype) else expected.dtype
+        difference = difference_of(*arrays, Tolerance.of(dtype, atol=0.0))
+        largest = difference.max_abs if math.isfinite(difference.max_abs) else None
+        yield hints.ResultElementsDiffer(name, difference.mismatched, difference.size, largest)
+        yield from tensors.not_finite(*arrays)
         if compared.kind == "unstable":
-            yield _how_unstable(verdict, compared)
+            yield hints.UnstableResult(tuple(SIDES[side] for side in compared.answer.off))
 
 
-def other_text(name: str, store: Store, expected: Tensor, actual: Tensor) -> str:
-    baseline, other = (
-        store[x].tobytes().decode()[:_LONGEST_TEXT] if x.dtype == TEXT else "numbers"
-        for x in (expected, actual)
-    )
-    return f"{name} is {other}, where the baseline's is {baseline}"
-
-
-def rearranged(expected: np.ndarray, actual: np.ndarray, rounding: float) -> Iterator[str]:
-    """A hint, if two outputs of different shapes hold the same values."""
-    layout = align(expected, actual)
-    if layout and relative_error(layout.apply(expected), actual) <= rounding:
-        order = f"with the axes in the order {list(layout.axes)}" if layout.moves else "reshaped"
-        yield f"its values are the baseline's, {order}"
-
-
-def _how_unstable(verdict: Verdict, compared: Compared) -> str:
-    if not compared.answer.off:
-        return "the two agree in float64, so rounding has tipped a value over a tie or a threshold"
-    off = words.listing(("the baseline", "the other side")[side] for side in compared.answer.off)
-    return f"the two agree in float64, and without it {off} lost over half of the digits, or sat on a jump"
-
-
-def _why_no_layer(search: LayerSearch, direction: Direction) -> str:
+def _why_no_layer(search: LayerSearch, direction: Direction) -> Hint:
     if search.lost or (direction == "backward" and not search.backward):
-        return "the layers could not be compared, so the place is not known"
-    return "the search does not explain it: no layer differs so by itself"
-
-
-def _is_numbers(compared: Compared) -> bool:
-    return all(value.dtype != TEXT for value in compared.values if value)
+        return hints.LayersNotCompared()
+    return hints.NoLayerShowsIt()

@@ -39,13 +39,6 @@ def differences(measured: Measurements, baseline: Layer, other: Layer) -> Iterat
     return _of_unpaired_parts(measured, baseline, other)
 
 
-def of_leaves(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[tuple[str, bool]]:
-    return ((each.words(), each.is_certain) for each in differences(measured, baseline, other))
-
-
-of_unpaired_parts = of_leaves
-
-
 def _of_leaves(measured: Measurements, baseline: Layer, other: Layer) -> Iterator[WeightFact]:
     sources = _sources(baseline, other)
     # A weight of zeros, such as an unused bias, is as good as none.

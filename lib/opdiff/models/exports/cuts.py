@@ -23,6 +23,7 @@ class Stage(NamedTuple):
 
     @property
     def main(self) -> SavedOperator:
+        """The operator that names the stage: its last one that does more than pack or unpack tensors."""
         return next((each for each in reversed(self.operators) if not each.is_glue), self.operators[-1])
 
     @property
@@ -31,12 +32,15 @@ class Stage(NamedTuple):
 
 
 class SavedProgram(Program[Stage]):
-    """What follows from the weights alone is no step. Each cut computes it anew, so it can be folded."""
+    """A saved model's operators as steps.
+
+    What follows from the weights alone is no step. Each cut computes it anew, so that a runtime can fold it.
+    """
 
     def __init__(self, bench: Bench, model: SavedModel, inputs: Arrays) -> None:
         self.model, self._values = model, dict(inputs)
         self.calls = dict(zip(model.operators, trace_of(model).function_calls, strict=True))
-        self._makers: dict[str, SavedOperator] = {}  # of the constants
+        self._makers: dict[str, SavedOperator] = {}  # the operator that makes each constant
         types = [each.dtype for each in (*model.inputs.values(), *model.weights.values())]
         super().__init__(bench, list(self._stages()), model.outputs, limits.narrowest(filter(None, types)))
 
@@ -86,10 +90,11 @@ class SavedProgram(Program[Stage]):
         return f"{self.numbers(span)} ({' … '.join(kinds)})"
 
     def numbers(self, span: Span) -> str:
-        """Constants are not counted."""
+        """The steps' positions for a reader, who counts from 1 and leaves the constants out."""
         return f"operator {span[0] + 1}" if len(span) == 1 else f"operators {span[0] + 1} to {span[-1] + 1}"
 
     def cut(self, span: Span, inputs: Arrays, outputs: Sequence[str] = ()) -> Cut:
+        """Those steps as a model of their own, with the operators that make the constants which they read."""
         outputs = outputs or self.outputs(span)
         chosen = {operator for position in span for operator in self.steps[position].operators}
         wanted = [*outputs, *(value for operator in chosen for value in operator.inputs)]
@@ -100,7 +105,7 @@ class SavedProgram(Program[Stage]):
         return Cut([each for each in self.model.operators if each in chosen], inputs, outputs, self._values)
 
     def _compute(self, values: Sequence[str]) -> bool:
-        """From the nearest values that are known, on the baseline if it can."""
+        """Compute these tensors from known ones, on the baseline if it can. Returns whether it worked."""
         missing = [value for value in values if value not in self._values]
         wanted, needed = set(missing), []
         for position in reversed(self.all):
@@ -120,6 +125,7 @@ class SavedProgram(Program[Stage]):
         return bool(half) and self._compute(between) and self._compute(values)
 
     def _remember(self, values: Sequence[str], outcome: Outcome) -> bool:
+        """Keep a run's outputs as the values of those tensors. Returns whether it gave them all."""
         if is_whole := outcome.ok and len(values) == len(outcome.outputs):
             self._values = dict(zip(values, outcome.outputs.values(), strict=True)) | self._values
         return is_whole

@@ -10,15 +10,14 @@ _DRAWS = re.compile(
 )
 _UNLIKELY = 3.3  # Kolmogorov and Smirnov's statistic, which one distribution passes once in a billion times
 
-NOTE = "Random numbers are drawn, so both sides were given the baseline's draws."
-
 
 def is_drawn(kind: str) -> bool:
+    """Whether a function or an operator of this name draws random numbers."""
     return bool(_DRAWS.search(kind))
 
 
 def have_one_distribution(expected: np.ndarray, actual: np.ndarray) -> bool:
-    """As far as two samples of one size can show."""
+    """Whether two samples of one size could come from the same distribution."""
     samples = [np.sort(x.real.astype(float), axis=None) for x in (expected, actual)]
     points = np.concatenate(samples)
     first, second = (np.searchsorted(sample, points, "right") for sample in samples)

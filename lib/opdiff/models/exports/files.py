@@ -30,7 +30,7 @@ def run(
     timeout: float,
     without_passes: Sequence[str] = (),
 ) -> Outcome:
-    """Without a cut, the user's own files run. `inputs` are by value."""
+    """Run a cut of the model, or without one the user's own files. `inputs` are by the model's own keys."""
     feed = {model.name(value): x for value, x in inputs.items()}
     with scratch.folder() as folder:
         job = Job("", "", feed, route=target.route, takes_arrays=True, path=os.path.join(folder, "model"))
@@ -49,7 +49,7 @@ def run(
 
 
 def _put(model: SavedModel, cut: Cut | None, file: Path) -> None:
-    """The user's files are linked, so that whatever a framework writes beside them lands here."""
+    """Write the cut to `file`, or link the user's files there, so that nothing is written beside them."""
     if cut:
         return model.write(cut, file)
     file.symlink_to(model.path.absolute())
@@ -60,6 +60,7 @@ def _put(model: SavedModel, cut: Cut | None, file: Path) -> None:
 def _in_framework(
     model: SavedModel, cut: Cut | None, job: Job, target: Target, timeout: float, passes: tuple[str, ...]
 ) -> Outcome:
+    """Run the model in the framework's worker, or convert it there and run the result in a runtime."""
     worker, file = pool.worker(Launch.of(target)), Path(f"{job.path}{model.suffix}")
     about = worker.about()
     context = Context(Case({}, {target.framework: "None"}, without_passes=passes), target, about.version)
@@ -83,6 +84,7 @@ def _in_framework(
 
 
 def _in_runtime(job: Job, file: Path, target: Target, export: Export, timeout: float) -> Outcome:
+    """Run a file that ONNX Runtime or OpenVINO reads as it is."""
     worker = runner.runtime_worker(target, export)
     about = worker.about()
     opening, steps = ("\n".join(lines) for lines in (export.opening, export.runtime.steps(repr(str(file)))))

@@ -1,4 +1,4 @@
-"""`locate` with one live model on two routes."""
+"""`locate` with one live model on two routes, such as eager against an export."""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -8,15 +8,19 @@ from pathlib import Path
 from ... import backends
 from ...analysis.check import diagnose
 from ...analysis.diagnosis import Fault
+from ...analysis.facts import Fact
 from ...core import words
 from ...core.errors import InputError, OwnFailure, Unavailable
 from ...execution import scratch
 from ...traces import slices
 from ...worker import measure
-from ...worker.tracing.trace import Layer
+from ...worker.tracing.trace import FunctionCall, Layer
 from ..request.given import Request
-from ..request.pairs import how_to_leave_out, outermost, output_name
-from ..result.located import Located, Place, abridged
+from ..request.pairs import outermost, output_name
+from ..result import hints, notes, omissions
+from ..result.hints import Hint
+from ..result.located import Located, Place
+from ..result.omissions import Omission
 from . import draws, eager_run, parts, passes, places
 from .descent import Descent, LocatedCause
 from .eager_run import EagerRun
@@ -25,10 +29,7 @@ from .probes import PartGap
 from .program import Bench
 
 _HAS_TWO_MODES = re.compile(r"Dropout|BatchNorm|RReLU")
-_ONLY_REPLAYED = (
-    "A model object cannot leave its process, so its calls were played again and exported. "
-    "To test how its Python code is traced too, give it as FILE.py:NAME."
-)
+_MOST_CALLS_SHOWN = 6  # as source text, in the hints of one place
 
 
 def compare(request: Request) -> Located:
@@ -38,7 +39,9 @@ def compare(request: Request) -> Located:
         try:
             return _locate(request, bench, folder)
         except Unavailable as reason:
-            return places.located(request, bench, PartGap("unknown"), {}, not_run=[str(reason)])
+            return places.located(
+                request, bench, PartGap("unknown"), {}, omissions=[omissions.NoEagerRun(str(reason))]
+            )
 
 
 def _require_fitting(request: Request) -> None:
@@ -47,73 +50,83 @@ def _require_fitting(request: Request) -> None:
         raise InputError(
             f"one model belongs to one framework, not to {words.listing(sorted(map(str, frameworks)))}"
         )
-    for target in request.targets if request.grad else ():
-        if not backends.route_of(target).gradients:
+    for target in request.targets:
+        if request.grad and not backends.route_of(target).gradients:
             raise InputError(f"target '{target}' has no backward pass; leave out --grad")
 
 
 def _locate(request: Request, bench: Bench, folder: Path) -> Located:
+    """Judge the whole model first. Its calls are traced only if there is something to search for."""
     is_object = not request.baseline.builder
     eager = eager_run.run(request, folder, in_full=is_object)
-    whole, kinds = _whole(bench, eager), {x.path: x.kind for x in eager.trace.layers.values()}
-    if len([outcome for outcome in whole.outcomes if outcome.status == "error"]) == 2:
-        raise InputError(f"{request.baseline.label}: it runs on neither target; {places.symptom(whole)}")
+    whole = _whole(bench, eager)
+    kinds = {layer.path: layer.kind for layer in eager.trace.layers.values()}
+    if [outcome.status for outcome in whole.outcomes] == ["error", "error"]:
+        raise InputError(
+            f"{request.baseline.label}: it runs on neither target; {places.symptom(whole).words()}"
+        )
     not_run = list(_not_compared(eager))
     if not (_needs_a_search(bench, eager, whole) or is_object):
-        return places.located(request, bench, whole, kinds, not_run=not_run)
+        return places.located(request, bench, whole, kinds, omissions=not_run)
     if not is_object:
         try:
             eager = eager_run.run(request, folder, in_full=True)
         except (InputError, OwnFailure) as error:  # it ran before, so it minds being watched
             scratch.require_room(folder)
-            lost = f"The layers could not be run alone ({error}). The verdict does not depend on them."
-            return places.located(request, bench, whole, kinds, notes=[lost], not_run=not_run)
+            lost = notes.PartsLost(str(error))
+            return places.located(request, bench, whole, kinds, remarks=[lost], omissions=not_run)
         whole = _knowing_the_functions(bench, eager, whole)
 
+    # A layer in training mode would hide every other cause, so the search goes on in eval mode.
     found, rest = [], whole
     if whole.diverges and (training := _left_in_training(bench, eager)):
         found, eager = [training], eager_run.run(request, folder, in_full=True, evaluate=True)
         rest, not_run = _whole(bench, eager), list(_not_compared(eager))
     descent = Descent(bench, eager, None if is_object else rest)
     culprits = descent.culprits() if _needs_a_search(bench, eager, rest) or descent.playback.drawing else []
-    firsts = {_key(culprit): culprit for culprit in reversed(culprits)}
-    found += places.merged((_key(x), _place(eager, x, firsts[_key(x)] is x)) for x in culprits)
-    faults = [fault for culprit in firsts.values() for fault in _faults(bench, culprit)]
-    notes = [*([_ONLY_REPLAYED] if is_object else []), *([draws.NOTE] if descent.playback.drawing else [])]
+    groups = places.grouped(culprits, _key)
+    found += [_place(eager, group) for group in groups]
+    faults = [fault for group in reversed(groups) for fault in _faults(bench, group[0])]
+    remarks: list[Fact] = []
+    if is_object:
+        remarks.append(notes.OnlyPlayedBack())
+    if descent.playback.drawing:
+        remarks.append(notes.BaselinesDraws())
     if is_object and not descent.playback.is_complete:
-        not_run.append("some calls, which cannot be played again")
-    return places.located(request, bench, whole, kinds, found, faults, [*notes, *descent.notes], not_run)
+        not_run.append(omissions.CallsNotPlayed())
+    return places.located(request, bench, whole, kinds, found, faults, [*remarks, *descent.notes], not_run)
 
 
-def _not_compared(eager: EagerRun) -> Iterator[str]:
-    """An exported model returns tensors, and nothing else can be read from it."""
+def _not_compared(eager: EagerRun) -> Iterator[Omission]:
+    """The results that an export cannot give, since it returns only tensors and hides its buffers."""
     tensors = list(eager.trace.layer_calls[0].outputs)
-    if others := [output_name(key) for key in outermost(eager.other_results, tensors)]:
-        why = "an export returns only tensors"
-        yield f"the comparison of {abridged(others)}: {why}. {how_to_leave_out(others[0])}"
-    if changed := list(eager.trace.state):
-        why = "the call changes it, and an export's buffers cannot be read"
-        yield f"the comparison of {abridged(changed)}: {why}. {how_to_leave_out(changed[0])}"
+    if others := outermost(eager.other_results, tensors):
+        yield omissions.NotExported(tuple(map(output_name, others)), "output")
+    if eager.trace.state:
+        yield omissions.NotExported(tuple(eager.trace.state), "buffer")
 
 
 def _knowing_the_functions(bench: Bench, eager: EagerRun, whole: PartGap) -> PartGap:
     """The verdict again, if the model turns out to draw random numbers, or to call tanh or its kin."""
     kinds = list(map(eager.kind, eager.trace.function_calls))
-    may_be_rounding = (whole.error or 0) <= measure.limits.PLAIN_ERROR or measure.saturates(
-        kinds[-1] if kinds else ""
-    )
+    ends_flat = bool(kinds) and measure.saturates(kinds[-1])
+    may_be_rounding = ends_flat or (whole.error or 0) <= measure.limits.PLAIN_ERROR
     is_news = any(map(draws.is_drawn, kinds)) or (may_be_rounding and any(map(measure.saturates, kinds)))
     return _whole(bench, eager) if is_news and whole.kind in ("value", "unstable") else whole
 
 
 def _program(bench: Bench, eager: EagerRun, position: int = 0) -> Alone | Playback:
-    """One call of a layer, by default the model's own. Only its calls can leave a live model's process."""
+    """The program for one layer call, by default the model's own.
+
+    A model object cannot leave its process, so only its calls can be exported.
+    """
     if eager.trace.building:
         return Alone(bench, eager, position)
     return Playback(bench, eager, eager.trace.layer_calls[position])
 
 
 def _whole(bench: Bench, eager: EagerRun) -> PartGap:
+    """The verdict on the whole model."""
     return places.unless_refused(_program(bench, eager).verdict(), bench)
 
 
@@ -123,7 +136,10 @@ def _needs_a_search(bench: Bench, eager: EagerRun, whole: PartGap) -> bool:
 
 
 def _left_in_training(bench: Bench, eager: EagerRun) -> Place | None:
-    """Such a layer draws random numbers, or uses the batch's statistics, and an export doesn't."""
+    """One place for the layers in training mode, if any of them differs on the routes.
+
+    Such a layer draws random numbers, or uses the batch's statistics, and an export doesn't.
+    """
     layers = eager.trace.layers
     calls = {n: call for n, call in enumerate(eager.trace.layer_calls) if _is_training(layers[call.path])}
     by_kind = {layers[call.path].kind: n for n, call in reversed(calls.items()) if not parts.obstacle(call)}
@@ -131,9 +147,11 @@ def _left_in_training(bench: Bench, eager: EagerRun) -> Place | None:
         program = _program(bench, eager, position)
         if program.steps and (gap := program.probe(program.whole)).diverges:
             first, *others = dict.fromkeys(each.path for each in calls.values())
-            hint = f"{eager.trace.layers[first].kind} is in training mode; call eval() before you export"
+            hint = hints.ExportedInTraining(layers[first].kind)
             case = program.case(program.whole, program.feed(program.whole))
-            return Place(first, first, error=gap.error, hints=(hint,), also=tuple(others), case=case)
+            return Place(
+                first, first, error=gap.error, causes=(hint,), fix=hint.fix(), also=tuple(others), case=case
+            )
     return None
 
 
@@ -142,12 +160,17 @@ def _is_training(layer: Layer) -> bool:
     return layer.training and bool(_HAS_TWO_MODES.search(layer.kind))
 
 
-def _texts(culprit: LocatedCause, names_tensors: bool = True) -> list[str]:
-    """Each of its functions' calls, or the constructor of each of its layers."""
+def _calls(culprit: LocatedCause) -> list[FunctionCall]:
+    """The calls of the cause's steps. A layer that is exported as it is has none."""
     if isinstance(culprit.program, Alone):
         return []
+    return [culprit.program.steps[position].call for position in culprit.cause.span]
+
+
+def _sources(culprit: LocatedCause, names_tensors: bool = True) -> list[str]:
+    """The source text of each of the cause's steps: a function's call, or a layer's constructor."""
     eager, texts = culprit.program.eager, []
-    for call in (culprit.program.steps[position].call for position in culprit.cause.span):
+    for call in _calls(culprit):
         if call.layer is None:
             variables = {key: eager.variable(x) if names_tensors else "x" for key, x in call.inputs.items()}
             texts.append(slices.shown(call, variables.__getitem__))
@@ -157,34 +180,36 @@ def _texts(culprit: LocatedCause, names_tensors: bool = True) -> list[str]:
 
 
 def _key(culprit: LocatedCause) -> Hashable:
-    """Equal for the same cause in several layers."""
-    program, (span, gap, _) = culprit.program, culprit.cause
+    """A key that is equal for the same cause in several layers."""
+    program, gap = culprit.program, culprit.cause.gap
     if isinstance(program, Alone):
         return program.layer.kind, program.layer.source, gap.kind
-    calls = [program.steps[position].call for position in span]
-    sources = [call.source for call in calls if call.layer is None]
-    return *(call.name for call in calls), *sources, *_texts(culprit, names_tensors=False), gap.kind
+    calls = _calls(culprit)
+    lines = [call.source for call in calls if call.layer is None]
+    return *(call.name for call in calls), *lines, *_sources(culprit, names_tensors=False), gap.kind
 
 
-def _place(eager: EagerRun, culprit: LocatedCause, in_full: bool) -> Place:
+def _place(eager: EagerRun, group: list[LocatedCause]) -> Place:
+    """The place of one cause that shows in several layers. Its details are those of the first."""
+    culprit = group[0]
     program, (span, gap, _) = culprit.program, culprit.cause
-    path = eager.trace.layer_calls[culprit.call].path
-    if not in_full:
-        return Place(path, path)
+    path, *also = dict.fromkeys(eager.trace.layer_calls[each.call].path for each in group)
+    function, source = None, ""
     if isinstance(program, Alone):
-        function, source = None, eager.trace.layers[path].source or None
-    else:
-        calls = [program.steps[position].call for position in span]
-        last = next((call for call in reversed(calls) if call.layer is None), None)
-        function, source = (last.name, last.source or None) if last else (None, None)
+        source = eager.trace.layers[path].source
+    elif functions := [call for call in _calls(culprit) if call.layer is None]:
+        function, source = functions[-1].name, functions[-1].source
+    causes = tuple(_hints(culprit))
     return Place(
         path,
         path,
         "backward" if gap.is_backward else "forward",
         function,
-        source,
+        source or None,
         gap.error,
-        tuple(_hints(culprit)),
+        causes,
+        fix=hints.fix_for(causes),
+        also=tuple(also),
         case=replace(
             program.case(span, program.feed(span)), title=f"{program.describe(span)}, exported alone"
         ),
@@ -192,17 +217,16 @@ def _place(eager: EagerRun, culprit: LocatedCause, in_full: bool) -> Place:
     )
 
 
-def _hints(culprit: LocatedCause) -> Iterator[str]:
+def _hints(culprit: LocatedCause) -> Iterator[Hint]:
     program, cause = culprit.program, culprit.cause
     yield places.symptom(cause.gap)
     if isinstance(program, Alone):
-        yield "no call or layer inside it does so alone, so look at how its own code is traced"
+        yield hints.InItsTracing()
     elif len(cause.span) > 1:
-        run = abridged([program.name(position) for position in cause.span], 10)
-        yield cause.refusal or f"each agrees alone; the shortest run that shows it is {run}"
+        yield cause.refusal or hints.CallsTogether(tuple(map(program.name, cause.span)))
     if len(cause.span) > 1 or _has_weights(culprit):  # one layer may be several operators
         yield from passes.curing(program, cause)
-    yield from _texts(culprit)[:6]
+    yield from map(hints.Reported, _sources(culprit)[:_MOST_CALLS_SHOWN])
 
 
 def _has_weights(culprit: LocatedCause) -> bool:
@@ -215,7 +239,7 @@ def _has_weights(culprit: LocatedCause) -> bool:
 
 
 def _faults(bench: Bench, culprit: LocatedCause) -> Iterator[Fault]:
-    """By the rules of `check`. A tracer that is misled by the user's own code is not at fault."""
+    """The faults by the rules of `check`. A tracer that is misled by the user's own code is not at fault."""
     program, (span, gap, _) = culprit.program, culprit.cause
     yield from places.crashes(gap)
     if isinstance(program, Playback) and not gap.failed and not set(span) & set(program.drawing):

@@ -31,7 +31,7 @@ outs = exe.run(main, feed=feed, fetch_list=fetched)"""
 
 
 class Loading(NamedTuple):
-    """The model lies at `path` with its suffix."""
+    """The source text that runs a saved model. It finds the model's path, without its suffix, in `path`."""
 
     steps: list[str]  # in the framework's worker
     readback: str | None = None
@@ -39,6 +39,7 @@ class Loading(NamedTuple):
 
 
 def require_fitting(model: SavedModel, target: Target) -> None:
+    """Raise InputError if no release of this target could run a model of that format."""
     if isinstance(model, Onnx) and not backends.route_of(target).export:
         runtimes = listing(f"paddle:{route.name}" for route in paddle.FRAMEWORK.routes if route.export)
         raise InputError(f"target '{target}' cannot run an ONNX file; {runtimes} can")
@@ -57,7 +58,10 @@ def is_usual(model: SavedModel, target: Target) -> bool:
 
 
 def require_readable(model: SavedModel, outcomes: Sequence[Outcome]) -> None:
-    """A release often runs a later version of PIR. It is refused where it doesn't, or no target knows it."""
+    """Raise InputError if a target's release is too old or too new for the model's format.
+
+    A release often runs a later version of PIR. It is refused only where it doesn't, or no target knows it.
+    """
     for outcome in (each for each in outcomes if each.version and not each.ok):
         route = backends.route_of(outcome.target)
         is_on_pir = not route.export and route.name not in (*paddle.ONEDNN, "legacy")
@@ -66,7 +70,8 @@ def require_readable(model: SavedModel, outcomes: Sequence[Outcome]) -> None:
     if not isinstance(model, Pir):
         return
     older = [each for each in outcomes if each.version and _newest_pir(each.version) < model.version]
-    for outcome in older if len(older) == len(outcomes) else [each for each in older if not each.ok]:
+    refused = older if len(older) == len(outcomes) else [each for each in older if not each.ok]
+    for outcome in refused:
         newest = _newest_pir(outcome.version or "")
         known = f"knows versions up to {newest}" if newest else "reads only .pdmodel"
         raise InputError(
@@ -79,7 +84,7 @@ def _newest_pir(version: str) -> float:
 
 
 def direct_export(model: SavedModel, target: Target) -> Export | None:
-    """That of the route, if its runtime reads this file as it is."""
+    """The route's export, if its runtime reads this file as it is, so that nothing has to be converted."""
     export = backends.route_of(target).export
     is_read = isinstance(model, Onnx) or (
         isinstance(model, Pdmodel) and export and export.runtime is OPENVINO
@@ -88,7 +93,7 @@ def direct_export(model: SavedModel, target: Target) -> Export | None:
 
 
 def needs_ballast(version: str | None) -> bool:
-    """The predictor of this release cannot load a model without parameters."""
+    """Whether a cut needs an unused weight, since this release's predictor loads no model without one."""
     return version == "3.0.0"
 
 

@@ -12,7 +12,9 @@ from ...core.words import count
 from ...execution import runner
 from ...traces import slices
 from ...worker.tracing.trace import NOWHERE, FunctionCall, LayerCall
-from ..result.located import title
+from ..result import hints
+from ..result.hints import Hint
+from ..result.survey import title
 from . import draws
 from .eager_run import EagerRun
 from .probes import Arrays, Results
@@ -20,7 +22,7 @@ from .program import AnyStep, Bench, Program, Span, nudged
 
 
 class _OfCases(Program[AnyStep]):
-    """Each part is an ordinary case."""
+    """A program whose parts are ordinary cases."""
 
     can_widen = True
 
@@ -90,7 +92,7 @@ class Playback(_OfCases[Played]):
         self.is_complete = used.union(results) <= made.union(eager.variables(call.inputs.values()))
 
     def calls(self, span: Span) -> list[FunctionCall]:
-        """Those of its steps, and those that make the constants which they read."""
+        """The calls of those steps, and those that make the constants which they read."""
         calls, chosen = self.eager.trace.function_calls, {self.steps[x].position for x in span}
         wanted = [tensor for position in chosen for tensor in calls[position].inputs.values()]
         while wanted:
@@ -114,6 +116,8 @@ class Playback(_OfCases[Played]):
 
 
 class Whole(NamedTuple):
+    """The only step of a layer that is exported as it is."""
+
     inputs: Sequence[str]
     outputs: Sequence[str]
     kind: str
@@ -133,7 +137,7 @@ class Alone(_OfCases[Whole]):
         return self.eager.layer_case(self.position, inputs)
 
     def draws(self, position: int) -> bool:
-        """Its case gives the layer the recorded draws."""
+        """No step counts as drawing, since the case gives the layer the draws of the eager run."""
         return False
 
     def kinds(self, span: Span) -> Sequence[str]:
@@ -146,10 +150,10 @@ class Alone(_OfCases[Whole]):
         return title(self.call.path)
 
 
-def obstacle(call: LayerCall) -> str:
-    """Why a layer's call cannot be made alone. Empty if it can."""
+def obstacle(call: LayerCall) -> Hint | None:
+    """Why a layer's call cannot be made alone, or None if it can."""
     if kind := slices.obstacle(call.arguments):
-        return f"it takes a {kind}"
+        return hints.TakesAnObject(kind)
     if call.stop == NOWHERE:
-        return "it raises"
-    return "" if call.inputs and call.outputs else "it takes or returns no tensor"
+        return hints.NeverReturns()
+    return None if call.inputs and call.outputs else hints.HasNoTensors()

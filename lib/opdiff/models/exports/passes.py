@@ -1,7 +1,7 @@
-"""The optimisation pass whose removal cures a cause."""
+"""Find the optimisation pass of Paddle Inference whose removal cures a cause."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...backends import route_of
 from ...backends.context import Context
@@ -9,21 +9,23 @@ from ...core.target import Target
 from ...execution import jobs, pool, scratch
 from ...execution.launch import Launch
 from ...execution.process import Request
+from ..result.hints import CuredWithoutPass
 from .program import Program, simplest_case
 from .search import FailingSpan, fewest
 
 
-def curing(program: Program, cause: FailingSpan) -> list[str]:
-    """A hint, if either target has such a pass."""
+def curing(program: Program, cause: FailingSpan) -> Iterator[CuredWithoutPass]:
+    """A hint, if either target has such a pass. Where one target fails, only its passes are tried."""
     failed = cause.gap.failed
-    for side in [cause.gap.outcomes.index(failed)] if failed else [1, 0]:
+    sides = [cause.gap.outcomes.index(failed)] if failed else [1, 0]
+    for side in sides:
         if name := _curing(program, cause, side):
-            return [f"it agrees once {program.bench.targets[side]} does without the pass {name}"]
-    return []
+            yield CuredWithoutPass(str(program.bench.targets[side]), name)
+            return
 
 
 def _curing(program: Program, cause: FailingSpan, side: int) -> str | None:
-    """Of two that do, the later: an early pass often only prepares for the one that is wrong."""
+    """The name of such a pass. Of two, it is the later, since an early one often only prepares for it."""
 
     def cures(removed: Sequence[str]) -> bool:
         return program.is_cured(cause.span, cause.gap, side, removed)
@@ -36,6 +38,7 @@ def _curing(program: Program, cause: FailingSpan, side: int) -> str | None:
 
 
 def _passes(target: Target, timeout: float) -> list[str]:
+    """The passes that the target's predictor runs, in their order."""
     if route_of(target).readback != "predictor":
         return []
     worker = pool.worker(Launch.of(target))

@@ -1,36 +1,45 @@
-"""What the places of a live model and of a saved one have in common."""
+"""Make the places and the result of an export's search, for a live model and for a saved one alike."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from ...analysis.diagnosis import Fault
+from ...analysis.facts import Fact
 from ...analysis.facts.reasons import Crashed
-from ...core import words
 from ...execution import runner
 from ...worker.measure import relative_error
-from ..explanation.summary import is_all_nan, shows_nothing
+from ..explanation.coverage import is_all_nan
 from ..request.given import Request
+from ..result import hints, notes
+from ..result.hints import Hint, HowItStops
 from ..result.located import Located, Place, Step
+from ..result.omissions import Omission, SideNotRun
 from ..result.survey import Direction
 from .probes import PartGap
 from .program import Bench, simplest_case
 
-_VERBS = {"error": "raises", "crash": "crashes", "timeout": "hangs", "unsupported": "raises"}
+Cause = TypeVar("Cause")
+
+_HOW_IT_STOPS: dict[str, HowItStops] = {
+    "error": "raises",
+    "crash": "crashes",
+    "timeout": "hangs",
+    "unsupported": "raises",
+}
 
 
-def symptom(gap: PartGap) -> str:
-    """With the failing side's own message."""
-    if failed := gap.failed:
-        return f"{failed.target} {_VERBS.get(failed.status, failed.status)}: {failed.detail}"
+def symptom(gap: PartGap) -> Hint:
+    """The first hint of a place: what happens, with the failing side's own message."""
+    if (failed := gap.failed) and failed.status in _HOW_IT_STOPS:
+        return hints.SideStops(_HOW_IT_STOPS[failed.status], failed.detail, str(failed.target))
     if gap.kind == "unstable":
-        return (
-            "the result sits on a tie or a jump, or is ill-conditioned, and the two sides round differently"
-        )
+        return hints.RoundsDifferently()
     if gap.error == np.inf:
-        return "NaN or infinity on one side only"
-    return gap.detail or f"{gap.outcomes[1].target} gives other values"
+        return hints.NotFiniteOnOneSide()
+    return gap.why or hints.OtherValues(str(gap.outcomes[1].target))
 
 
 def worst_tensors(gap: PartGap) -> dict[str, np.ndarray]:
@@ -43,27 +52,26 @@ def worst_tensors(gap: PartGap) -> dict[str, np.ndarray]:
 
 
 def crashes(gap: PartGap) -> Iterator[Fault]:
+    """A fault for each target whose process died."""
     for outcome in gap.outcomes:
         if outcome.faulted:
             yield Fault(str(outcome.target), "crash", Crashed(outcome.detail))
 
 
 def unless_refused(whole: PartGap, bench: Bench) -> PartGap:
-    """A target that cannot run even the simplest model says nothing about this one."""
+    """The gap, made unknown if its target cannot run even the simplest model."""
     if not (failed := whole.failed) or failed.status != "unsupported":
         return whole
     simplest = runner.run(simplest_case(failed.target), failed.target, bench.timeout)
     return whole if simplest.ok else replace(whole, kind="unknown")
 
 
-def merged(places: Iterable[tuple[Hashable, Place]]) -> list[Place]:
-    """Those with equal keys are one row."""
-    rows: dict[Hashable, Place] = {}
-    for key, place in places:
-        first = rows.setdefault(key, place)
-        if place.layer not in first.layers:
-            rows[key] = replace(first, also=(*first.also, place.layer))
-    return list(rows.values())
+def grouped(causes: Iterable[Cause], key: Callable[[Cause], Hashable]) -> list[list[Cause]]:
+    """The causes with equal keys, each group of which becomes one place, in the order of their first."""
+    groups: dict[Hashable, list[Cause]] = {}
+    for cause in causes:
+        groups.setdefault(key(cause), []).append(cause)
+    return list(groups.values())
 
 
 def located(
@@ -73,29 +81,24 @@ def located(
     kinds: Mapping[str, str],
     found: Sequence[Place] = (),
     faults: Iterable[Fault] = (),
-    notes: Sequence[str] = (),
-    not_run: Sequence[str] = (),
+    remarks: Sequence[Fact] = (),
+    omissions: Sequence[Omission] = (),
 ) -> Located:
-    """`kinds` has the layers in order. Only those that are places were measured alone."""
+    """The result, from the gap of the `whole` model and from what the search has found.
+
+    `kinds` holds each layer's class by its path, in order. Only the places among them were measured alone.
+    """
     if whole.diverges and not found:
-        hints = symptom(whole), "the search does not explain it: no part of the model shows it by itself"
+        causes = symptom(whole), hints.NoPartShowsIt()
         direction: Direction = "backward" if whole.is_backward else "forward"
-        found = [Place("", "", direction, error=whole.error, hints=hints, tensors=worst_tensors(whole))]
+        found = [Place("", "", direction, error=whole.error, causes=causes, tensors=worst_tensors(whole))]
         faults = [*faults, *crashes(whole)]
+    if not found:
+        failed = (SideNotRun(str(each.target), each.detail) for each in whole.outcomes if not each.ok)
+        omissions = [*omissions, *failed]
     errors = {place.layer: place.error for place in found}
     steps = [Step(layer, layer, kind, local=errors.get(layer)) for layer, kind in kinds.items() if layer]
     steps.append(Step("", "", kinds.get("", ""), local=errors.get(""), accumulated=whole.error))
-    notes = [*dict.fromkeys(notes), f"It took {words.count(len(bench.probes), 'probe')}."]
-    if whole.error and not whole.diverges:
-        why = "a nudge of the inputs moves those elements as far" if whole.by_nudge else "that is rounding"
-        notes.insert(0, f"The results differ by {words.number(whole.error, 2)} of their size; {why}.")
-    if whole.lacks_float64:
-        notes.insert(-1, "float64 was not run on both targets, so this rests on their own dtypes.")
-    for outcome in whole.outcomes[:1] if not whole.diverges else ():
-        if blank := [name for name, y in outcome.outputs.items() if is_all_nan(y)]:
-            notes.insert(0, shows_nothing(blank, "NaN"))
-    if whole.failed and not found:
-        not_run = [*not_run, *(f"{each.target}: {each.detail}" for each in whole.outcomes if not each.ok)]
     harmless = (probe.error or 0 for probe in bench.probes if probe.kind in ("agree", "rounding"))
     return Located(
         [request.baseline.label] * 2,
@@ -104,8 +107,21 @@ def located(
         found,
         steps,
         at_fault=list({(fault.target, fault.kind): fault for fault in faults}.values()),
-        notes=notes,
-        not_run=not_run,
+        remarks=list(_remarks(bench, whole, remarks)),
+        omissions=omissions,
         error=whole.error,
         rounding=max(harmless, default=None),
     )
+
+
+def _remarks(bench: Bench, whole: PartGap, of_the_search: Sequence[Fact]) -> Iterator[Fact]:
+    """All the notes of a result, in the order in which they are shown."""
+    if whole.outcomes and not whole.diverges:
+        if all_nan := tuple(str(name) for name, y in whole.outcomes[0].outputs.items() if is_all_nan(y)):
+            yield notes.BlankOutputs(all_nan, "NaN")
+        if whole.error:
+            yield notes.RouteError(whole.error, whole.by_nudge)
+    yield from dict.fromkeys(of_the_search)
+    if whole.lacks_float64:
+        yield notes.OwnDtypesOnly()
+    yield notes.ProbeCount(len(bench.probes))

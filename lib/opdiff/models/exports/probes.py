@@ -1,4 +1,4 @@
-"""What comes of running one part of a model on both targets, as the one measure judges it."""
+"""Judge the results of one part of a model on two targets, by the one measure of rounding."""
 
 import math
 import re
@@ -12,6 +12,8 @@ import numpy as np
 from ...core.outcome import Outcome
 from ...worker import measure
 from ...worker.measure import Tolerance, limits
+from ..result import hints
+from ..result.hints import Hint
 
 Arrays = Mapping[str, np.ndarray]
 Results = Sequence[np.ndarray]
@@ -19,6 +21,8 @@ Results = Sequence[np.ndarray]
 Kind = Literal["agree", "rounding", "unknown", "unstable", "value", "shape", "failure"]
 _GRAVEST_FIRST: Sequence[Kind] = ("value", "unstable", "rounding", "agree")
 _SEVERAL = 5  # steps of rounding
+_COMPARED_CHARACTERS = 120  # of two errors' messages
+_NUMBER_OR_PATH = re.compile(r"\S*[\d/]\S*")
 _FLUSHED = float(np.finfo("float32").tiny)  # some runtimes take anything smaller for zero
 
 
@@ -42,9 +46,9 @@ class PartGap:
     kind: Kind
     outcomes: tuple[Outcome, ...] = ()  # the baseline's, then the other's
     error: float | None = None  # ‖other − baseline‖ / ‖baseline‖, of the worst output
-    detail: str = ""
+    why: Hint | None = None  # if there is more to say than that the values differ
     by_nudge: bool = False  # a nudge of the baseline is all that excuses it
-    lacks_float64: bool = False  # it was judged without
+    lacks_float64: bool = False  # it was judged without a run in float64
 
     @property
     def diverges(self) -> bool:
@@ -56,47 +60,52 @@ class PartGap:
 
     @property
     def is_backward(self) -> bool:
-        """The outputs agree, so it is a gradient that doesn't."""
+        """Whether the outputs agree, so that what differs is a gradient."""
         if self.failed or len(self.outcomes[0].tensors) == len(self.outcomes[0].outputs):
             return False
         expected, actual = ([*outcome.outputs.values()] for outcome in self.outcomes)
         return are_close(expected, actual, "float32")
 
     def is_like(self, other: "PartGap") -> bool:
-        """Both fail with the same words, numbers and names apart, or both only change the result."""
-        return self.diverges and other.diverges and self._way == other._way
+        """Whether both only change the result, or both fail with one message, numbers and paths apart."""
+        return self.diverges and other.diverges and self._failure == other._failure
 
     @property
-    def _way(self) -> tuple[str, ...]:
+    def _failure(self) -> tuple[str, ...]:
         if not (failed := self.failed):
             return ()
-        return str(failed.target), failed.status, re.sub(r"\S*[\d/]\S*", "", failed.detail)[:120]
+        return (
+            str(failed.target),
+            failed.status,
+            _NUMBER_OR_PATH.sub("", failed.detail)[:_COMPARED_CHARACTERS],
+        )
 
     def lightened(self) -> "PartGap":
+        """The gap without its tensors, so that many can be kept."""
         return replace(
             self, outcomes=tuple(replace(each, tensors={}, artifacts={}) for each in self.outcomes)
         )
 
 
 def judge(outcomes: tuple[Outcome, Outcome], evidence: PartEvidence, thorough: bool) -> PartGap:
-    """Unless `thorough`, a plain error is taken for a difference, and no run is spent on excusing it."""
+    """Compare two outcomes. Unless `thorough`, no run is spent on excusing an error that is plainly large."""
     baseline, other = outcomes
     if not (baseline.ok and other.ok):
         failed = other if baseline.ok else baseline
         is_judged = baseline.ok != other.ok and failed.status != "skipped"
-        return PartGap("failure" if is_judged else "unknown", outcomes, None, failed.detail)
+        return PartGap("failure" if is_judged else "unknown", outcomes, why=hints.Reported(failed.detail))
     evidence = evidence._replace(
         nudged=cache(evidence.nudged), in_float64=cache(evidence.in_float64), outputs=len(baseline.outputs)
     )
     gap = _weighed([*baseline.tensors.values()], [*other.tensors.values()], evidence, thorough)
-    for outcome in () if gap.diverges else outcomes:
+    if gap.diverges:
+        return replace(gap, outcomes=outcomes)
+    without_float64 = evidence._replace(in_float64=lambda: None)
+    for outcome in outcomes:
         if again := outcome.artifacts.get("second_run"):
-            second = _weighed(
-                [*outcome.tensors.values()], again, evidence._replace(in_float64=lambda: None), thorough
-            )
+            second = _weighed([*outcome.tensors.values()], again, without_float64, thorough)
             if second.diverges:
-                detail = f"{outcome.target} gives another answer when it is run again"
-                return replace(second, outcomes=outcomes, detail=detail)
+                return replace(second, outcomes=outcomes, why=hints.OtherAnswerAgain(str(outcome.target)))
     return replace(gap, outcomes=outcomes)
 
 
@@ -116,8 +125,9 @@ def _step(result: np.ndarray, precision: str) -> float:
 
 
 def _weighed(expected: Results, actual: Results, evidence: PartEvidence, thorough: bool) -> PartGap:
+    """The gap between two lists of results. Its kind is the gravest that any of them has."""
     if unlike := _unlike(expected, actual):
-        return PartGap("shape", detail=unlike)
+        return PartGap("shape", why=unlike)
     error = max(map(measure.relative_error, expected, actual), default=0.0)
     if error > limits.PLAIN_ERROR and not thorough:
         evidence = PartEvidence(evidence.precision, saturates=evidence.saturates)
@@ -130,7 +140,7 @@ def _weighed(expected: Results, actual: Results, evidence: PartEvidence, thoroug
 
 
 def _answer(position: int, results: tuple[Results, Results], evidence: PartEvidence) -> measure.Answer:
-    """On one of the results."""
+    """The measure's answer for the result at this position."""
     expected, actual = results[0][position], results[1][position]
     if evidence.rounds_to_integers and not limits.precision_of(expected.dtype):
         expected, actual = expected.astype(float), actual.astype(float)
@@ -168,11 +178,12 @@ def _sizes(results: Results) -> list[int]:
     return [y.size for y in results]
 
 
-def _unlike(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> str:
-    """Old releases, and some runtimes, give a number the shape [1]."""
+def _unlike(expected: Results, actual: Results) -> Hint | None:
+    """A hint, if the results differ in their number, a dtype or a shape."""
     if len(expected) != len(actual):
-        return f"the number of results is {len(actual)}, not {len(expected)}"
+        return hints.OtherResultCount(len(actual), len(expected))
     for a, b in zip(expected, actual, strict=True):
+        # Old releases, and some runtimes, give a number the shape [1].
         if a.dtype != b.dtype or (a.shape or (1,)) != (b.shape or (1,)):
-            return f"the result is {b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}"
-    return ""
+            return hints.OtherResultType(str(b.dtype), b.shape, str(a.dtype), a.shape)
+    return None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ...execution import pool
 from ...worker import measure
 from ...worker.measure import limits
 from ..request.given import Request
+from ..result import hints
 from . import draws, probes
 from .probes import Arrays, Kind, PartEvidence, PartGap, Results
 
@@ -27,6 +28,8 @@ _QUANTISES = re.compile(r"(?i)quant|integer|qlinear|int8|round|floor|ceil")
 
 
 class ProgramStep(Protocol):
+    """One operator or call. Its inputs and outputs are the names of tensors."""
+
     @property
     def inputs(self) -> Sequence[str]: ...
     @property
@@ -57,7 +60,7 @@ class Bench:
 
     @property
     def has_a_runtime(self) -> bool:
-        """ONNX Runtime, OpenVINO or Paddle Inference."""
+        """Whether either target runs in ONNX Runtime, OpenVINO or Paddle Inference."""
         return any(route.export or route.readback == "predictor" for route in map(route_of, self.targets))
 
     def working(self) -> AbstractContextManager[None]:
@@ -76,11 +79,20 @@ def nudged(arrays: Arrays, size: float, seed: int) -> dict[str, np.ndarray]:
     return {name: measure.nudge(x, size, generator) for name, x in arrays.items()}
 
 
+def _saturation(kinds: Sequence[str]) -> Literal["never", "inside", "last"]:
+    """Where a run of these functions has one that flattens out, such as tanh."""
+    if kinds and measure.saturates(kinds[-1]):
+        return "last"
+    return "inside" if any(map(measure.saturates, kinds)) else "never"
+
+
 AnyStep = TypeVar("AnyStep", bound=ProgramStep)
 
 
 class Program(ABC, Generic[AnyStep]):
-    can_widen = False  # it has an `in_float64`
+    """A subclass says how to run some of the steps. This class judges such runs, and remembers them."""
+
+    can_widen = False  # whether it overrides `in_float64`
 
     def __init__(self, bench: Bench, steps: Sequence[AnyStep], results: Collection[str], precision: str):
         self.bench, self.steps, self.results, self.precision = bench, steps, results, precision
@@ -93,11 +105,11 @@ class Program(ABC, Generic[AnyStep]):
 
     @abstractmethod
     def feed(self, span: Span) -> Arrays | None:
-        """What the model really gives those steps, if that can be had."""
+        """The inputs that the model really gives those steps, or None if they cannot be computed."""
 
     @abstractmethod
     def run(self, span: Span, target: Target, inputs: Arrays, without_passes: Sequence[str] = ()) -> Outcome:
-        """Its outputs are those of `outputs`, in that order."""
+        """Run those steps on a target. The results are those that `outputs` names, in that order."""
 
     @abstractmethod
     def describe(self, span: Span) -> str: ...
@@ -106,7 +118,7 @@ class Program(ABC, Generic[AnyStep]):
         return draws.is_drawn(self.steps[position].kind)
 
     def kinds(self, span: Span) -> Sequence[str]:
-        """Of the functions or operators that those steps run, in order."""
+        """The names of the functions or operators that those steps run, in order."""
         return [self.steps[position].kind for position in span]
 
     def in_float64(self, span: Span, inputs: Arrays) -> Sequence[Results] | None:
@@ -125,18 +137,19 @@ class Program(ABC, Generic[AnyStep]):
         return [later.get(value, y) for value, y in earlier]
 
     def inputs(self, span: Span) -> list[str]:
+        """The tensors that those steps read and do not make."""
         made = {value for position in span for value in self.steps[position].outputs}
         read = (value for position in span for value in self.steps[position].inputs)
         return [value for value in dict.fromkeys(read) if value not in made]
 
     def outputs(self, span: Span) -> list[str]:
-        """What the rest of the model reads."""
+        """The tensors that those steps make, and that the rest of the model reads or returns."""
         rest = sorted({*self.all} - {*span})
         wanted = {*self.results, *(value for position in rest for value in self.steps[position].inputs)}
         return [value for position in span for value in self.steps[position].outputs if value in wanted]
 
     def leading_to_last(self, span: Span) -> Span:
-        """Without the steps of other branches that happen to run in between."""
+        """The span without the steps of other branches that happen to run in between."""
         kept, wanted = [], set(self.steps[span[-1]].outputs)
         for position in reversed(span):
             if position == span[-1] or wanted.intersection(self.steps[position].outputs):
@@ -145,7 +158,7 @@ class Program(ABC, Generic[AnyStep]):
         return tuple(reversed(kept))
 
     def with_readers(self, span: Span) -> Span:
-        """With the steps that read its outputs."""
+        """The span together with the steps that read its outputs."""
         outputs = set(self.outputs(span))
         return tuple(x for x in self.whole if x in span or outputs.intersection(self.steps[x].inputs))
 
@@ -157,7 +170,7 @@ class Program(ABC, Generic[AnyStep]):
         return self._latest[1]
 
     def verdict(self) -> PartGap:
-        """On the model as it is: in float64 too, where that runs, and with its integers held to be exact."""
+        """Judge the model as it is: in float64 too, where that runs, and with exact integers."""
         if self.drawing:
             as_it_is = self.probe(self.all)
             if as_it_is.kind in ("failure", "shape", "unknown"):
@@ -175,11 +188,12 @@ class Program(ABC, Generic[AnyStep]):
         return gap
 
     def may_hide_a_cause(self, span: Span, gap: PartGap) -> bool:
-        """A nudge excuses the gap, but it tips values over jumps, which a cause can hide behind."""
+        """Whether a nudge excuses the gap only by tipping values over jumps, where a cause could hide."""
         quantises = any(_QUANTISES.search(kind) for kind in self.kinds(span))
         return gap.by_nudge and (quantises or (gap.error or 0) > limits.lost_digits(self.precision))
 
     def probe(self, span: Span, thorough: bool = False) -> PartGap:
+        """The gap of those steps, without its tensors. Each span is run only once."""
         if span not in self._gaps:
             self._gaps[span] = self._judge(span, thorough).lightened()
         return self._gaps[span]
@@ -191,18 +205,16 @@ class Program(ABC, Generic[AnyStep]):
             pairs = zip(*(outcome.outputs.values() for outcome in gap.outcomes), strict=True)
             if all(draws.have_one_distribution(*pair) for pair in pairs):
                 return PartGap("agree", gap.outcomes)
-            return PartGap("value", gap.outcomes, gap.error, "it draws from another distribution")
+            return PartGap("value", gap.outcomes, gap.error, hints.OtherDistribution())
         # One step on the same inputs that a nudge moves so far has met an exact tie.
         is_a_tie = gap.by_nudge and len(self.kinds(span)) == 1 and (gap.error or 0) > limits.PLAIN_ERROR
         return PartGap("unstable", gap.outcomes, gap.error) if is_a_tie else gap
 
     def matters(self, span: Span, gap: PartGap) -> bool:
         """Whether the model's results change if the rest of it gets the other target's outputs of these."""
-        if (
-            gap.kind not in ("value", "unstable")
-            or gap.detail
-            or len(gap.outcomes[0].tensors) > len(self.outputs(span))
-        ):
+        if gap.kind not in ("value", "unstable") or gap.why:
+            return True
+        if len(gap.outcomes[0].tensors) > len(self.outputs(span)):  # it has gradients, which cannot be fed on
             return True
         baseline, other = (
             dict(zip(self.outputs(span), x.outputs.values(), strict=False)) for x in gap.outcomes
@@ -230,9 +242,8 @@ class Program(ABC, Generic[AnyStep]):
         """Whether the targets agree once one of them does without those passes."""
         inputs, outcomes = self.feed(span) or {}, list(gap.outcomes)
         outcomes[side] = self.run(span, self.bench.targets[side], inputs, without_passes)
-        if (
-            "second_run" not in gap.outcomes[side].artifacts
-        ):  # a predictor that lacks passes may spoil that one
+        # A predictor that lacks passes may spoil a second run, so that counts only if it did before.
+        if "second_run" not in gap.outcomes[side].artifacts:
             outcomes[side] = replace(outcomes[side], artifacts={})
         gap = probes.judge((outcomes[0], outcomes[1]), self._evidence(span, inputs), thorough=False)
         return gap.kind in ("agree", "rounding")
@@ -243,7 +254,7 @@ class Program(ABC, Generic[AnyStep]):
         if not self.outputs(span):
             return PartGap("agree")
         if (inputs := self.feed(span)) is None:
-            return PartGap("unknown", detail="neither target computes its inputs")
+            return PartGap("unknown", why=hints.InputsNotComputed())
         evidence = self._evidence(span, inputs)
         if is_final:
             evidence = evidence._replace(rounds_to_integers=False)
@@ -255,12 +266,11 @@ class Program(ABC, Generic[AnyStep]):
         return gap
 
     def _evidence(self, span: Span, inputs: Arrays) -> PartEvidence:
-        saturating = [measure.saturates(kind) for kind in self.kinds(span)] or [False]
         fractions = [x for x in inputs.values() if measure.can_nudge(x)]
         return PartEvidence(
             self.precision,
             partial(self.nudged, span, inputs),
-            saturates="last" if saturating[-1] else "inside" if any(saturating) else "never",
+            saturates=_saturation(self.kinds(span)),
             rounds_to_integers=bool(fractions),
             terms=max(map(measure.typical_size, fractions), default=1.0),
         )
@@ -270,5 +280,6 @@ class Program(ABC, Generic[AnyStep]):
         skipped = 0
         while skipped < len(span) and not any(map(measure.can_nudge, inputs.values())):
             skipped = 2 * skipped or 1
-            inputs = (span[skipped:] and self.feed(span[skipped:])) or {}
+            fed = self.feed(span[skipped:]) if skipped < len(span) else None
+            inputs = fed or {}
         return span[skipped:], inputs

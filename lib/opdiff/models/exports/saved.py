@@ -1,15 +1,17 @@
-"""`locate` with only the saved files."""
+"""`locate` with one saved model on two targets. Its parts are cut out of its files, so it needs no code."""
 
 import io
 import os
 import zipfile
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...analysis.facts import Fact
 from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
 from ...execution import scratch
@@ -18,23 +20,31 @@ from ...formats.saved.graph import Cut, SavedModel, SavedOperator
 from ...formats.saved.onnx import Onnx
 from ...worker.tracing import spelling
 from ..request.given import Request
-from ..result.located import Located, Place, abridged
-from . import draws, files, loading, passes, places, search
+from ..result import hints, notes
+from ..result.hints import Hint
+from ..result.located import Located, Place
+from . import files, loading, passes, places, search
 from .cuts import SavedProgram
 from .probes import PartGap
 from .program import Bench
 from .search import FailingSpan
 
+_UNLIKE_OPERATORS = 3  # if so many of different kinds fail alike, it is the format that cannot be read
+_MOST_OPERATORS_SHOWN = 6  # with their attributes, in the hints of one place
+_MOST_KINDS_NAMED, _KINDS_AT_EACH_END = 8, 3  # of a longer run, `function` names only the ends
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _WithModels(Located):
+    """A result whose places hold small models. It refuses to write one over the user's own."""
+
     originals: Sequence[str] = ()  # the user's files
 
     def write(self, folder: str | os.PathLike[str]) -> Located:
-        by_folder = self._by_folder(Path(folder))
-        for file in (Path(folder, name, each) for name, x in by_folder.items() for each in x.files):
-            if os.path.realpath(file) in self.originals:
-                raise InputError(f"{file}: is the model itself; give another folder for the results")
+        for name, place in self._by_folder(Path(folder)).items():
+            for file in (Path(folder, name, each) for each in place.files):
+                if os.path.realpath(file) in self.originals:
+                    raise InputError(f"{file}: is the model itself; give another folder for the results")
         return super().write(folder)
 
 
@@ -54,22 +64,17 @@ def compare(request: Request) -> Located:
         is_searched = whole.diverges or program.may_hide_a_cause(program.whole, whole)
         causes = sorted(search.causes(program) if is_searched else (), key=lambda cause: cause.span)
         real = [cause for cause in causes if cause.gap.diverges and program.matters(cause.span, cause.gap)]
-    notes = [draws.NOTE] if program.drawing else []
-    notes += [search.excuse(program, cause) for cause in causes if cause not in real]
-    firsts = {_key(program, cause): cause for cause in reversed(real)}
-    found = places.merged(
-        (key, _place(program, cause, in_full=firsts[key] is cause))
-        for cause in real
-        for key in [_key(program, cause)]
-    )
+    remarks: list[Fact] = [notes.BaselinesDraws()] if program.drawing else []
+    remarks += [search.excuse(program, cause) for cause in causes if cause not in real]
+    found = [_place(program, group) for group in places.grouped(real, partial(_key, program))]
     faults = (fault for cause in real for fault in places.crashes(cause.gap))
     kinds = {step.main.layer: step.kind for step in program.steps}
-    located = places.located(request, bench, whole, kinds, found, faults, notes)
+    located = places.located(request, bench, whole, kinds, found, faults, remarks)
     return _WithModels(**vars(located), originals=[os.path.realpath(file) for file in model.files])
 
 
 def _bound(model: SavedModel, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """By name where the model has those names, and else in order."""
+    """The user's inputs, matched to the model's: by name where it has those names, and else in order."""
     names = {model.name(value): value for value in model.inputs}
     taken = words.listing(f"{name}: {model.inputs[value]}" for name, value in names.items())
     if len(given) != len(names):
@@ -87,73 +92,85 @@ def _bound(model: SavedModel, given: Mapping[str, Any]) -> dict[str, np.ndarray]
 
 
 def _require_readable(program: SavedProgram, whole: PartGap) -> None:
-    """A target cannot read the format if it fails without any operator, or alike on different ones."""
-    model, failed = program.model, [each for each in whole.outcomes if each.status not in ("ok", "skipped")]
+    """Raise InputError if a target cannot read the format, so that this is not taken for a place.
+
+    That is so if it fails on a model without any operator, or in the same way on several different ones.
+    """
+    model = program.model
+    failed = [outcome.target for outcome in whole.outcomes if outcome.status not in ("ok", "skipped")]
     loading.require_readable(model, whole.outcomes)
-    first = dict(list((program.feed(program.all) or {}).items())[:1])
-    for target in (each.target for each in failed if first and isinstance(model, Onnx)):
-        tried = files.run(model, Cut([], first, [*first], first), first, target, program.bench.timeout)
-        if not tried.ok:
-            raise InputError(f"{target} cannot read {model.format}: {tried.detail}")
-    by_kind = {step.kind: position for position, step in reversed(list(enumerate(program.steps)))}
-    unlike = sorted(by_kind.values())[:3]
-    if len(failed) == 1 and len(unlike) == 3 and all(program.probe((x,)).is_like(whole) for x in unlike):
-        raise InputError(f"{failed[0].target} cannot read {model.format}: {whole.detail}")
+    one_input = dict(list((program.feed(program.all) or {}).items())[:1])
+    if one_input and isinstance(model, Onnx):
+        identity = Cut([], one_input, [*one_input], one_input)
+        for target in failed:
+            if not (tried := files.run(model, identity, one_input, target, program.bench.timeout)).ok:
+                raise InputError(f"{target} cannot read {model.format}: {tried.detail}")
     if len(failed) == 2:
-        raise InputError(f"it runs on neither target; {places.symptom(whole)}")
+        raise InputError(f"it runs on neither target; {places.symptom(whole).words()}")
+    first_of_kind = {step.kind: position for position, step in reversed(list(enumerate(program.steps)))}
+    unlike = sorted(first_of_kind.values())[:_UNLIKE_OPERATORS]
+    if not failed or not whole.failed or len(unlike) < _UNLIKE_OPERATORS:
+        return
+    if all(program.probe((position,)).is_like(whole) for position in unlike):
+        raise InputError(f"{failed[0]} cannot read {model.format}: {whole.failed.detail}")
 
 
 def _key(program: SavedProgram, cause: FailingSpan) -> Hashable:
+    """A key that is equal for the same cause in several layers."""
     spelt = (_spelt(program, program.steps[position].main) for position in cause.span)
     return *spelt, cause.gap.kind
 
 
 def _spelt(program: SavedProgram, operator: SavedOperator) -> str:
-    """With its attributes and its short constant operands, and without its tensors."""
+    """The operator as a call, with its attributes and short constant operands, and without its tensors."""
     call = program.calls[operator]
     settings = {key: value for key, value in call.arguments.items() if key not in call.inputs}
     return spelling.call(call.name, settings, lambda value: None)
 
 
-def _place(program: SavedProgram, cause: FailingSpan, in_full: bool) -> Place:
+def _place(program: SavedProgram, group: list[FailingSpan]) -> Place:
+    """The place of one cause that shows in several layers. Its details are those of the first."""
+    cause = group[0]
+    layer, *also = dict.fromkeys(program.steps[each.span[0]].main.layer for each in group)
     operators = [program.steps[position].main for position in cause.span]
-    layer = operators[-1].layer if len(operators) == 1 else operators[0].layer
     kinds = [operator.kind for operator in operators]
-    if not in_full:
-        return Place(layer, layer)
+    if len(kinds) > _MOST_KINDS_NAMED:
+        kinds = [*kinds[:_KINDS_AT_EACH_END], "…", *kinds[-_KINDS_AT_EACH_END:]]
+    causes = tuple(_hints(program, cause, operators))
     return Place(
         layer,
         layer,
-        function=" + ".join(kinds if len(kinds) < 9 else [*kinds[:3], "…", *kinds[-3:]]),
+        function=" + ".join(kinds),
         source=f"{program.model.path.name}, {program.numbers(cause.span)}",
         error=cause.gap.error,
-        hints=tuple(_hints(program, cause, operators)),
+        causes=causes,
+        fix=hints.fix_for(causes),
+        also=tuple(also),
         tensors=places.worst_tensors(cause.gap),
         files=_smallest_model(program, cause),
     )
 
 
-def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOperator]) -> Iterator[str]:
+def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOperator]) -> Iterator[Hint]:
     yield places.symptom(cause.gap)
     if len(operators) > 1:
-        layers = abridged([*dict.fromkeys(operator.layer for operator in operators if operator.layer)])
-        yield cause.refusal or f"only these {len(operators)} operators together show it, in {layers}"
+        layers = tuple(dict.fromkeys(operator.layer for operator in operators if operator.layer))
+        yield cause.refusal or hints.OperatorsTogether(len(operators), layers)
         yield from passes.curing(program, cause)
-    yield from (_spelt(program, operator) for operator in operators[:6])
+    for operator in operators[:_MOST_OPERATORS_SHOWN]:
+        yield hints.Reported(_spelt(program, operator))
 
 
 def _smallest_model(program: SavedProgram, cause: FailingSpan) -> dict[str, bytes]:
-    """With its inputs, so that `locate` takes the folder as it is."""
+    """The files of the cause's steps as a model of their own, with inputs, for `locate` to take again."""
     model, inputs = program.model, program.feed(cause.span) or {}
     ballast = any(loading.needs_ballast(outcome.version) for outcome in cause.gap.outcomes)
     with scratch.folder() as folder:
         model.write(
             program.cut(cause.span, inputs)._replace(ballast=ballast), Path(folder, f"model{model.suffix}")
         )
-        written = {
-            file.name: file.read_bytes()
-            for file in sorted(Path(folder).iterdir(), key=lambda x: x.suffix != model.suffix)
-        }
+        model_first = sorted(Path(folder).iterdir(), key=lambda file: file.suffix != model.suffix)
+        written = {file.name: file.read_bytes() for file in model_first}
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:  # np.savez takes no input named `file`
         for value, x in inputs.items():
             with members.open(f"{model.name(value)}.npy", "w", force_zip64=True) as member:

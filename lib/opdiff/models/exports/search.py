@@ -7,19 +7,24 @@ cause cannot echo in later steps, and the search simply goes on behind it.
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...core.words import number
+from ...analysis.facts import Fact
+from ...analysis.facts.base import rounded
+from ..result import notes
+from ..result.hints import CannotRunAlone
 from .probes import PartGap
 from .program import Program, Span
 
 
 class FailingSpan(NamedTuple):
+    """A run of steps that differs or fails, and that could not be made shorter."""
+
     span: Span
     gap: PartGap
-    refusal: str = ""  # why a part of it could not be run alone
+    refusal: CannotRunAlone | None = None  # set if it may be longer than it has to be
 
 
 def causes(program: Program) -> Iterator[FailingSpan]:
-    """In no particular order. One that turns out to be rounding has a gap that doesn't diverge."""
+    """Every cause, in no particular order. One that is only rounding has a gap that doesn't diverge."""
     for position in program.drawing:
         if (gap := program.settle((position,))).diverges:
             yield FailingSpan((position,), gap)
@@ -43,18 +48,21 @@ def causes(program: Program) -> Iterator[FailingSpan]:
         yield cause
 
 
-def excuse(program: Program, cause: FailingSpan) -> str:
-    """For one that turned out to be none."""
+def excuse(program: Program, cause: FailingSpan) -> Fact:
+    """The note for a suspected cause that turned out to be none."""
+    part = program.describe(cause.span)
     if cause.gap.error is None:
-        return f"The failure of {program.describe(cause.span)} did not come again."
-    size = number(cause.gap.error, 2)
+        return notes.FailureDidNotRecur(part)
     if cause.gap.diverges:
-        return f"The difference of {size} in {program.describe(cause.span)} has no effect on these inputs."
-    return f"The difference of {size} in {program.describe(cause.span)} comes from rounding."
+        return notes.PartHasNoEffect(part, rounded(cause.gap.error, 2))
+    return notes.PartOnlyRounds(part, rounded(cause.gap.error, 2))
 
 
 def _lone_step(program: Program, span: Span, guilty: set[str]) -> int | None:
-    """One that diverges by itself, as most causes do: the next of a guilty kind, or else found by halving."""
+    """A step that diverges by itself, as most causes do.
+
+    The next one of a kind that was `guilty` before is tried first, and then the span is halved.
+    """
     enclosing = program.probe(span)
 
     def shows(part: Span) -> bool:
@@ -70,26 +78,31 @@ def _lone_step(program: Program, span: Span, guilty: set[str]) -> int | None:
 
 
 def _first_cause(program: Program, span: Span) -> FailingSpan:
-    """Halving may cut through a fusion. These probes all begin at the start, which costs more."""
+    """The first run of steps that diverges only together, as in a fusion, which halving may cut through.
+
+    These probes all begin at the start of the span, which costs more.
+    """
     enclosing, refusals = program.probe(span), []
 
     def shows(part: Span, like: PartGap | None) -> bool | None:
         """None if the part cannot be run alone: it fails, where more of the model doesn't."""
         gap = program.probe(part)
-        if gap.kind == "unknown" or (gap.failed and not (like or enclosing).failed):
-            refusals.append(f"{program.describe(part)} cannot be run alone: {gap.detail}")
+        if gap.why and (gap.kind == "unknown" or (gap.failed and not (like or enclosing).failed)):
+            refusals.append(CannotRunAlone(program.describe(part), gap.why))
             return None
         return gap.is_like(like) if like else gap.diverges
 
     head = span[: fewest(range(1, len(span) + 1), lambda count: shows(span[:count], None))]
     found = program.probe(head)
-    run = head[-fewest(range(1, len(head) + 1), lambda count: shows(head[-count:], found), True) :]
+    run = head[
+        -fewest(range(1, len(head) + 1), lambda count: shows(head[-count:], found), is_likely_few=True) :
+    ]
     # A small error may cross the limit only some steps after its cause.
-    short = run[: fewest(range(1, len(run) + 1), lambda count: shows(run[:count], found), True)]
+    short = run[: fewest(range(1, len(run) + 1), lambda count: shows(run[:count], found), is_likely_few=True)]
     if (connected := program.leading_to_last(short)) != short and shows(connected, found):
         short = connected
     gap = program.settle(short)
-    return FailingSpan(short, gap, refusals[-1] if refusals and len(short) > 1 else "")
+    return FailingSpan(short, gap, refusals[-1] if refusals and len(short) > 1 else None)
 
 
 def fewest(counts: Sequence[int], holds: Callable[[int], bool | None], is_likely_few: bool = False) -> int:
@@ -97,7 +110,8 @@ def fewest(counts: Sequence[int], holds: Callable[[int], bool | None], is_likely
     left, reach = list(counts), 0
     while len(left) > 1:
         middle = (len(left) - 1) // 2
-        middle = min(middle, reach) if is_likely_few else middle
+        if is_likely_few:  # short runs are cheap to try, so the reach doubles from the start
+            middle = min(middle, reach)
         match holds(left[middle]):
             case None:
                 del left[middle]

@@ -1,31 +1,32 @@
 """The error by depth, a place's heatmap, and a walk through the layers."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from ...core.errors import InputError
 from ...render import heatmap, style
 from ...render.style import Picture
 from ...worker.measure import Tolerance
-from .survey import Place, Step, Survey, title
+from .survey import Place, Step, Survey, side_names, title
 
-_LABELLED = 8
+_LABELLED = 8  # places that get their name in the figure
+_TICKS = 14
+_USUAL_ROUNDING = 1e-7  # for the band, where none was measured
+_LOOSEST_HEATMAP = 1e-5  # the absolute difference that a place's heatmap always shows
+_SHARE_OF_THE_WORST = 0.01  # it also shows a difference of this share of the largest one
 _BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
 
 
 def by_depth(survey: Survey, marked: int | None = None) -> Picture:
+    """The local and the accumulated error of each step. A line marks the step at the position `marked`."""
     steps = survey.steps
     if not steps:
         raise InputError("no layer was compared, so there is nothing to draw")
-    errors = [x for step in steps for x in (step.local, step.accumulated) if x and math.isfinite(x)]
-    rounding = survey.rounding or 1e-7
-    low = min([*errors, rounding]) / 4
-    high = (
-        max([*errors, *(x.error for x in survey.places if x.error and math.isfinite(x.error)), rounding * 10])
-        * 40
-    )
+    rounding = survey.rounding or _USUAL_ROUNDING
+    low, high = _range(survey, rounding)
 
     def heights(values: list[float | None]) -> np.ndarray:
         return np.clip([np.nan if x is None else x for x in values], low * 1.3, high / 1.3)
@@ -40,7 +41,7 @@ def by_depth(survey: Survey, marked: int | None = None) -> Picture:
         _mark_places(axes, survey, low, high)
         if marked is not None:
             axes.axvline(marked, color=style.INK, lw=0.8)
-        ticks = np.unique(np.linspace(0, len(steps) - 1, 14).round().astype(int))
+        ticks = np.unique(np.linspace(0, len(steps) - 1, _TICKS).round().astype(int))
         axes.set_xticks(
             ticks, [style.shortened(title(steps[n].layer), 22) for n in ticks], rotation=30, ha="right"
         )
@@ -52,36 +53,52 @@ def by_depth(survey: Survey, marked: int | None = None) -> Picture:
     return figure
 
 
-def _mark_places(axes: Any, survey: Survey, low: float, high: float) -> None:
+def _range(survey: Survey, rounding: float) -> tuple[float, float]:
+    """The ends of the logarithmic axis, with room above the errors for the places' names."""
+    of_steps = _drawable(error for step in survey.steps for error in (step.local, step.accumulated))
+    of_places = _drawable(place.error for place in survey.places)
+    return min([*of_steps, rounding]) / 4, max([*of_steps, *of_places, rounding * 10]) * 40
+
+
+def _drawable(errors: Iterable[float | None]) -> list[float]:
+    return [error for error in errors if error and math.isfinite(error)]
+
+
+def _mark_places(axes: Axes, survey: Survey, low: float, high: float) -> None:
+    """Draw each place as a red point, at its layer's first step, and name the first few."""
     positions = {step.layer: n for n, step in reversed(list(enumerate(survey.steps)))}
     for number, place in enumerate(survey.places):
+        is_forward = place.direction == "forward"
         first = positions.get(place.layer, len(survey.steps) - 1)
         points = [(first, float(np.clip(place.error or high, low, high / 8)))]
-        points += [
-            (positions[x], survey.steps[positions[x]].local or low)
-            for x in place.also
-            if x in positions and not place.function and place.direction == "forward"
-        ]
-        shape = "o" if place.direction == "forward" else "v"
-        axes.plot(*zip(*points, strict=True), shape, color=style.RED, ms=7, label=None if number else "place")
-        if number < _LABELLED:
-            name = style.shortened(title(place.layer), 28) + (
-                " (backward)" if place.direction == "backward" else ""
-            )
-            side = (
-                "right"
-                if first > 0.8 * len(survey.steps)
-                else "left"
-                if first < 0.1 * len(survey.steps)
-                else "center"
-            )
-            offset = (0, 7 + 10 * (number % 2))
-            axes.annotate(
-                name, points[0], offset, textcoords="offset points", ha=side, color=style.RED, bbox=_BACKING
-            )
+        if is_forward and not place.function:  # then the error at the layer's output is that of the cause
+            others = (positions[layer] for layer in place.also if layer in positions)
+            points += [(position, survey.steps[position].local or low) for position in others]
+        marker, label = "o" if is_forward else "v", None if number else "place"
+        axes.plot(*zip(*points, strict=True), marker, color=style.RED, ms=7, label=label)
+        if number >= _LABELLED:
+            continue
+        name = style.shortened(title(place.layer), 28)
+        axes.annotate(
+            name if is_forward else f"{name} (backward)",
+            points[0],
+            (0, 7 + 10 * (number % 2)),  # neighbours take turns on two lines
+            textcoords="offset points",
+            ha=_alignment(first / len(survey.steps)),
+            color=style.RED,
+            bbox=_BACKING,
+        )
+
+
+def _alignment(share_of_width: float) -> str:
+    """How to align a name so that it stays inside the figure."""
+    if share_of_width > 0.8:
+        return "right"
+    return "left" if share_of_width < 0.1 else "center"
 
 
 def of_place(place: Place) -> Picture:
+    """A heatmap of what each side gave at the place."""
     if not place.tensors:
         raise InputError(f"{title(place.layer)} has no tensor to draw: {'; '.join(place.hints)}")
     role = "gradient" if place.direction == "backward" else "values"
@@ -89,21 +106,20 @@ def of_place(place: Place) -> Picture:
 
 
 def of_step(survey: Survey, step: Step) -> Picture | None:
-    """A place's whole tensors, or else the patch that was kept."""
+    """A step's heatmap: of its whole tensors if it is a place, or else of the part that was kept."""
     for place in survey.places:
         if place.layer == step.layer and place.tensors and place.direction == "forward":
             return of_place(place)
-    names = survey.targets if len(set(survey.targets)) == 2 else ("baseline", "other")
-    sides = dict(zip(names, step.patches, strict=False))
+    sides = dict(zip(side_names(survey.targets), step.patches, strict=False))
     label = f"{title(step.layer)}: its output around the worst element"
     return heatmap.draw(sides, Tolerance.of(step.patches[0].dtype), label) if sides else None
 
 
 def _side_by_side(sides: dict[str, np.ndarray], label: str) -> Picture:
-    """A mistake may be smaller than float32's tolerance, and must still show."""
+    """A heatmap whose tolerance shows the mistake, even if that is smaller than float32's usual one."""
     first, second = sides.values()
     tolerance = Tolerance.of(first.dtype)
     if first.shape == second.shape and first.size and first.dtype.kind == "f":
         gaps = np.nan_to_num(np.abs(second - first), posinf=0)
-        tolerance = Tolerance(0.0, float(f"{min(1e-5, gaps.max() / 100):.1g}"))
+        tolerance = Tolerance(0.0, float(f"{min(_LOOSEST_HEATMAP, gaps.max() * _SHARE_OF_THE_WORST):.1g}"))
     return heatmap.draw(sides, tolerance, label)

@@ -1,4 +1,4 @@
-"""What a user holds: a survey, with the methods that write, draw and show it."""
+"""The result that `locate` returns, with the methods that write, draw and show it."""
 
 import itertools
 import os
@@ -25,6 +25,7 @@ __all__ = ["Located", "Place", "Step"]
 
 _RESULT = "result.opdiff"
 _MARKS = {_RESULT: storage.MARK}
+_LONGEST_FOLDER = 100  # characters of a layer's path that name its folder
 
 
 def require_free(folder: Path) -> None:
@@ -33,6 +34,8 @@ def require_free(folder: Path) -> None:
 
 
 class Located(Tabled, Survey):
+    """The places where two sides part. In a terminal or a notebook it shows as a table."""
+
     def write(self, folder: str | os.PathLike[str]) -> "Located":
         """Write each place's case, and the whole result. What is returned knows the cases' files."""
         places = []
@@ -43,8 +46,9 @@ class Located(Tabled, Survey):
                     casefile.write_drafts(place.case, draft_of, f"{name}/case.toml")
                 for file, content in place.files.items():
                     draft_of(f"{name}/{file}").write_bytes(content)
-                first = "case.toml" if place.case else next(iter(place.files), None)  # or its smallest model
-                places.append(replace(place, case_file=first and f"{name}/{first}"))
+                # A place of a saved model has no case. Its first file is the smallest model that shows it.
+                first = "case.toml" if place.case else next(iter(place.files), None)
+                places.append(replace(place, case_file=f"{name}/{first}" if first else None))
             written = replace(self, places=tuple(places))
             saving.write(written, result)
         return written
@@ -58,6 +62,7 @@ class Located(Tabled, Survey):
         return chosen
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result alone into one file, which `opdiff.load` opens."""
         with output.named_file(Path(path)) as draft:
             saving.write(self, draft)
 
@@ -89,48 +94,60 @@ class Located(Tabled, Survey):
         rows = [_row(place) for place in self.places]
         used = [n for n in range(len(columns)) if any(row[n] for row in rows)]
         kept = [[row[n] for n in used] for row in [columns, *rows]]
-        return Block(f"{sides[1]} against {sides[0]}", kept[0], kept[1:], self._remarks())
+        return Block(f"{sides[1]} against {sides[0]}", kept[0], kept[1:], self._lines_below())
 
-    def _remarks(self) -> list[str]:
+    def _lines_below(self) -> list[str]:
+        """What stands below the table: the verdict, the fixes, the faults, the notes and what did not run."""
         found = words.count(len(self.places), "place") if self.places else "no place found"
-        faults = (
-            f"{fault.target} is at fault ({wording.kinds([fault.kind])}): {fault.reason}"
-            for fault in self.at_fault
-        )
-        sides = zip(("the baseline's ", "the other's "), self.unpaired_by_side, strict=True)
-        named = "; ".join(owner + abridged(paths) for owner, paths in sides if paths)
-        unpaired = f"Not paired, and covered by the enclosing layer: {named or abridged(self.unpaired)}."
-        return [
-            f"{self.verdict}: {found}.",
-            *faults,
-            *self.notes,
-            *([unpaired] if self.unpaired else []),
-            *(f"Not run: {reason}" for reason in self.not_run),
-        ]
+        lines = [f"{self.verdict}: {found}."]
+        for place in self.places:
+            if place.fix:
+                where = f" at {place.source}" if place.source else ""
+                lines.append(f"To fix {_heading(place)}{where}: {place.fix.words()}")
+        for fault in self.at_fault:
+            lines.append(f"{fault.target} is at fault ({wording.kinds([fault.kind])}): {fault.reason}")
+        lines += self.notes
+        if self.unpaired:
+            sides = zip(("the baseline's", "the other's"), self.unpaired_by_side, strict=True)
+            by_side = "; ".join(f"{owner} {abridged(paths)}" for owner, paths in sides if paths)
+            lines.append(
+                f"Not paired, and covered by the enclosing layer: {by_side or abridged(self.unpaired)}."
+            )
+        return lines + [f"Not run: {reason}" for reason in self.not_run]
+
+
+def _heading(place: Place) -> str:
+    """The place's layer, with a count of the others that have its cause."""
+    return f"{title(place.layer)} and {len(place.also)} more" if place.also else title(place.layer)
 
 
 def _row(place: Place) -> list[str]:
-    layer = title(place.layer) + (f" and {len(place.also)} more" if place.also else "")
-    where = " at ".join(filter(None, [place.function, place.source])) if place.function else ""
-    also = f"the same in {abridged(place.also)}" if place.also else ""
+    why = list(place.hints)
+    if place.function:
+        why.insert(0, f"{place.function} at {place.source}" if place.source else place.function)
+    if place.also:
+        why.append(f"the same in {abridged(place.also)}")
     return [
-        layer,
+        _heading(place),
         title(place.other) if place.other != place.layer else "",
         place.direction,
         "" if place.error is None else words.number(place.error, 2),
-        "; ".join(filter(None, [where, *place.hints, also])),
+        "; ".join(why),
         place.case_file or "",
     ]
 
 
 def _folder_names(place: Place) -> Iterator[str]:
-    stem = re.sub(r"[^\w.-]+", "_", place.layer).strip("._-")[-100:] or "model"
-    stem += "-backward" if place.direction == "backward" else ""
+    """The names that the place's folder may have, without end, the best first."""
+    stem = re.sub(r"[^\w.-]+", "_", place.layer).strip("._-")[-_LONGEST_FOLDER:] or "model"
+    if place.direction == "backward":
+        stem += "-backward"
     yield stem
     yield from (f"{stem}-{number}" for number in itertools.count(2))
 
 
 def _has_room(folder: Path, name: str, place: Place) -> bool:
+    """Whether the place can be written under that name without replacing a file of the user's."""
     if os.path.lexists(folder / name) and not (folder / name).is_dir():
         return False
     of_case = ["case.toml", *(f"{key}.npy" for key in place.case.inputs)] if place.case else []

@@ -1,18 +1,32 @@
-"""A `Survey` as the plain data of a saved result, and back. A key of a later release is passed over."""
+"""A `Survey` as the plain data of a saved result, and back.
+
+Each fact is saved twice: as fields, and as its words. The words stand in wherever the fields are missing, as
+in a file of an earlier release, or cannot be read, as in one of a later release.
+Unknown keys are passed over.
+"""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ...analysis.diagnosis import Diagnosis
-from ...formats import encoding, storage
+from ...analysis.facts import Fact, StoredText
+from ...formats import encoding, factfields, storage
+from . import hints, notes, omissions  # noqa: F401 - a fact can be decoded only once its class is defined
 from .survey import Place, Step, Survey
 
 KIND = "located"
+
+Entry = Mapping[str, Any]
+Saved = TypeVar("Saved", Survey, Place, Step)
+
+# The map of layers shows how a route stops. A file without facts holds that only in a place's first hint.
+_FAILURE_IN_OLD_FILES = re.compile(r"(?P<side>.+?) (?P<how>raises|crashes|hangs): (?P<detail>.*)", re.DOTALL)
 
 
 def write(survey: Survey, draft: Path) -> None:
@@ -21,17 +35,23 @@ def write(survey: Survey, draft: Path) -> None:
         "places": [_encode_place(place) for place in survey.places],
         "steps": [vars(step) for step in survey.steps],
         "at_fault": [encoding.encode_fault(fault) for fault in survey.at_fault],
+        "notes": survey.notes,
+        "remarks": [factfields.encode(remark) for remark in survey.remarks],
+        "not_run": survey.not_run,
+        "omissions": [factfields.encode(omission) for omission in survey.omissions],
     }
     storage.write(document, draft)
 
 
-def decode(document: Mapping[str, Any]) -> Survey:
+def decode(document: Entry) -> Survey:
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],
-        "steps": [_record(Step, entry) for entry in document["steps"]],
+        "steps": [_built(Step, entry) for entry in document["steps"]],
         "at_fault": [encoding.decode_fault(entry) for entry in document["at_fault"]],
+        "remarks": _facts(document.get("remarks"), document["notes"]),
+        "omissions": _facts(document.get("omissions"), document["not_run"]),
     }
-    survey = _record(Survey, {**document, **parts})
+    survey = _built(Survey, {**document, **parts})
     if set(map(len, (survey.models, survey.targets, survey.versions, survey.unpaired_by_side))) != {2}:
         raise ValueError("a survey has two sides")
     return survey
@@ -39,18 +59,43 @@ def decode(document: Mapping[str, Any]) -> Survey:
 
 def _encode_place(place: Place) -> dict[str, Any]:
     return vars(place) | {
-        "case": place.case and encoding.encode(Diagnosis(place.case, (), (), ())),
+        "hints": place.hints,
+        "causes": [factfields.encode(cause) for cause in place.causes],
+        "fix": {"fact": factfields.encode(place.fix), "words": place.fix.words()} if place.fix else None,
+        "case": encoding.encode(Diagnosis(place.case, (), (), ())) if place.case else None,
         "files": {name: np.frombuffer(content, np.uint8) for name, content in place.files.items()},
     }
 
 
-def _decode_place(entry: Mapping[str, Any]) -> Place:
-    files = {os.path.basename(name): content.tobytes() for name, content in entry["files"].items()}
-    return _record(
-        Place, {**entry, "case": entry["case"] and encoding.decode(entry["case"]).case, "files": files}
-    )
+def _decode_place(entry: Entry) -> Place:
+    causes = _facts(entry.get("causes"), entry["hints"])
+    if "causes" not in entry and causes and (old := _FAILURE_IN_OLD_FILES.fullmatch(entry["hints"][0])):
+        causes[0] = hints.SideStops(cast(hints.HowItStops, old["how"]), old["detail"], old["side"])
+    fix = entry.get("fix")
+    parts = {
+        "causes": causes,
+        "fix": _fact(fix["fact"], fix["words"]) if fix else None,
+        "case": encoding.decode(entry["case"]).case if entry["case"] else None,
+        "files": {os.path.basename(name): content.tobytes() for name, content in entry["files"].items()},
+    }
+    return _built(Place, {**entry, **parts})
 
 
-def _record(kind: Any, entry: Mapping[str, Any]) -> Any:
-    values = {each.name: entry[each.name] for each in fields(kind) if each.name in entry}
-    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in values.items()})
+def _facts(entries: Sequence[Entry] | None, sentences: Sequence[str]) -> list[Fact]:
+    if entries is None:
+        return [_fact(None, sentence) for sentence in sentences]
+    return [_fact(entry, sentence) for entry, sentence in zip(entries, sentences, strict=True)]
+
+
+def _fact(entry: Entry | None, sentence: str) -> Fact:
+    return factfields.decode(entry) or factfields.require_typed(StoredText(sentence))
+
+
+def _built(kind: type[Saved], entry: Entry) -> Saved:
+    """An instance from those keys of an entry that are its fields. JSON has made lists of its tuples."""
+    values: dict[str, Any] = {}
+    for field in fields(kind):
+        if field.name in entry:
+            value = entry[field.name]
+            values[field.name] = tuple(value) if isinstance(value, list) else value
+    return kind(**values)

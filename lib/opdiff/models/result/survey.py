@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...analysis.diagnosis import Fault
+from ...analysis.facts import Fact
 from ...core import words
 from ...core.case import Case
 from ...core.errors import unknown
@@ -15,23 +16,31 @@ from ...core.vocabulary import EXIT_CODES, Overall
 
 Direction = Literal["forward", "backward"]
 
+_MOST_NAMED = 6
+
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """One independent cause."""
+    """One independent cause of a difference between the two sides."""
 
     layer: str  # the baseline's name for the innermost paired layer that holds it; "" is the model
-    other: str
+    other: str  # the other model's name for it
     direction: Direction = "forward"
     function: str | None = None  # where the cause is in the layer's own code
     source: str | None = None
     error: float | None = None  # relative, on the baseline's inputs. None if there is nothing to subtract
-    hints: tuple[str, ...] = ()
+    causes: tuple[Fact, ...] = ()  # see `hints.py`
+    fix: Fact | None = None  # what to change, if that is known; see `fixes.py`
     also: tuple[str, ...] = ()  # further layers with the same cause
     case: Case | None = None
     case_file: str | None = None  # under the folder that was written
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)  # what each side gave, baseline first
     files: Mapping[str, bytes] = field(default_factory=dict)  # to be written beside the case, by name
+
+    @property
+    def hints(self) -> tuple[str, ...]:
+        """The causes, in words."""
+        return tuple(cause.words() for cause in self.causes)
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -46,6 +55,7 @@ class Place:
             "source": self.source,
             "error": _finite(self.error),
             "hints": list(self.hints),
+            "fix": self.fix.words() if self.fix else None,
             "case": self.case_file,
             "layers": list(self.layers),
         }
@@ -72,22 +82,36 @@ class Step:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Survey:
+    """All that a comparison has found. `Located` adds the methods that write, draw and show it."""
+
     models: Sequence[str]  # the baseline comes first here, and in the next two
     targets: Sequence[str]
     versions: Sequence[str | None] = (None, None)
     places: Sequence[Place] = ()  # in the order of execution
     steps: Sequence[Step] = ()
-    unpaired: Sequence[str] = ()  # of both
+    unpaired: Sequence[str] = ()  # the layers of both sides that ran, and have no pair
     at_fault: Sequence[Fault] = ()
-    notes: Sequence[str] = ()
-    not_run: Sequence[str] = ()  # what could not be compared, and why
+    remarks: Sequence[Fact] = ()  # see `notes.py`
+    omissions: Sequence[Fact] = ()  # what could not be compared, and why; see `omissions.py`
     error: float | None = None  # of the model's output, left to itself
     unpaired_by_side: Sequence[Sequence[str]] = ((), ())
     rounding: float | None = None  # the largest local error that is only rounding
 
     @property
     def verdict(self) -> Overall:
-        return "diverge" if self.places else "incomplete" if self.not_run else "agree"
+        if self.places:
+            return "diverge"
+        return "incomplete" if self.omissions else "agree"
+
+    @property
+    def notes(self) -> list[str]:
+        """The remarks, in words."""
+        return [remark.words() for remark in self.remarks]
+
+    @property
+    def not_run(self) -> list[str]:
+        """The omissions, in words."""
+        return [omission.words() for omission in self.omissions]
 
     @property
     def exit_code(self) -> int:
@@ -114,18 +138,28 @@ class Survey:
             "versions": list(self.versions),
             "error": _finite(self.error),
             "rounding": _finite(self.rounding),
-            "notes": list(self.notes),
-            "not_run": list(self.not_run),
+            "notes": self.notes,
+            "not_run": self.not_run,
             "layers": [step.to_json() for step in self.steps],
         }
 
 
-def abridged(names: Sequence[str], most: int = 6) -> str:
-    rest = [f"{len(names) - most + 1} more"] if len(names) > most else []
-    return words.listing([*(names[: most - 1] if rest else names), *rest])
+def abridged(names: Sequence[str], most: int = _MOST_NAMED) -> str:
+    """The names as a list in a sentence. One with over `most` items ends in a count of the rest."""
+    if len(names) <= most:
+        return words.listing(names)
+    shown = names[: most - 1]
+    return words.listing([*shown, f"{len(names) - len(shown)} more"])
+
+
+def side_names(targets: Sequence[object]) -> tuple[str, str]:
+    """What to call the two sides in a figure: their targets, unless those are the same."""
+    baseline, other = map(str, targets)
+    return (baseline, other) if baseline != other else ("baseline", "other")
 
 
 def title(layer: str) -> str:
+    """A layer's path for a reader. That of the model itself is empty."""
     return layer or "(the model)"
 
 

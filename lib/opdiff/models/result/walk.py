@@ -11,6 +11,8 @@ from .survey import Survey, title
 
 
 class Walk(widgets.VBox):
+    """Shows one step at a time: its errors, its hints and its heatmap. It starts at the first place."""
+
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         names = [step.layer for step in survey.steps]

@@ -1,12 +1,11 @@
-"""What the workers left on disk about one direction: both records, and the gaps between them."""
+"""What the workers measured in one direction, forward or backward: both traces, and the gaps between them."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from ...worker.models.search.gaps import Gap
-from ...worker.models.tasks import trace_name
+from ...worker.models.search.gaps import Gap, GapKey, Problem
+from ...worker.models.tasks import SearchReport, trace_name
 from ...worker.nested import is_within
 from ...worker.tracing.store import Store
 from ...worker.tracing.trace import Layer, Trace
@@ -15,71 +14,89 @@ from ..result.survey import Direction
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
+    """A layer call is known here by its position in the other model's trace. The model's own call is 0."""
+
     store: Store
     direction: Direction
     baseline: Trace  # in float64, if `wide`
     other: Trace
     narrow: Trace  # the baseline in its own dtypes
-    wide: bool
-    why_not_wide: str
-    pairs: dict[int, tuple[int, str]]  # the baseline's call and how it was found, by the other's
-    gaps: list[Gap]
-    suspects: list[Gap]
-    imprecise: list[Gap]  # right in float64, and far off without it
-    plain: dict[tuple, Gap]  # in the models' own dtypes, by `key`
-    free: dict[tuple, Gap]  # the same, with nothing replaced
-    untraced: str  # why the functions that either side calls could not be seen
+    wide: bool  # whether the search ran in float64
+    why_not_wide: Problem | None  # what kept the other model from that
+    pairs: dict[int, tuple[int, str]]  # by a call's position: the baseline's, and how it was found
+    gaps: list[Gap]  # of every paired tensor, in the order of execution
+    suspects: list[Gap]  # those that matter
+    imprecise: list[Gap]  # those that vanish in float64, and are large without it
+    local: dict[GapKey, Gap]  # each gap in the models' own dtypes
+    accumulated: dict[GapKey, Gap]  # the same from a run in which nothing was replaced
+    untraced: Problem | None  # what kept the functions that either side calls from being seen
 
     @classmethod
-    def read(cls, store: Store, direction: Direction, untraced: str) -> "Measurements | None":
-        """`untraced` is the baseline's."""
-        if not (left := store.read(direction)):
+    def read(
+        cls, store: Store, direction: Direction, baseline_untraced: Problem | None
+    ) -> "Measurements | None":
+        """Returns None if the layers were not compared in that direction."""
+        report: SearchReport | None = store.read(direction)
+        if not report:
             return None
-        narrow = store.read(trace_name(False, direction == "backward"))
-        baseline = store.read(trace_name(True, direction == "backward")) if left["wide"] else narrow
-        plain, free = ({tuple(key): gap for key, gap in left.get(part, ())} for part in ("plain", "free"))
-        pairs = {index: (counterpart, how) for index, counterpart, how in left["pairs"]}
-        lost = {tuple(key) for key in left["imprecise"]}
-        keyed = (
-            ((*left["trace"].layer_calls[gap.call].key, gap.role, gap.slot), gap) for gap in left["gaps"]
+        is_backward = direction == "backward"
+        narrow = store.read(trace_name(False, is_backward))
+        imprecise, imprecise_keys = [], set(report.imprecise)
+        for gap in report.gaps:
+            if (key := _key(report.trace, gap)) in imprecise_keys:
+                imprecise.append(gap._replace(error=report.local[key].error, actual=None))
+        return cls(
+            store,
+            direction,
+            baseline=store.read(trace_name(True, is_backward)) if report.wide else narrow,
+            other=report.trace,
+            narrow=narrow,
+            wide=report.wide,
+            why_not_wide=report.why_not_wide,
+            pairs=report.pairs,
+            gaps=report.gaps,
+            suspects=report.suspects,
+            imprecise=imprecise,
+            local=report.local,
+            accumulated=report.accumulated,
+            untraced=baseline_untraced or report.untraced,
         )
-        imprecise = [gap._replace(error=plain[key].error, actual=None) for key, gap in keyed if key in lost]
-        as_left = {name: left[name] for name in ("wide", "why_not_wide", "gaps", "suspects")}
-        parts: dict[str, Any] = {"pairs": pairs, "imprecise": imprecise, "plain": plain, "free": free}
-        parts["untraced"] = untraced or left["untraced"]
-        return cls(store, direction, baseline, left["trace"], narrow, **as_left, **parts)
 
-    def key(self, gap: Gap) -> tuple:
-        return (*self.other.layer_calls[gap.call].key, gap.role, gap.slot)
+    def key(self, gap: Gap) -> GapKey:
+        return _key(self.other, gap)
 
     def holder(self, gap: Gap) -> int:
-        """The other's innermost paired call whose own work made this tensor."""
-        index = self.other.layer_calls[gap.call].parent if gap.role in ("input", "grad_output") else gap.call
+        """The innermost paired call whose own work made this tensor."""
+        index = self.other.layer_calls[gap.call].parent if gap.comes_from_outside else gap.call
         return self.enclosing(index)
 
     def enclosing(self, index: int) -> int:
+        """This call if it is paired, and else the innermost paired call around it."""
         while index > 0 and index not in self.pairs:
             index = self.other.layer_calls[index].parent
         return max(index, 0)
 
     def layers(self, index: int) -> tuple[Layer, Layer]:
-        """Of a paired call: the baseline's, and the other's."""
+        """The baseline's layer and the other's, for a paired call."""
         counterpart = self.baseline.layer_calls[self.pairs[index][0]]
         return self.baseline.layers[counterpart.path], self.other.layers[self.other.layer_calls[index].path]
 
     def inputs(self, index: int) -> list[Gap]:
+        """The gaps of a paired call's inputs."""
         return self._inputs.get(index, [])
 
-    def left_over(self, baseline: Layer, other: Layer) -> list[dict[str, Layer]]:
-        """Of two containers, each with what lies in it and in no other pair, by the path from there."""
-        found = []
-        for trace, outer, paired in zip(
-            (self.baseline, self.other), (baseline.path, other.path), self.paired, strict=True
-        ):
-            covered = tuple(f"{path}." for path in paired if path != outer and is_within(path, outer))
-            inner = (x for x in trace.layers if is_within(x, outer) and not f"{x}.".startswith(covered))
-            found.append({x.removeprefix(outer).lstrip("."): trace.layers[x] for x in inner})
-        return found
+    def first_input(self, index: int) -> Gap | None:
+        return next(iter(self.inputs(index)), None)
+
+    def left_over(self, baseline: Layer, other: Layer) -> tuple[dict[str, Layer], dict[str, Layer]]:
+        """For each of two paired containers, the layers in it that no inner pair covers.
+
+        They are given by their paths from the container, which is itself among them under the empty path.
+        """
+        in_baseline, in_other = self.paired
+        return _uncovered(self.baseline, baseline.path, in_baseline), _uncovered(
+            self.other, other.path, in_other
+        )
 
     @cached_property
     def paired(self) -> tuple[set[str], set[str]]:
@@ -94,3 +111,17 @@ class Measurements:
             if gap.role == "input":
                 found[gap.call].append(gap)
         return found
+
+
+def _key(trace: Trace, gap: Gap) -> GapKey:
+    call = trace.layer_calls[gap.call]
+    return GapKey(call.path, call.nth, gap.role, gap.slot)
+
+
+def _uncovered(trace: Trace, outer: str, paired: set[str]) -> dict[str, Layer]:
+    covered = tuple(f"{path}." for path in paired if path != outer and is_within(path, outer))
+    return {
+        path.removeprefix(outer).lstrip("."): layer
+        for path, layer in trace.layers.items()
+        if is_within(path, outer) and not f"{path}.".startswith(covered)
+    }

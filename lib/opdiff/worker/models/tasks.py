@@ -1,34 +1,58 @@
-"""What opdiff asks of one side. Each step leaves its records in the store, and returns plain data."""
+"""The steps that the host can ask of one side of a comparison.
+
+Each leaves what it measured in the store, and returns a small answer of plain data.
+"""
 
 from __future__ import annotations
 
 import gc
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from .. import adapter as steps
 from .. import failures
 from ..adapters.base import Adapter
 from ..job import Job
-from ..packing import unpacked
+from ..packing import packable, unpacked
 from ..tracing.store import Store
+from ..tracing.trace import Trace
 from .running import loading, untouched
 from .running.subject import Manner, Subject
 from .search import comparison, pairing
+from .search.gaps import Gap, GapKey, Problem
 from .search.plan import Plan
 from .search.replay import Replay
 from .search.watch import BaselineWatch
 
-_built: dict[tuple, Subject] = {}  # a process serves one side of one comparison, and builds its model once
+# By the store's folder and the side. A process serves one side of one comparison, and builds its model once.
+_built: dict[tuple[str, int], Subject] = {}
+
+
+@packable
+class SearchReport(NamedTuple):
+    """What `compare` leaves in the store for one direction. The host reads it into `Measurements`."""
+
+    trace: Trace  # the other model's, from the last replay
+    wide: bool  # whether that was in float64
+    why_not_wide: Problem | None
+    untraced: Problem | None
+    pairs: dict[int, tuple[int, str]]
+    gaps: list[Gap]
+    suspects: list[Gap]
+    imprecise: list[GapKey]
+    local: dict[GapKey, Gap]
+    accumulated: dict[GapKey, Gap]
 
 
 def trace_name(wide: bool, backward: bool) -> str:
+    """The name under which the store holds one of the baseline's traces."""
     return f"baseline-{'wide' if wide else 'plain'}-{'backward' if backward else 'forward'}"
 
 
 def in_worker(
     adapter: Adapter, job: Job, builder: list, inputs: dict, folder: str, side: int, **asked: Any
 ) -> dict:
+    """Take a step on a model that this worker builds from its file."""
     store = _built[folder, side].store if (folder, side) in _built else Store(folder, side)
 
     def subject() -> Subject:
@@ -44,6 +68,7 @@ def in_worker(
 
 
 def on_model(adapter: Adapter, model: Any, inputs: dict, store: Store, **asked: Any) -> dict:
+    """Take a step on a model object that lives in this process."""
     return answered(partial(Subject, adapter, model, inputs, store), store, partial(_take, **asked))
 
 
@@ -53,7 +78,10 @@ def _take(subject: Subject, step: str, manner: list, **arguments: Any) -> dict:
 
 
 def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject], dict]) -> dict:
-    """In the answer, `bad` is the user's mistake, `full` a failed write, and `failed` any other failure."""
+    """Do some work on a model, and turn any failure into an answer.
+
+    In such an answer, `bad` is the user's mistake, `full` a failed write, and `failed` any other failure.
+    """
     subject = None
     try:
         subject = make()
@@ -66,8 +94,8 @@ def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject]
     return {"full": store.failure} if store.failure else answer
 
 
-def run(subject: Subject, name: str, wide: bool, flows: list | None, twice: bool | None) -> dict:
-    """Leaves the document `name`. The first run leaves the model's inventory too."""
+def run(subject: Subject, name: str, wide: bool, flows: list[str] | None, twice: bool | None) -> dict:
+    """Run the model untouched, and store the run under `name`. The first run stores its inventory too."""
     if not wide and flows is None:
         subject.store.write(f"inventory-{subject.store.side}", untouched.inventory(subject))
     subject.wide = wide
@@ -77,18 +105,23 @@ def run(subject: Subject, name: str, wide: bool, flows: list | None, twice: bool
 
 
 def nudge(subject: Subject, name: str, **arguments: Any) -> dict:
+    """Store under `name` how far a nudge of the weights and the inputs moves each result."""
     subject.store.write(name, untouched.nudged(subject, **arguments))
     return {}
 
 
 def functions(subject: Subject, wide: bool) -> dict:
+    """The names of the functions that the model calls, and the dtypes of their results."""
     subject.wide = wide
     names, dtypes = untouched.functions(subject)
     return {"names": names, "dtypes": dtypes}
 
 
-def trace(subject: Subject, wide: bool, backward: bool, traced: bool, flows: list) -> dict:
-    """What goes into and comes out of each layer. `untraced` says why its functions could not be seen."""
+def trace(subject: Subject, wide: bool, backward: bool, traced: bool, flows: list[str]) -> dict:
+    """Store what goes into and comes out of each of the baseline's layers, and with `traced` its functions.
+
+    If the model runs only without that, the answer holds its error under `untraced`.
+    """
     subject.wide = wide
 
     def write(traced: bool) -> None:
@@ -104,16 +137,18 @@ def trace(subject: Subject, wide: bool, backward: bool, traced: bool, flows: lis
     return {}
 
 
-def compare(subject: Subject, plan: dict, given: dict, searches: list, has_failed: list) -> dict:
-    """Leaves the documents `forward` and `backward`.
+def compare(
+    subject: Subject, plan: dict, given: dict[str, str], searches: list[bool], has_failed: list[bool]
+) -> dict:
+    """Replay the model against the baseline's traces, and store a SearchReport for each direction.
 
     `searches` says for each direction whether to look for places, or only to measure each layer's error.
     `has_failed` says for each whether the model raised or crashed when it was left alone.
     """
     store = subject.store
     traces = {wide: store.read(trace_name(wide, False)) for wide in (False, True)}
-    counterparts = pairing.propose(traces[False].layers, subject.described, given)
-    start = Plan(counterparts, [path for path, other in given.items() if not other], **unpacked(plan))
+    proposals = pairing.propose(traces[False].layers, subject.described, given)
+    start = Plan(proposals, [path for path, other in given.items() if not other], **unpacked(plan))
     if searches[0]:
         forward = comparison.search(subject, traces, start, False, has_failed[0])
     else:
@@ -124,9 +159,9 @@ def compare(subject: Subject, plan: dict, given: dict, searches: list, has_faile
         plain.calls[n].key: plain.baseline.layer_calls[counterpart].key
         for n, (counterpart, _) in plain.pairs.items()
     }
-    free = Replay(subject, traces[False], start._replace(pairs=pairs))
-    free.run()
-    store.write("forward", {**_document(forward), "free": _keyed(free)})
+    left_to_itself = Replay(subject, traces[False], start._replace(pairs=pairs))
+    left_to_itself.run()
+    store.write("forward", _report(forward)._replace(accumulated=_by_key(left_to_itself)))
 
     traces = {wide: store.read(trace_name(wide, True)) for wide in (False, True)}
     if traces[False] and not any(x.has_failed for x in forward.suspects):
@@ -135,27 +170,28 @@ def compare(subject: Subject, plan: dict, given: dict, searches: list, has_faile
             backward = comparison.search(subject, traces, settled, True, has_failed[1])
         else:
             backward = comparison.survey(subject, traces[False], settled, True)
-        store.write("backward", _document(backward))
+        store.write("backward", _report(backward))
     return {"patches": [[*plain.calls[n].key, each] for n, each in plain.patches.items()]}
 
 
-def _keyed(replay: Replay) -> list:
-    return [[list(replay.key(gap)), gap] for gap in replay.gaps]
+def _by_key(replay: Replay) -> dict[GapKey, Gap]:
+    return {replay.key(gap): gap for gap in replay.gaps}
 
 
-def _document(examined: comparison.Examined) -> dict:
-    final = examined.final
-    return {
-        "trace": final.trace,
-        "wide": final.phase == "wide",
-        "why_not_wide": examined.why_not_wide,
-        "untraced": examined.untraced,
-        "pairs": [[index, *pair] for index, pair in final.pairs.items()],
-        "gaps": final.gaps,
-        "suspects": examined.suspects,
-        "plain": _keyed(examined.plain),
-        "imprecise": [list(examined.plain.key(gap)) for gap in examined.imprecise],
-    }
+def _report(examined: comparison.Examined) -> SearchReport:
+    final, plain = examined.final, examined.plain
+    return SearchReport(
+        final.trace,
+        wide=final.phase == "wide",
+        why_not_wide=examined.why_not_wide,
+        untraced=examined.untraced,
+        pairs=final.pairs,
+        gaps=final.gaps,
+        suspects=list(examined.suspects),
+        imprecise=[plain.key(gap) for gap in examined.imprecise],
+        local=_by_key(plain),
+        accumulated={},
+    )
 
 
 _STEPS: dict[str, Callable[..., dict]] = {x.__name__: x for x in (run, nudge, functions, trace, compare)}

@@ -10,23 +10,26 @@ import numpy as np
 
 from ... import failures
 from ...measure import relative_error
-from ...tracing.trace import NOWHERE, Tensor, Trace, gradient_key
+from ...tracing.trace import NOWHERE, Layer, Tensor, Trace, gradient_key
+from ...weight_names import common_name
 from ..running import loading
 from ..running.subject import Subject
-from .gaps import Gap
-from .layouts import Layout, align
+from .gaps import Gap, GapKey, Problem
+from .layouts import align
 from .plan import Plan
 from .replay import Replay
-from .settings import weight_name
 
 # A gradient that is zero by the mathematics is pure noise, so it is measured against its neighbours'.
 _FLOOR = 1e-2
+_SAME_WEIGHT = 1e-6  # between the fingerprints of two weights that were copied from one another
 
 
 class BackwardReplay(Replay):
+    """A replay with a hook on each paired tensor, which measures and replaces its gradient."""
+
     def __init__(self, subject: Subject, baseline: Trace, plan: Plan) -> None:
         super().__init__(subject, baseline, plan, grad=True)
-        self._awaited: dict[tuple, Gap] = {}  # the hooks that have not fired yet, in forward order
+        self._awaited: dict[GapKey, Gap] = {}  # the hooks that have not fired yet, in forward order
         self._latest = 0  # the call that the backward pass has reached
         self._scales: dict[int, float] = {0: 1.0}  # the size of the gradient that arrives at each call
 
@@ -41,126 +44,136 @@ class BackwardReplay(Replay):
         tensors, seen = self.tensors(group), set()
         for gap in self.gaps[start:]:
             tensor = tensors[gap.slot]
-            is_same = gap.layout and not gap.let_through and not gap.is_mask and id(tensor) not in seen
-            if (
-                is_same
-                and gap.expected
-                and gap.expected.needs_gradient
-                and self.adapter.needs_gradient(tensor)
-            ):
+            is_replaced = gap.layout and not gap.let_through and not gap.is_mask
+            if not is_replaced or id(tensor) in seen:
+                continue
+            if gap.expected and gap.expected.needs_gradient and self.adapter.needs_gradient(tensor):
                 seen.add(id(tensor))
-                twin = gap._replace(
-                    role=f"grad_{role}",
-                    actual=gap.actual and gap.actual._replace(made_by=self.tracer.maker(tensor)),
-                )
-                self._awaited[self.key(twin)] = twin
-                tensor.register_hook(partial(self._arrives, twin))
+                actual = gap.actual and gap.actual._replace(made_by=self.tracer.maker(tensor))
+                awaited = gap._replace(role=f"grad_{role}", actual=actual)
+                self._awaited[self.key(awaited)] = awaited
+                tensor.register_hook(partial(self._arrives, awaited))
         return group
 
     def backward(self, returned: Any) -> None:
+        if not self._run_backward(returned):
+            return
+        starved = []
+        for gap in self._awaited.values():
+            expected = self._expected_gradient(gap)
+            if expected and expected.fingerprint.norm:
+                starved.append(gap._replace(expected=expected))
+        if starved:  # the others lie before the last, and get no gradient only because it gets none
+            last = starved[-1]._replace(error=1.0, problem=Problem("no gradient arrives"), layout=None)
+            self.gaps.append(self.marked(last))
+        skipped = {gap.call for gap in starved if gap.role == "grad_output"}
+        skipped |= {gap.call for gap in self.gaps if gap.let_through and not gap.is_backward}
+        first_calls = {self.calls[index].path: index for index in reversed(list(self.pairs))}
+        for index in first_calls.values():
+            if index not in skipped:
+                self._hold_weights(index)
+
+    def _run_backward(self, returned: Any) -> bool:
+        """Run the backward pass, and say whether it finished. If it does not, a gap says why."""
         for (phase, path), crash in self.plan.crashes.items():
             if phase == f"{self.phase}-backward":
                 self._latest = next((n for n in self.pairs if self.calls[n].path == path), 0)
-                return self._fail(self._latest, f"its backward pass crashes: {crash}")
+                self._fail(self._latest, Problem("crashes", crash, is_backward=True))
+                return False
         if any(gap.has_failed and not gap.call for gap in self.gaps):
-            return None
+            return False
         try:
-            if not self.subject.backward(returned, self.flows):
-                return self._fail(0, "its output needs no gradient, where the baseline's does")
+            has_run = self.subject.backward(returned, self.flows)
         except Exception as error:
             if failures.is_own(error):
                 raise
-            return self._fail(
-                self._latest, f"its backward pass raises: {loading.describe(self.adapter, error)}"
+            self._fail(
+                self._latest, Problem("raises", loading.describe(self.adapter, error), is_backward=True)
             )
-        starved = [
-            gap
-            for gap in self._awaited.values()
-            if (expected := self._due(gap)) and expected.fingerprint.norm
-        ]
-        for gap in starved[-1:]:  # the others lie before it, and are its echoes
-            problem = "no gradient comes back here, where the baseline gets one: look for a detach"
-            self.gaps.append(
-                self.passes(gap._replace(error=1.0, problem=problem, expected=self._due(gap), layout=None))
-            )
-        skipped = {gap.call for gap in starved if gap.role == "grad_output"}
-        skipped |= {gap.call for gap in self.gaps if gap.let_through and not gap.is_backward}
-        for index in {self.calls[index].path: index for index in reversed(list(self.pairs))}.values():
-            if index not in skipped:
-                self._weights(index)
-        return None
+            return False
+        if not has_run:
+            self._fail(0, Problem("output needs no gradient"))
+        return has_run
 
-    def _due(self, gap: Gap) -> Tensor | None:
+    def _expected_gradient(self, gap: Gap) -> Tensor | None:
         return self.baseline.gradients.get(gradient_key(gap.role, gap.baseline_call, gap.baseline_slot))
 
     def _arrives(self, gap: Gap, gradient: Any) -> Any:
+        """The hook on a paired tensor. It returns the baseline's gradient, or None to keep this one."""
         if gradient is None or not gap.layout or not self.adapter.has_values(gradient):
             return None
         self._awaited.pop(self.key(gap), None)
-        self._latest = gap.call if gap.role == "grad_output" else self._paired(self.calls[gap.call].parent)
+        self._latest = (
+            gap.call if gap.role == "grad_output" else self._enclosing_pair(self.calls[gap.call].parent)
+        )
         self.store.note_whereabouts(f"{self.phase}-backward", self.calls[self._latest].path)
-        actual, expected = self.adapter.values_of(gradient), self._due(gap)
+        actual, expected = self.adapter.values_of(gradient), self._expected_gradient(gap)
         array = gap.layout.apply(self.store[expected]) if expected else np.zeros_like(actual)
         if gap.role == "grad_output" and expected:
             self._scales[gap.call] = _typical(expected)
         floor = _FLOOR**2 * self._scales.get(gap.call, 0.0)
-        gap = self._measured(
-            gap._replace(expected=expected, error=relative_error(array, actual, floor)), actual
-        )
+        gap = self._add(gap._replace(expected=expected, error=relative_error(array, actual, floor)), actual)
         return None if gap.let_through else self.adapter.tensor_of(array, self.adapter.dtype(gradient))
 
-    def _weights(self, index: int) -> None:
+    def _hold_weights(self, index: int) -> None:
+        """Measure the gradient of each of a layer's weights that has the values of one of the baseline's."""
         counterpart, path = self.pairs[index][0], self.calls[index].path
         baseline = self.baseline.layers[self.baseline.layer_calls[counterpart].path]
-        names = {weight_name(name): name for name in baseline.weights}
-        expected_gradients = {
-            x: self.baseline.gradients.get(gradient_key("grad_weight", baseline.path, x))
-            for x in baseline.weights
+        other = self.subject.described[path]
+        gradients = {
+            name: self.baseline.gradients.get(gradient_key("grad_weight", baseline.path, name))
+            for name in baseline.weights
         }
-        floor = _FLOOR * max(
-            [self._scales.get(index, 0.0), *(_typical(x) for x in expected_gradients.values() if x)]
-        )
-        for name, weight in self.adapter.weights(self.subject.layers[path]).items():
-            if not (value := self.subject.described[path].weights.get(name)):  # the run has made it
+        sizes = [_typical(gradient) for gradient in gradients.values() if gradient]
+        floor = _FLOOR * max([self._scales.get(index, 0.0), *sizes])
+        for name, live in self.adapter.weights(self.subject.layers[path]).items():
+            weight = other.weights.get(name)  # None if this run has made it
+            source = _equal_weight(baseline, name, weight) if weight else None
+            if not weight or source is None:
                 continue
-            alike = [
-                x for x, each in baseline.weights.items() if each.fingerprint.matches(value.fingerprint, 1e-6)
-            ]
-            twin = names.get(weight_name(name)) or next(iter(alike), "")
-            if twin not in alike:
-                continue
-            gap = Gap(index, counterpart, "grad_weight", name, twin, 1.0, expected_gradients[twin])
-            if value.needs_gradient != baseline.weights[twin].needs_gradient:
-                sides = ("trained", "frozen") if value.needs_gradient else ("frozen", "trained")
+            gap = Gap(index, counterpart, "grad_weight", name, source, 1.0, gradients[source])
+            if weight.needs_gradient != baseline.weights[source].needs_gradient:
                 self.gaps.append(
-                    gap._replace(problem=f"its {name} is {sides[0]}, and the baseline's is {sides[1]}")
+                    gap._replace(problem=Problem("trained" if weight.needs_gradient else "frozen"))
                 )
-            elif expected := expected_gradients[twin]:
-                actual = np.zeros(value.shape) if weight.grad is None else self.adapter.values_of(weight.grad)
-                is_flipped = baseline.inputs_first != self.subject.described[path].inputs_first
-                layout = align(
-                    self.store[baseline.weights[twin]], self.store[value], (1, 0) if is_flipped else ()
-                )
-                assert isinstance(layout, Layout)
-                error = relative_error(layout.apply(self.store[expected]), actual, floor)
-                self._measured(gap._replace(error=error, layout=layout), actual)
+            elif gap.expected:
+                actual = np.zeros(weight.shape) if live.grad is None else self.adapter.values_of(live.grad)
+                likely_axes = (1, 0) if baseline.inputs_first != other.inputs_first else ()
+                layout = align(self.store[baseline.weights[source]], self.store[weight], likely_axes)
+                assert layout
+                error = relative_error(layout.apply(self.store[gap.expected]), actual, floor)
+                self._add(gap._replace(error=error, layout=layout), actual)
 
-    def _measured(self, gap: Gap, actual: np.ndarray) -> Gap:
+    def _add(self, gap: Gap, actual: np.ndarray) -> Gap:
+        """Note a gradient's gap, with its values if the plan asks for them."""
         if self.plan.detailed and gap.error > self.plan.limit:
-            gap = gap._replace(
-                actual=self.store.keep(actual)._replace(made_by=gap.actual.made_by if gap.actual else NOWHERE)
-            )
-        self.gaps.append(self.passes(gap))
+            maker = gap.actual.made_by if gap.actual else NOWHERE
+            gap = gap._replace(actual=self.store.keep(actual)._replace(made_by=maker))
+        self.gaps.append(self.marked(gap))
         return self.gaps[-1]
 
-    def _fail(self, index: int, problem: str) -> None:
+    def _fail(self, index: int, problem: Problem) -> None:
         self.gaps.append(Gap(index, self.pairs[index][0], "grad_input", "", "", math.inf, problem=problem))
 
-    def _paired(self, index: int) -> int:
+    def _enclosing_pair(self, index: int) -> int:
         while index > 0 and index not in self.pairs:
             index = self.calls[index].parent
         return max(index, 0)
 
 
+def _equal_weight(baseline: Layer, name: str, weight: Tensor) -> str | None:
+    """The name of the baseline's weight that stands for this one, provided that it has the same values."""
+    alike = [
+        each
+        for each, x in baseline.weights.items()
+        if x.fingerprint.matches(weight.fingerprint, _SAME_WEIGHT)
+    ]
+    namesake = {common_name(each): each for each in baseline.weights}.get(common_name(name))
+    if namesake:
+        return namesake if namesake in alike else None
+    return alike[0] if alike else None
+
+
 def _typical(value: Tensor) -> float:
+    """The root mean square of its elements."""
     return value.fingerprint.norm / math.sqrt(value.fingerprint.size or 1)

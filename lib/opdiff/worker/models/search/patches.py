@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-_SIZE = (16, 24)
+_SIZE = (16, 24)  # rows and columns
 
 
 def around_the_worst(expected: np.ndarray, actual: np.ndarray) -> list[np.ndarray]:
-    """A small plane of each, around the element that differs most."""
+    """A small plane of each array, around the element that differs most."""
     if not expected.size or expected.dtype.kind == "c":
         return []
     expected, actual = (np.atleast_2d(np.squeeze(x)) for x in (expected, actual))

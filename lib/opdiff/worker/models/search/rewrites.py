@@ -1,12 +1,14 @@
 """Rewrites that change a tensor between two layers, and not what the model computes.
 
 The baseline's tensor is put into the port's form. It can then be measured and replaced like any other, so a
-mistake in the middle of such a rewrite is still found where it is.
+mistake in the middle of such a rewrite is still found where it is. Each function returns the baseline's
+tensor in that form, or None if the port has not made its rewrite.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Sequence
 
 import numpy as np
 
@@ -15,12 +17,13 @@ from ...tracing.fingerprints import fingerprint
 from ...tracing.trace import Layer
 
 _SLIGHT = 1e-4  # no rewrite changes a tensor so little
+_CLEARLY_CLOSER = 4  # the factor by which the next layer's output must be closer than this layer's own
 
 
 def with_folded_scale(
     expected: np.ndarray, actual: np.ndarray, baseline: Layer, other: Layer
 ) -> np.ndarray | None:
-    """A layer's input, where its weight is a multiple of the baseline's, and the input makes up for it."""
+    """For a layer whose weight is a multiple of the baseline's, and whose input makes up for that."""
     weights = baseline.weights.get("weight"), other.weights.get("weight")
     factor = weights[0] and weights[1] and weights[0].fingerprint.factor_to(weights[1].fingerprint)
     if not factor or math.isclose(factor, 1, rel_tol=_SLIGHT) or expected.dtype.kind != "f":
@@ -35,31 +38,36 @@ def with_folded_scale(
 def with_next_layer_fused(
     expected: np.ndarray, actual: np.ndarray, following: np.ndarray
 ) -> np.ndarray | None:
-    """A layer's output, where it also does the work of the baseline's next layer, such as a ReLU."""
+    """For a layer that also does the work of the baseline's next layer, such as a ReLU."""
     if not expected.shape == actual.shape == following.shape:
         return None
     error = relative_error(expected, actual)
-    return following if error > _SLIGHT and relative_error(following, actual) < error / 4 else None
+    return (
+        following if error > _SLIGHT and relative_error(following, actual) < error / _CLEARLY_CLOSER else None
+    )
 
 
 def with_moved_concatenation(
-    expected: np.ndarray, actual: np.ndarray, our_input: tuple, their_input: tuple
+    expected: np.ndarray, actual: np.ndarray, baseline_input: Sequence[int], other_input: Sequence[int]
 ) -> np.ndarray | None:
-    """A layer's output, where one side joins its input on to it and the other leaves that to the caller.
+    """For a layer that joins its input on to its output, where the other side leaves that to the caller.
 
-    The last two are the shapes of each side's first input.
+    The last two arguments are the shapes of each side's first input.
     """
     axes = [axis for axis, (a, b) in enumerate(zip(expected.shape, actual.shape)) if a != b]
     if expected.ndim != actual.ndim or len(axes) != 1:
         return None
-    axis, is_ours = axes[0], expected.size > actual.size
-    joined, new, given = (expected, actual, our_input) if is_ours else (actual, expected, their_input)
+    axis, baseline_joins = axes[0], expected.size > actual.size
+    if baseline_joins:
+        joined, new, given = expected, actual, baseline_input
+    else:
+        joined, new, given = actual, expected, other_input
     length = new.shape[axis]
     if tuple(given) != (*joined.shape[:axis], joined.shape[axis] - length, *joined.shape[axis + 1 :]):
         return None
     ends = [(*[slice(None)] * axis, part) for part in (slice(-length, None), slice(length))]
     end = min(ends, key=lambda each: relative_error(new, joined[each]))
-    if is_ours:
+    if baseline_joins:
         return expected[end]
     whole = np.array(actual, expected.dtype)
     whole[end] = expected

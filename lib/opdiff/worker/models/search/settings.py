@@ -64,12 +64,19 @@ class _Setting(NamedTuple):
     value: object  # as PyTorch would state it
 
 
-class Unlike(NamedTuple):
-    """An argument that differs, as each side spells it. A side that lacks it has an empty text."""
+class Argument(NamedTuple):
+    """An argument as its own side states it."""
 
-    meaning: str
-    baseline: str
-    other: str
+    name: str
+    value: object
+
+
+class Unlike(NamedTuple):
+    """An argument that differs. It is None on a side that lacks it."""
+
+    meaning: str  # PyTorch's name for it
+    baseline: Argument | None
+    other: Argument | None
 
 
 def family(name: str) -> str:
@@ -104,8 +111,8 @@ def unlike(baseline: Layer | FunctionCall, other: Layer | FunctionCall, rank: in
         else:
             differs = not _same(expected[meaning].value, actual[meaning].value)
         if differs:
-            spelt = _spelt(baseline, expected.get(meaning)), _spelt(other, actual.get(meaning))
-            found.append(Unlike(meaning, *spelt))
+            stated = _stated(baseline, expected.get(meaning)), _stated(other, actual.get(meaning))
+            found.append(Unlike(meaning, *stated))
     return found
 
 
@@ -114,17 +121,22 @@ def momentum(layer: Layer) -> float | None:
     stated = layer.settings.get("momentum")
     if family(layer.kind) != "batchnorm" or not isinstance(stated, float):
         return None
-    is_paddles = "_mean" in layer.weights
-    return round(1 - stated if is_paddles else stated, 9)
+    return round(1 - stated if momentum_is_the_rest(layer) else stated, 9)
 
 
-def same_layout(baseline: Layer, other: Layer) -> str:
-    """Where two layers are told to expect the same order of axes, how each is told."""
+def momentum_is_the_rest(batch_norm: Layer) -> bool:
+    """Whether its argument is the weight that the old statistics keep, as in Paddle."""
+    return "_mean" in batch_norm.weights
+
+
+def same_layout(baseline: Layer, other: Layer) -> tuple[Argument, Argument] | None:
+    """If two layers are told to expect the same order of axes, the argument that tells each of them."""
     expected, actual = (_meanings(x.settings, 0).get("batch_first") for x in (baseline, other))
     if not expected or not actual or expected.value != actual.value:
-        return ""
-    spelt = [f"{name}={x.settings[name]}" for (name, _), x in ((actual, other), (expected, baseline))]
-    return f"{spelt[0]} expects what the baseline's {spelt[1]} does"
+        return None
+    return Argument(expected.name, baseline.settings[expected.name]), Argument(
+        actual.name, other.settings[actual.name]
+    )
 
 
 def _is_off_default(owner: Layer | FunctionCall, meaning: str, setting: _Setting, rank: int) -> bool:
@@ -135,8 +147,8 @@ def _is_off_default(owner: Layer | FunctionCall, meaning: str, setting: _Setting
     return default is not None and not _same(setting.value, default)
 
 
-def _spelt(owner: Layer | FunctionCall, setting: _Setting | None) -> str:
-    return f"{setting.name}={owner.settings[setting.name]!r}" if setting else ""
+def _stated(owner: Layer | FunctionCall, setting: _Setting | None) -> Argument | None:
+    return Argument(setting.name, owner.settings[setting.name]) if setting else None
 
 
 def _meanings(settings: dict, rank: int) -> dict[str, _Setting]:
