@@ -120,7 +120,7 @@ def call(name: str, given: dict, known: Known) -> str:
     """
     owner, _, method = name.rpartition(".")
     if not owner.endswith(".Tensor") or "0" not in given:
-        callee = f"F.{method}" if owner.endswith(".nn.functional") else name
+        callee = f"F.{method}" if owner.partition(".")[2] == "nn.functional" else name
         return f"{callee}({arguments(given, known)})"
     tensor = literal(given["0"], known)
     rest = {key: value for key, value in given.items() if key != "0"}
