@@ -70,6 +70,7 @@ class Fault:
     tensor: Name | None = None
     function: str | None = None  # of the framework
     part: str | None = None  # of a model, where the fault was found by cutting one up
+    project: str | None = None  # the name of the one whose step goes wrong; None if that could not be told
 
     @property
     def reason(self) -> str:
@@ -84,7 +85,7 @@ class Fault:
         return f"{self.part}: {self.why.words(voice)}" if self.part else self.why.words(voice)
 
     def to_json(self) -> dict[str, str | None]:
-        keys = ("target", "kind", "reason", "tensor", "function", "expected")
+        keys = ("target", "kind", "reason", "tensor", "function", "expected", "project")
         return {key: getattr(self, key) for key in keys}
 
 

@@ -66,7 +66,9 @@ class Runtime:
     default_release: str
     takes_numpy_2_from: str
     steps: Callable[[str], list[str]]  # on arrays, given the source of the model's path
+    project: Project
     refusal: Callable[[Context], str | None] = lambda context: None
+    plain_steps: Callable[[str], list[str]] | None = None  # with its optimisations off, if they can be
 
 
 @dataclass(frozen=True)

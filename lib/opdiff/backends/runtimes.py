@@ -14,10 +14,18 @@ def recipe(runtime: Runtime, release: str | None) -> Recipe:
     return Recipe(f"{runtime.name}=={release}", (f"{runtime.module}=={release}", numpy), 0.3)
 
 
-def _in_onnx_runtime(file: str) -> list[str]:
+def _in_onnx_runtime(file: str, options: str = "") -> list[str]:
     return [
-        f'model = onnxruntime.InferenceSession({file}, providers=["CPUExecutionProvider"])',
+        f'model = onnxruntime.InferenceSession({file}{options}, providers=["CPUExecutionProvider"])',
         "outs = model.run(None, {port.name: feed[port.name] for port in model.get_inputs()})",
+    ]
+
+
+def _in_plain_onnx_runtime(file: str) -> list[str]:
+    return [
+        "options = onnxruntime.SessionOptions()",
+        "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL",
+        *_in_onnx_runtime(file, ", options"),
     ]
 
 
@@ -34,12 +42,21 @@ def _no_float64(context: Context) -> str | None:
     return "OpenVINO computes float64 models in float32" if is_wide else None
 
 
-ONNX = Runtime("onnx", "onnxruntime", "1.24.4", "1.19", _in_onnx_runtime)
-OPENVINO = Runtime("openvino", "openvino", "2026.5.1", "2024.4", _in_openvino, _no_float64)
-
-
 _EITHER = "This does not tell whether the exported model is wrong, or {} runs it wrongly."
 ONNX_DOUBT = _EITHER.format("ONNX Runtime")
+ONNX_PROJECT = Project("ONNX Runtime", "https://github.com/microsoft/onnxruntime/issues", ONNX_DOUBT)
 OPENVINO_PROJECT = Project(
     "OpenVINO", "https://github.com/openvinotoolkit/openvino/issues", _EITHER.format("OpenVINO")
 )
+
+ONNX = Runtime(
+    "onnx",
+    "onnxruntime",
+    "1.24.4",
+    "1.19",
+    _in_onnx_runtime,
+    ONNX_PROJECT,
+    plain_steps=_in_plain_onnx_runtime,
+)
+OPENVINO = Runtime("openvino", "openvino", "2026.5.1", "2024.4", _in_openvino, OPENVINO_PROJECT, _no_float64)
+READ_ONNX = (ONNX, OPENVINO)

@@ -89,7 +89,9 @@ def decode_fault(entry: Entry) -> Fault:
         why, part = StoredReason(entry["reason"], entry.get("expected")), None  # those words name the part
         factfields.require_typed(why)
     tensor = tensors.parse(entry["tensor"]) if entry["tensor"] else None
-    return Fault(entry["target"], entry["kind"], why, tensor, entry.get("function"), part)
+    return Fault(
+        entry["target"], entry["kind"], why, tensor, entry.get("function"), part, entry.get("project")
+    )
 
 
 def _stored(text: str) -> Fact:
