@@ -1,6 +1,8 @@
 """The result that `locate` returns, with the methods that write, draw and show it."""
 
 import itertools
+import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -26,6 +28,7 @@ __all__ = ["Located", "Place", "Step"]
 _RESULT = "result.opdiff"
 _MARKS = {_RESULT: storage.MARK}
 _LONGEST_FOLDER = 100  # characters of a layer's path that name its folder
+_MOST_COSTS_SHOWN = 10
 
 
 def require_free(folder: Path) -> None:
@@ -106,7 +109,7 @@ class Located(Tabled, Survey):
                 lines.append(f"To fix {_heading(place)}{where}: {place.fix.words()}")
         for fault in self.at_fault:
             lines.append(f"{fault.target} is at fault ({wording.kinds([fault.kind])}): {fault.reason}")
-        lines += self.notes
+        lines += [*self._lines_of_costs(), *self.notes]
         if self.unpaired:
             sides = zip(("the baseline's", "the other's"), self.unpaired_by_side, strict=True)
             by_side = "; ".join(f"{owner} {abridged(paths)}" for owner, paths in sides if paths)
@@ -114,6 +117,31 @@ class Located(Tabled, Survey):
                 f"Not paired, and covered by the enclosing layer: {by_side or abridged(self.unpaired)}."
             )
         return lines + [f"Not run: {reason}" for reason in self.not_run]
+
+    def _lines_of_costs(self) -> Iterator[str]:
+        """The costliest layers, one a line, and then the layers to keep."""
+        if not self.costs:
+            return
+        shown = self.costs[:_MOST_COSTS_SHOWN]
+        which = (
+            f"the {len(shown)} costliest of {len(self.costs)} layers"
+            if self.costs[len(shown) :]
+            else "each layer"
+        )
+        yield f"The output's error if only one layer is narrow, for {which}:"
+        width = max(len(title(each.layer)) for each in shown)
+        for each in shown:
+            errors = f"cost {_error(each.cost):8}  local error {_error(each.local)}"
+            yield f"  {title(each.layer):{width}}  {errors}"
+        if self.keep:
+            yield f"Keep in float32: {json.dumps(list(self.keep), ensure_ascii=False)}"
+        if self.keep and self.error is not None and self.error_if_kept is not None:
+            before, after = _error(self.error), _error(self.error_if_kept)
+            yield f"In a run with those kept, the error went from {before} to {after}."
+
+
+def _error(error: float) -> str:
+    return words.number(error, 2) if math.isfinite(error) else "infinite"
 
 
 def _heading(place: Place) -> str:

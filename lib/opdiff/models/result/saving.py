@@ -18,12 +18,13 @@ from ...analysis.diagnosis import Diagnosis
 from ...analysis.facts import Fact, StoredText
 from ...formats import encoding, factfields, storage
 from . import hints, notes, omissions  # noqa: F401 - a fact can be decoded only once its class is defined
+from .costs import Cost
 from .survey import Place, Step, Survey
 
 KIND = "located"
 
 Entry = Mapping[str, Any]
-Saved = TypeVar("Saved", Survey, Place, Step)
+Saved = TypeVar("Saved", Survey, Place, Step, Cost)
 
 # The map of layers shows how a route stops. A file without facts holds that only in a place's first hint.
 _FAILURE_IN_OLD_FILES = re.compile(r"(?P<side>.+?) (?P<how>raises|crashes|hangs): (?P<detail>.*)", re.DOTALL)
@@ -34,6 +35,7 @@ def write(survey: Survey, draft: Path) -> None:
         "kind": KIND,
         "places": [_encode_place(place) for place in survey.places],
         "steps": [vars(step) for step in survey.steps],
+        "costs": [vars(cost) for cost in survey.costs],
         "at_fault": [encoding.encode_fault(fault) for fault in survey.at_fault],
         "notes": survey.notes,
         "remarks": [factfields.encode(remark) for remark in survey.remarks],
@@ -47,6 +49,7 @@ def decode(document: Entry) -> Survey:
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],
         "steps": [_built(Step, entry) for entry in document["steps"]],
+        "costs": [_built(Cost, entry) for entry in document.get("costs", ())],
         "at_fault": [encoding.decode_fault(entry) for entry in document["at_fault"]],
         "remarks": _facts(document.get("remarks"), document["notes"]),
         "omissions": _facts(document.get("omissions"), document["not_run"]),

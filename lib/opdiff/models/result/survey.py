@@ -13,6 +13,7 @@ from ...core import words
 from ...core.case import Case
 from ...core.errors import unknown
 from ...core.vocabulary import EXIT_CODES, Overall
+from .costs import Cost
 
 Direction = Literal["forward", "backward"]
 
@@ -96,6 +97,9 @@ class Survey:
     error: float | None = None  # of the model's output, left to itself
     unpaired_by_side: Sequence[Sequence[str]] = ((), ())
     rounding: float | None = None  # the largest local error that is only rounding
+    costs: Sequence[Cost] = ()  # where the sides differ in precision, the costliest first
+    keep: Sequence[str] = ()  # the layers to leave in float32, as the user's converter names them
+    error_if_kept: float | None = None  # of the model's output, in a run that left them so
 
     @property
     def verdict(self) -> Overall:
@@ -141,7 +145,12 @@ class Survey:
             "notes": self.notes,
             "not_run": self.not_run,
             "layers": [step.to_json() for step in self.steps],
+            **(self._costs_to_json() if self.costs else {}),
         }
+
+    def _costs_to_json(self) -> dict[str, Any]:
+        costs = [{"layer": x.layer, "local": _finite(x.local), "cost": _finite(x.cost)} for x in self.costs]
+        return {"costs": costs, "keep": list(self.keep), "error_if_kept": _finite(self.error_if_kept)}
 
 
 def abridged(names: Sequence[str], most: int = _MOST_NAMED) -> str:
