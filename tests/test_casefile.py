@@ -123,3 +123,41 @@ def test_the_size_limit_has_a_flag(tmp_path):
         cli("check", path, *targets("reference", "reference"), "--size-limit", "3KiB"), "4,000 bytes"
     )
     assert cli("check", path, *targets("reference", "reference"), "--size-limit", "4KiB").returncode == 0
+
+
+PASTED = 'call = "x + 1"\n[inputs]\nx = { data = [1, -2] }\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"```toml\n{PASTED}```\n", "line 1 is a Markdown fence"),
+        (f"\n  ~~~~ TOML\n{PASTED}~~~~", "line 2 is a Markdown fence"),
+        (f"{PASTED}```", "line 4 is a Markdown fence"),
+        (f"Here is my case:\n\n```\n{PASTED}```\nThanks", "line 3 is a Markdown fence"),
+        ("".join(f"> {line}\n" for line in PASTED.splitlines()), "line 1 starts with >"),
+        (PASTED.replace("= {", "=\xa0{"), "line 3, column 4 has a non-breaking space"),
+        (PASTED.replace("call ", "call\xa0"), "line 1, column 5 has a non-breaking space"),
+        (PASTED.replace("[inputs]", "\xa0\n[inputs]"), "line 2, column 1 has a non-breaking space"),
+        (PASTED.replace(", ", ",\u3000"), "ideographic space"),
+        (PASTED.replace("[inputs]", "[inputs]\u200b"), "zero width space"),
+        (PASTED.replace('"x + 1"', "“x + 1”"), "curly quote"),
+        (PASTED.replace('1"', "1”"), "curly quote"),
+        (PASTED.replace('"', "&quot;"), "&quot;, which is HTML"),
+        (PASTED.replace("-", "−"), "minus sign"),
+        (PASTED.replace(",", "，"), "replace each with ','"),
+        (PASTED.replace("x + 1", "x\xa0+ 1"), "U+00A0"),
+    ],
+)
+def test_a_case_pasted_from_a_thread_is_told_the_cause(tmp_path, text, cause):
+    (tmp_path / "case.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(opdiff.InputError) as caught:
+        opdiff.load(tmp_path / "case.toml")
+    assert cause in str(caught.value)
+
+
+def test_such_characters_are_not_blamed_where_they_are_text(tmp_path):
+    head = 'title = """“a\xa0b”\n```\nx\n```"""\ncall = "x"'
+    assert opdiff.load(write(tmp_path, "x = { data = 1 }", head)).title == "“a\xa0b”\n```\nx\n```"
+    with pytest.raises(opdiff.InputError, match="Invalid value"):
+        opdiff.load(write(tmp_path, "x = { data = 1 }", f"seed = one  # “a\xa0b”\n{head}"))

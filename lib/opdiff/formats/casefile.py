@@ -5,7 +5,6 @@ import math
 import os
 import re
 import sys
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from ..core.case import Case
 from ..core.errors import InputError, require_known, within
 from ..core.files import read_text
 from ..execution import converter
-from ..formats import arrayfiles, two_ways
+from ..formats import arrayfiles, tomltext, two_ways
 
 _OPTIONS = {
     "title": str,
@@ -44,20 +43,7 @@ _KINDS = {str: "text", bool: "true or false", int: "a whole number", dict: "a ta
 
 def read(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> Case:
     with within(path):
-        text = read_text(Path(path))
-        try:
-            document = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            hint = (
-                "; in a path, write / or use 'single quotes'"
-                if "\\" in str(error) or "hex" in str(error)
-                else ""
-            )
-            raise InputError(f"not valid TOML: {error}{hint}") from None
-        except ValueError:
-            raise InputError("not valid TOML: a whole number has thousands of digits") from None
-        except RecursionError:
-            raise InputError("not valid TOML: it is nested too deeply") from None
+        document = tomltext.parse(read_text(Path(path)))
         return backends.require_runnable(from_document(document, Path(path).parent, size_limit))
 
 
