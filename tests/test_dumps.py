@@ -5,6 +5,7 @@ import collections
 import os
 import pickle
 import random
+import subprocess
 import zipfile
 
 import ml_dtypes
@@ -19,8 +20,6 @@ SAME_IN_BOTH = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "
 
 
 def save_with_torch(folder, dtypes):
-    import argparse
-
     nn = torch.nn
     grid = torch.arange(24.0).reshape(4, 6)
     tagged = grid.clone()
@@ -45,9 +44,9 @@ def save_with_torch(folder, dtypes):
     torch.save(grid, f"{folder}/one.pt")
     torch.save(torch.zeros(1).expand(10**6, 10**6), f"{folder}/vast.pt")
     torch.save(torch.zeros(10**5)[:2], f"{folder}/window.pt")
-    torch.save({"w": grid.to_sparse()}, f"{folder}/sparse.pt")
-    torch.save({"w": grid.to(torch.float8_e4m3fn)}, f"{folder}/float8.pt")
-    torch.save({"model": {"w": grid}, "args": argparse.Namespace(lr=1)}, f"{folder}/args.pt")
+    torch.save({"w": grid.view(torch.bits8)}, f"{folder}/bits.pt")
+    torch.save({"model": {"w": grid}, "net": nn.Linear(2, 2)}, f"{folder}/beside.pt")
+    torch.jit.trace(nn.Linear(6, 2), grid).save(f"{folder}/script.pt")
     torch.save(nn.Linear(2, 2), f"{folder}/whole.pt")
     torch.save(nn.Linear(2, 2), f"{folder}/whole_legacy.pt", _use_new_zipfile_serialization=False)
 
@@ -220,9 +219,9 @@ def test_every_pickle_protocol(tmp_path, protocol):
     [
         ("whole.pt", ["torch.nn.modules.linear.Linear", "state_dict()"]),
         ("whole_legacy.pt", ["torch.nn.modules.linear.Linear"]),
-        ("args.pt", ["args:", "argparse.Namespace"]),
-        ("sparse.pt", ["w:", "sparse"]),
-        ("float8.pt", ["w:", "float8_e4m3fn"]),
+        ("beside.pt", ["net:", "Linear"]),
+        ("script.pt", ["__torch__", "state_dict()"]),
+        ("bits.pt", ["w:", "bits8"]),
         ("vast.pt", ["4,000,000,000,000 bytes", "--size-limit"]),
         ("zip.pt:modle", ["did you mean 'model'"]),
         ("one.pt:w", ["single array"]),
@@ -235,7 +234,7 @@ def test_refusals_name_their_cause(saved, name, words):
 
 
 def test_the_arrays_beside_a_refused_object_can_be_picked(saved):
-    assert_holds(f"{saved}/args.pt:model", {"w": GRID})
+    assert_holds(f"{saved}/beside.pt:model", {"w": GRID})
 
 
 @pytest.mark.parametrize(
@@ -254,10 +253,11 @@ class Calls:
 
 
 @pytest.mark.parametrize("name", ["x.pdparams", "x.pt", "x.npy", "x.npz", "unused.pkl"])
-@pytest.mark.parametrize("function", [os.mkdir, eval])
+@pytest.mark.parametrize("function", [os.mkdir, eval, subprocess.Popen])
 def test_a_pickle_is_never_executed(tmp_path, name, function):
     marker, path = tmp_path / "ran", tmp_path / name
-    call = Calls(function, f"open({str(marker)!r}, 'w')" if function is eval else str(marker))
+    arguments = {eval: f"open({str(marker)!r}, 'w')", subprocess.Popen: ["touch", str(marker)]}
+    call = Calls(function, arguments.get(function, str(marker)))
     data = {"w": GRID, "extra": call}
     if name == "x.pt":
         with zipfile.ZipFile(path, "w") as archive:
@@ -317,7 +317,7 @@ def test_an_entry_without_numbers_is_named(tmp_path):
     assert "labels" in comparison.to_json()["notes"][0]
     with pytest.raises(opdiff.InputError, match="labels: expected numbers"):
         arrayfiles.load(tmp_path / "a.npz", "labels")
-    np.savez(tmp_path / "b.npz", x=GRID, table=np.zeros(2, "f4,i4"))
+    np.savez(tmp_path / "b.npz", x=GRID, table=np.zeros(2, np.longdouble))
     assert "table:" in refusal(tmp_path / "b.npz")
     assert_holds(f"{tmp_path}/b.npz:x", {"x": GRID})
 

@@ -17,14 +17,22 @@ from ..core.errors import InputError, require_known
 from ..core.vocabulary import VERDICTS, Overall
 from ..formats import dumpfiles
 from ..formats.dumpfiles import Dump
+from ..formats.stored import Packing
 from ..render.blocks import Block
 from ..render.tabled import Tabled
 from ..worker.measure import drift
-from . import tables
+from . import bfloat16, tables
 from .weights import Partner, advice_for, pair_weights
 
 if TYPE_CHECKING:
     from ..render.style import Picture
+
+_COMPARED_AS: dict[Packing, str] = {
+    "sparse": "Sparse, and compared as dense",
+    "quantized": "Quantized, and compared as the float32 values that they stand for",
+    "float8": "Stored as float8, and compared as float32",
+    "long": "Too long for an integer dtype, and compared as 64-bit words, the lowest first",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,13 +167,20 @@ def compare(
     notes = []
     if text := [*dict.fromkeys(first.text + second.text)]:
         notes.append(f"Not compared, for holding no numbers: {tables.some(text, 10)}.")
+    notes += _packing_notes(first, second)
     if weights:
         pairing = pair_weights(first, second, rtol, atol)
         if not pairing.partners:
             raise _nothing_shared(first, second)
         return Comparison(pairing.pairs, labels(a, b), notes + pairing.notes, pairing.partners)
 
-    if len(first.arrays) == len(second.arrays) == 1:
+    is_single = len(first.arrays) == len(second.arrays) == 1
+    partners = (
+        dict(zip(first.arrays, second.arrays, strict=True)) if is_single else {x: x for x in first.arrays}
+    )
+    first, second, as_bits = bfloat16.decoded(first, second, partners, among_weights=False)
+    notes += as_bits
+    if is_single:
         (key, x), (other, y) = *first.arrays.items(), *second.arrays.items()
         return Comparison({key if key == other else "out": Pair.of(x, y, rtol, atol)}, labels(a, b), notes)
     if not first.arrays.keys() & second.arrays.keys():
@@ -188,6 +203,15 @@ def by_key(first: Dump, second: Dump, rtol: float | None, atol: float | None) ->
 def labels(a: Any, b: Any) -> tuple[str, str]:
     """What a table calls the two sides: a file's path, or else "a" and "b"."""
     return os.fspath(a) if _is_file(a) else "a", os.fspath(b) if _is_file(b) else "b"
+
+
+def _packing_notes(first: Dump, second: Dump) -> list[str]:
+    notes = []
+    for packing, form in _COMPARED_AS.items():
+        names = [name for side in (first, second) for name, each in side.packings.items() if each == packing]
+        if names:
+            notes.append(f"{form}: {tables.some(dict.fromkeys(names))}.")
+    return notes
 
 
 def _is_file(side: Any) -> bool:

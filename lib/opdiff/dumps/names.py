@@ -1,8 +1,8 @@
 """Which array of one state dict goes with which of the other."""
 
 import hashlib
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import product
 
 import numpy as np
@@ -33,32 +33,51 @@ def by_name(first: Arrays, second: Arrays) -> dict[str, str]:
     return {name: other for name, other in plain.items() if other not in taken} | best
 
 
-def by_value(first: Arrays, second: Arrays) -> dict[str, str]:
-    """Pair the arrays of renamed layers: those in one role that have the same values, perhaps transposed."""
+def by_value(first: Arrays, second: Arrays, paired: Mapping[str, str]) -> dict[str, str]:
+    """Pair the arrays of renamed layers: those in one role that have the same values, perhaps transposed.
+
+    Any two biases may be all zeros. So a constant array is never paired across layers that other arrays,
+    such as those already `paired`, show to be different ones.
+    """
     if not first or not second:
         return {}
-    waiting: dict[Hashable, deque[str]] = defaultdict(deque)
+    waiting: dict[Hashable, list[str]] = defaultdict(list)
     for name in second:
         waiting[_role(name), _digest(second[name])].append(name)
+    layers = {_layer(name): _layer(other) for name, other in paired.items()}
+    taken = set(layers.values())
+
+    def may_pair(name: str, other: str) -> bool:
+        layer = _layer(name)
+        return layers[layer] == _layer(other) if layer in layers else _layer(other) not in taken
+
+    constant = {name: not x.size or bool((x == x.flat[0]).all()) for name, x in first.items()}
     found = {}
-    for name, array in first.items():
+    for name in sorted(first, key=constant.__getitem__):
+        array = first[name]
         for form in (array.T, array) if array.ndim == 2 else (array,):
-            if twins := waiting[_role(name), _digest(form)]:
-                found[name] = twins.popleft()
+            twins = waiting[_role(name), _digest(form)]
+            twin = next((other for other in twins if not constant[name] or may_pair(name, other)), None)
+            if twin is not None:
+                twins.remove(twin)
+                found[name] = twin
+                layers.setdefault(_layer(name), _layer(twin))
+                taken.add(_layer(twin))
                 break
-    return found
+    return {name: found[name] for name in first if name in found}
 
 
 def split_attention(held: Arrays, other: Arrays) -> dict[str, np.ndarray]:
     """Cut each fused attention matrix into its three projections, unless the other side fuses them too."""
     if any(name.rpartition(".")[2] in weight_names.FUSED for name in other):
         return dict(held)
-    result = {}
+    result: dict[str, np.ndarray] = {}
     for name, array in held.items():
         layer, dot, last = name.rpartition(".")
-        if last in weight_names.FUSED and array.ndim and len(array) % 3 == 0:
-            for projection, part in zip(weight_names.PROJECTIONS, np.split(array, 3), strict=True):
-                result[f"{layer}{dot}{projection}.{weight_names.FUSED[last]}"] = part
+        role = weight_names.FUSED.get(last)
+        parts = [f"{layer}{dot}{projection}.{role}" for projection in weight_names.PROJECTIONS]
+        if role and array.ndim and len(array) % 3 == 0 and held.keys().isdisjoint(parts):
+            result |= zip(parts, np.split(array, 3), strict=True)
         else:
             result[name] = array
     return result
@@ -75,6 +94,10 @@ def _prefixes(names: Iterable[str]) -> list[str]:
         ".".join(path[:n]) + "." for path in paths for n in range(1, min(len(path), _DEEPEST_PREFIX) + 1)
     )
     return ["", *(prefix for prefix, _ in counts.most_common(_MOST_PREFIXES))]
+
+
+def _layer(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
 def _role(name: str) -> str:

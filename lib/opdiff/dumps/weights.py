@@ -13,9 +13,15 @@ from ..analysis.weights import WeightPair, diagnose
 from ..core.words import count
 from ..formats.dumpfiles import Dump
 from ..worker.measure import Tolerance, agree
-from . import names, state_dicts
+from . import bfloat16, bookkeeping, names, state_dicts
 from .state_dicts import MatrixKind
-from .tables import some
+from .tables import MOST_ROWS, some
+
+_UNDECIDED: dict[MatrixKind, str] = {
+    "own": "These may belong to a layer that has a layout of its own, such as GPT-2's Conv1D.",
+    "unknown": "Nothing shows whether these belong to a Linear, which must be transposed, "
+    "or to an Embedding, which must not.",
+}
 
 
 class Partner(NamedTuple):
@@ -62,29 +68,32 @@ def pair_weights(first: Dump, second: Dump, rtol: float | None, atol: float | No
         replace(side, arrays=names.split_attention(side.arrays, other.arrays))
         for side, other in ((first, second), (second, first))
     )
+    others = names.by_name(first.arrays, second.arrays)
+    first, second, notes = bfloat16.decoded(first, second, others, among_weights=True)
     a, b = first.arrays, second.arrays
-    others = names.by_name(a, b)
-    spare_a, spare_b = _spare(first, set(others)), _spare(second, set(others.values()))
-    taken = set(others.values()) | spare_b
+    spare_a, spare_b = bookkeeping.find(first, others.keys()), bookkeeping.find(second, set(others.values()))
+    taken = {*others.values(), *spare_b}
     renamed = names.by_value(
         {name: a[name] for name in a if name not in others and name not in spare_a},
         {name: b[name] for name in b if name not in taken},
+        others,
     )
     others |= renamed
     taken |= set(renamed.values())
 
-    kinds = {name: _kind(first, name, second, other) for name, other in others.items()}
+    kinds = _kinds(first, second, others)
     matrices = {name: others[name] for name in a if kinds.get(name, "other") != "other"}
     crossing = _crosses_frameworks(first, second, matrices)
-    pairs, partners, guessed = {}, {}, []
+    pairs, partners = {}, {}
+    guessed: dict[MatrixKind, list[str]] = {kind: [] for kind in _UNDECIDED}
     for name in a:
         if name in others:
             x, y = a[name], b[others[name]]
             kind = kinds[name] if crossing else "other"
             pairs[name], transposed = _in_layout(x, y, kind, rtol, atol)
             partners[name] = Partner(others[name], transposed)
-            if kind == "unknown" and x.shape == y.shape and not pairs[name].judgement.diverges:
-                guessed.append(f"{name} ({'transposed' if transposed else 'as stored'})")
+            if kind in guessed and x.shape == y.shape and not pairs[name].judgement.diverges:
+                guessed[kind].append(f"{name} ({'transposed' if transposed else 'as stored'})")
         elif name not in spare_a:
             pairs[name] = Pair.of(a[name], None, rtol, atol)
     for name in b:
@@ -99,22 +108,20 @@ def pair_weights(first: Dump, second: Dump, rtol: float | None, atol: float | No
     for name, note in _diagnosed(wrong, rtol, atol):
         pairs[name] = replace(pairs[name], judgement=replace(pairs[name].judgement, why=note))
 
-    notes = _misnamed(first, second)
+    notes += _misnamed(first, second)
     if turned := sum(partner.transposed for partner in partners.values()):
         notes.append(f"Compared transposed, as a Linear's: {count(turned, 'weight')}.")
     if crossing is None and matrices:
         notes.append(
             "Nothing shows that the sides come from different frameworks, so nothing was transposed."
         )
-    if guessed:
-        notes.append(
-            f"Nothing shows whether these belong to a Linear, which must be transposed, or to an Embedding, "
-            f"which must not. They agree in one layout: {some(guessed)}."
-        )
+    for kind, doubt in _UNDECIDED.items():
+        if guessed[kind]:
+            notes.append(f"{doubt} They agree in one layout: {some(guessed[kind])}.")
     if renamed:
         notes.append(f"Paired by their values: {some(f'{name} with {to}' for name, to in renamed.items())}.")
-    if spare_a or spare_b:
-        notes.append(f"Left out, as bookkeeping of one side alone: {some(sorted(spare_a | spare_b))}.")
+    if left_out := sorted({*spare_a.values(), *spare_b.values()}):
+        notes.append(f"Left out, as bookkeeping of one side alone: {some(left_out, MOST_ROWS)}.")
     return PairedWeights(pairs, partners, notes)
 
 
@@ -150,19 +157,27 @@ def _frameworks(*sides: Dump) -> set[str]:
     return {s.framework if s.framework in known else state_dicts.framework_of(s.arrays) for s in sides}
 
 
-def _spare(side: Dump, paired: set[str]) -> set[str]:
-    """The unpaired arrays that are no weights, and so may be missing on the other side."""
-    alone = side.arrays.keys() - paired
-    counters = {name for name in alone & side.untyped if side.arrays[name].ndim == 0}  # such as the epoch
-    return counters | {name for name in alone if state_dicts.is_bookkeeping(name, side.arrays)}
+def _kinds(first: Dump, second: Dump, others: Mapping[str, str]) -> dict[str, MatrixKind]:
+    """Whether each pair is a Linear's matrix. Evidence against that, on either side, outweighs any for it."""
+    pytorchs = next((side for side in (first, second) if side.framework == "torch"), Dump())
+    has_own_layout = state_dicts.keeps_inputs_first(pytorchs.arrays, pytorchs.is_layers)
 
+    def kind(name: str, other: str) -> MatrixKind:
+        parameter = first.parameters.get(name) or second.parameters.get(other, "")
+        sides = ((first, name), (second, other))
+        kinds = (state_dicts.kind_of(key, side.arrays, parameter) for side, key in sides)
+        found = min(kinds, key=get_args(MatrixKind).index)
+        if found == "other" or not pytorchs.arrays or state_dicts.is_of_custom_layer(parameter):
+            return found
+        # Paddle's is a Linear's, or nothing says otherwise. So what counts is how PyTorch's layer keeps it.
+        layout = state_dicts.framework_of_matrix(name if pytorchs is first else other, pytorchs.arrays)
+        if layout == "torch":
+            return "linear"
+        if layout and has_own_layout:
+            return "other"
+        return "own" if has_own_layout and found == "linear" else found
 
-def _kind(first: Dump, name: str, second: Dump, other: str) -> MatrixKind:
-    """Whether a pair is a Linear's matrix. Evidence against that, on either side, outweighs any for it."""
-    sides = ((first, name), (second, other))
-    parameter = first.parameters.get(name) or second.parameters.get(other, "")
-    kinds = (state_dicts.kind_of(key, side.arrays, parameter) for side, key in sides)
-    return min(kinds, key=get_args(MatrixKind).index)
+    return {name: kind(name, other) for name, other in others.items()}
 
 
 def _crosses_frameworks(first: Dump, second: Dump, matrices: dict[str, str]) -> bool | None:
@@ -172,11 +187,19 @@ def _crosses_frameworks(first: Dump, second: Dump, matrices: dict[str, str]) -> 
     """
     if {first.framework, second.framework} <= set(state_dicts.FRAMEWORKS):
         return first.framework != second.framework
+    # One square matrix that was transposed by mistake must not put all the others in the wrong.
+    turned = []
     for name, other in matrices.items():
         x, y = first.arrays[name], second.arrays[other]
         tolerance = max(Tolerance.of(x.dtype), Tolerance.of(y.dtype))
-        if not agree(x, y, tolerance) and agree(x, y.T, tolerance):
+        is_kept = agree(x, y, tolerance)
+        is_turned = not is_kept and agree(x, y.T, tolerance)
+        if is_turned and x.shape != y.shape:
             return True
+        if is_kept or is_turned:
+            turned.append(is_turned)
+    if turned.count(True) >= max(turned.count(False), 1):
+        return True
     return True if _frameworks(first, second) == set(state_dicts.FRAMEWORKS) else None
 
 

@@ -1,22 +1,21 @@
-"""What stands in for NumPy's arrays, and for Python's own types, in a pickle."""
+"""What stands in for NumPy's arrays and generators in a pickle."""
 
 import re
 from typing import Any
 
 import numpy as np
 
-from ..core import dtypes
 from ..core.errors import InputError
-from .pickles import Builders, Pickled, refusal
-from .stored import Stored, unsupported
+from .pickles import Builders, Pickled, contents
+from .stored import Stored, dtype_named, unsupported
 
 TEXT_KINDS = "USMm"  # strings and dates, which are left out of a comparison
 
 
 def _dtype(call: Pickled) -> np.dtype:
     code = _arguments(call)[0]
-    if isinstance(code, Pickled) and code.name == "ml_dtypes.bfloat16":
-        return dtypes.BFLOAT16
+    if isinstance(code, Pickled) and code.name.startswith("ml_dtypes."):
+        return dtype_named(code.name.removeprefix("ml_dtypes."))
     if not isinstance(code, str) or not re.fullmatch(rf"[biufcO{TEXT_KINDS}]\d+", code):
         raise unsupported("records")
     return np.dtype(code).newbyteorder(">" if call.state[1] == ">" else "<")
@@ -29,8 +28,7 @@ def _array(shape: tuple[int, ...], dtype: Any, data: Any, order: Any = "C") -> A
         return data if shape else data[0]
     if dtype.kind in TEXT_KINDS:
         return str(dtype)
-    if dtype.name not in dtypes.BY_NAME:
-        raise unsupported(dtype)
+    dtype_named(dtype.name)  # refuses one that cannot be compared
 
     def read() -> np.ndarray:
         raw = data.encode("latin-1") if isinstance(data, str) else data
@@ -57,17 +55,6 @@ def _scalar(call: Pickled) -> Any:
     return _array((), dtype, data)
 
 
-def _first(call: Pickled) -> Any:
-    """For a wrapper that adds nothing. Protocol 2 spells bytes as text, which stays text until it is read."""
-    return call.args[0] if call.args else ""
-
-
-def _complex(call: Pickled) -> complex:
-    if not all(isinstance(part, float) for part in _arguments(call)):
-        raise refusal(call.name)
-    return complex(*_arguments(call))
-
-
 def _arguments(call: Pickled) -> tuple[Any, ...]:
     return call.args or ()
 
@@ -77,9 +64,6 @@ BUILDERS: Builders = {
     "numpy._core.multiarray._reconstruct": _reconstructed,
     "numpy._core.multiarray.scalar": _scalar,
     "numpy._core.numeric._frombuffer": _from_buffer,
-    "builtins.complex": _complex,
-    **dict.fromkeys(["_codecs.encode", "collections.Counter"], _first),
-    **{f"builtins.{name}": _first for name in ("bytes", "bytearray", "set", "frozenset")},
-    **{f"builtins.{name}": None for name in ("list", "dict", "int", "long", "float")},  # of a defaultdict
-    **dict.fromkeys(["numpy.ndarray", "ml_dtypes.bfloat16"]),
+    "numpy.random._pickle.*": contents,
+    "numpy.random.bit_generator.*": contents,
 }

@@ -6,7 +6,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..core import dtypes
-from . import numpy_pickles, pickles
+from . import pickles, python_pickles
 from .pickles import Pickled
 from .stored import Stored
 
@@ -14,9 +14,9 @@ SUFFIXES = (".pdparams", ".pdopt", ".pdtensor", ".pdstates", ".pdema")
 _NAMES, _SLICES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 
 
-def read(stream: IO[bytes]) -> Any:
+def read(stream: IO[bytes], builders: pickles.Builders) -> Any:
     """Any other pickle of arrays reads the same way."""
-    tree = pickles.load(stream, {**numpy_pickles.BUILDERS, "builtins.tuple": _named, "builtins.eval": _dense})
+    tree = pickles.load(stream, builders)
     if not isinstance(tree, dict):
         return tree
     for key, cut in tree.pop(_SLICES, {}).items():
@@ -56,3 +56,10 @@ def _joined(parts: list[Stored], shape: tuple[int, ...]) -> Stored:
     if whole.size != sum(part.size for part in parts):
         raise ValueError("the slices do not add up")
     return whole
+
+
+BUILDERS: pickles.Builders = {
+    "builtins.tuple": _named,
+    "builtins.eval": _dense,
+    "paddle.base.dygraph.math_op_patch._rebuild_tensor": lambda call: tensor(python_pickles.first(call)),
+}

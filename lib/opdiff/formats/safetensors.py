@@ -7,13 +7,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..core import dtypes
 from ..core.errors import InputError
-from .stored import Stored, unsupported
+from .stored import Stored, dtype_named, unsupported
 
 _LONGEST_HEADER = 100_000_000  # as in the format's own library
 _DTYPES = {
     **{"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"},
+    **{"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"},
+    **{"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz"},
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
@@ -33,7 +34,7 @@ def read(file: IO[bytes]) -> dict[str, Stored | InputError]:
     def stored(entry: dict[str, Any]) -> Stored | InputError:
         if entry["dtype"] not in _DTYPES:
             return unsupported(entry["dtype"])
-        shape, dtype = entry["shape"], dtypes.BY_NAME[_DTYPES[entry["dtype"]]]
+        shape, dtype = entry["shape"], dtype_named(_DTYPES[entry["dtype"]])
         first, last = entry["data_offsets"]
 
         def read() -> np.ndarray:

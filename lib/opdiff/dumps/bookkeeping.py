@@ -1,0 +1,64 @@
+"""What a checkpoint keeps beside its weights, and so may have alone.
+
+It is told by what it holds. The name above it shows nothing: `opt` and `scaler` are also names of layers.
+"""
+
+import re
+from collections.abc import Set
+
+import numpy as np
+
+from ..formats.dumpfiles import Dump
+from .state_dicts import Arrays
+
+_COUNTER = "num_batches_tracked"
+_RNN_ALIAS = re.compile(r"(.*?)(\d+)\.cell(_fw|_bw)?\.((?:weight|bias)_[ih]h)")
+# An entry that only the state of an optimizer, a scheduler or a loss scaler has, after that state's name.
+_TRAINING_ENTRY = re.compile(
+    r"""(.+?)\.(
+        param_groups\.\d+\..+ | state\..+\.(exp_avg|momentum_buffer)
+        | \w+\.[wb]_\d+_\w*(moment\d?|velocity|pow_acc|mean_square|squared_grad)_\d+ | LR_Scheduler\..+
+        | last_epoch | _growth_tracker | incr_every_n_steps
+    )""",
+    re.VERBOSE,
+)
+_RANDOM_WORDS = re.compile(r"(?<![a-z])(rng|random)(?![a-z])")
+
+
+def find(side: Dump, paired: Set[str]) -> dict[str, str]:
+    """The unpaired arrays that are no weights, each with the name under which a note lists it."""
+    held = side.arrays
+    tensors = held.keys() - side.untyped
+    states = {found[1] for name in held if (found := _TRAINING_ENTRY.fullmatch(name))}
+    # A dictionary that has the weights in it is the checkpoint itself.
+    states -= {prefix for name in tensors & paired for prefix in _prefixes(name)}
+    spare = {}
+    for name in held.keys() - paired:
+        if state := next((prefix for prefix in _prefixes(name) if prefix in states), None):
+            spare[name] = state
+        elif name.rpartition(".")[2] == _COUNTER:
+            spare[name] = _COUNTER
+        elif _is_second_name(name, held) or _is_random_state(name, held[name]):
+            spare[name] = name
+        elif name in side.untyped and (held[name].ndim == 0 or (side.is_file and tensors)):
+            spare[name] = name  # Python's own numbers, such as the epoch or the settings of the run
+    return spare
+
+
+def _prefixes(name: str) -> list[str]:
+    return [name[:place] for place, mark in enumerate(name) if mark == "."]
+
+
+def _is_second_name(name: str, held: Arrays) -> bool:
+    """Paddle lists each weight of a recurrent layer twice."""
+    if not (alias := _RNN_ALIAS.fullmatch(name)):
+        return False
+    layer, depth, direction, weight = alias.groups()
+    first = f"{layer}{weight}_l{depth}{'_reverse' if direction == '_bw' else ''}"
+    return first in held and np.array_equal(held[first], held[name])
+
+
+def _is_random_state(name: str, array: np.ndarray) -> bool:
+    """A generator's state is a row of bytes or of unsigned words."""
+    is_words = array.ndim == 1 and array.dtype.kind == "u"
+    return is_words and bool(_RANDOM_WORDS.search(name.lower()))
