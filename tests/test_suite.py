@@ -91,6 +91,12 @@ def test_a_failed_notebook_costs_only_itself(project):
         assert "a negative scale" in (out / name).read_text()
 
 
+def test_a_long_temporary_folder_leaves_room_for_the_kernels_sockets(project):
+    (long := project / ("scratch-of-a-cluster-" * 10)).mkdir()
+    done = cli("report", "toy", cwd=project, TMPDIR=str(long))
+    assert (done.returncode, list(statuses(project / "reports"))) == (0, ["toy"]), done.stderr
+
+
 def test_several_values_and_what_changed_since(project):
     (project / "old.yaml").write_text("scale: [0, 2]\nmatrix:\n  note: [a, b]\n")
     assert cli("report", "toy", "--profile", "old.yaml", "--out", "grid", cwd=project).returncode == 0

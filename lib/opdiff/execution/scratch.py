@@ -13,6 +13,7 @@ from ..core.errors import OwnFailure
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEAST_ROOM = 1 << 20  # bytes
+_LONGEST_SOCKET_FOLDER = 80  # bytes, of the 107 that Linux allows the whole path
 
 
 @contextmanager
@@ -29,6 +30,19 @@ def folder() -> Iterator[Path]:
     finally:
         if path and os.getpid() == owner:
             shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def for_sockets(path: Path) -> Iterator[Path]:
+    """A name of this folder that leaves room for a socket's, however long TMPDIR is. It is as private."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_FOLDER:
+        yield path
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield Path("/proc/self").resolve() / "fd" / str(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def require_room(path: Path) -> None:

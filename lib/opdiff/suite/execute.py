@@ -33,16 +33,23 @@ class Executed(NamedTuple):
 def run_all(runs: Sequence[PlannedRun], workers: int) -> list[Executed]:
     """Raises InputError, and stops the others, if a notebook rejects its inputs."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # the report tells what went wrong
-    with scratch.folder() as folder, _kernel_for(folder), _relaying(folder / "progress"):
+    with (
+        scratch.folder() as folder,
+        scratch.for_sockets(folder) as sockets,
+        _kernel_for(folder),
+        _relaying(folder / "progress"),
+    ):
+
+        def run(number: int) -> Executed:
+            return _run(runs[number], folder / str(number), sockets / f"{number}-socket")
+
         try:
-            return pool.side_by_side(
-                lambda entry: _run(entry[1], folder / str(entry[0])), enumerate(runs), workers
-            )
+            return pool.side_by_side(run, range(len(runs)), workers)
         finally:
             _kill_kernels()
 
 
-def _run(run: PlannedRun, stem: Path) -> Executed:
+def _run(run: PlannedRun, stem: Path, socket: Path) -> Executed:
     progress.say(f"Running {run.name}")
     started, source, output, error = time.monotonic(), f"{stem}-in.ipynb", f"{stem}.ipynb", ""
     notebook = nbformat.from_dict(
@@ -50,7 +57,7 @@ def _run(run: PlannedRun, stem: Path) -> Executed:
     )
     nbformat.write(notebook, source)
     # Sockets in a private folder: kernels that start together cannot race for a port.
-    sockets = Config({"KernelManager": {"transport": "ipc", "ip": f"{stem}-socket"}})
+    sockets = Config({"KernelManager": {"transport": "ipc", "ip": str(socket)}})
     try:
         options = {"progress_bar": False, "request_save_on_cell_execute": False, "start_timeout": 300}
         papermill.execute_notebook(
