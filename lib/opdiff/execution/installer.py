@@ -1,14 +1,18 @@
 """Fill a folder from a recipe: wheels by uv, old interpreters and native libraries by py-rattler."""
 
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from ..backends.recipe import Recipe
+from ..core import progress
 from ..core.errors import Unavailable
-from . import index
+from ..core.words import listing
+from . import certificates, index
 
+_NOT_FETCHED = re.compile(r"Failed to (fetch|read `--find-links` URL)")
 _CONDA_INSTALL = """
 import asyncio, sys, rattler
 prefix, cache, *specs = sys.argv[1:]
@@ -34,16 +38,29 @@ def install(recipe: Recipe, prefix: Path, lock: int) -> None:
     downloads = prefix / ".downloads"
     downloads.mkdir(parents=True)
     flags, variables = index.uv_settings(recipe.index)
+    bundle = certificates.write_bundle(downloads / "authorities.pem", variables.get("SSL_CERT_FILE"))
+    variables["SSL_CERT_FILE"] = str(bundle)
     flags += ["--only-binary=:all:", *([] if recipe.dependencies else ["--no-deps"])]
     uv = [find_uv_bin(), "--no-python-downloads", "--color=never", f"--cache-dir={downloads / 'uv'}"]
     uv.append("--no-config")  # a project in the current folder has no say in what is cached for all
 
+    down: list[str] = []
+
     def run(*command: str | Path, stdin: str = "") -> None:
-        done = subprocess.run(
-            command, input=stdin, env=variables, capture_output=True, text=True, pass_fds=[lock]
-        )
-        if done.returncode:
-            raise Unavailable(f"{recipe.name} could not be installed: {_cause(done.stderr)}")
+        nonlocal variables
+        while True:
+            done = subprocess.run(
+                command, input=stdin, env=variables, capture_output=True, text=True, pass_fds=[lock]
+            )
+            if not done.returncode:
+                return
+            log = done.stderr
+            spared = _NOT_FETCHED.search(log) and index.without_failed_source(variables, log, recipe.index)
+            if not spared:
+                raise Unavailable(f"{recipe.name} could not be installed: {_cause(log)}{_advice(log, down)}")
+            variables, source = spared
+            down.append(source)
+            progress.say(f"Going on without {source}, as pip would: {_cause(log)}")
 
     def first_python_with_wheels() -> str:
         failures = []
@@ -54,7 +71,8 @@ def install(recipe: Recipe, prefix: Path, lock: int) -> None:
                 return version
             except Unavailable as failure:
                 failures.append(failure)
-                _require_release(recipe, str(failure))
+                if not down:  # or the release may be on the index that did not answer
+                    _require_release(recipe, str(failure))
                 if "No solution" not in str(failure):
                     break
         raise failures[0]
@@ -85,6 +103,16 @@ def _require_release(recipe: Recipe, failure: str) -> None:
     release, is_absent = recipe.release, f"there is no version of {distribution}==" in failure
     if release and is_absent and (nearest := index.nearest_release(name, distribution, release)):
         raise Unavailable(f"the package index has no {name} {release}; did you mean {nearest}?") from None
+
+
+def _advice(log: str, down: list[str]) -> str:
+    if down:
+        return f". It may need {listing(down)}, which failed: try again, or correct that in pip's settings"
+    if "certificate" in log:
+        return ". Give the index's certificate authority as pip's 'cert', or as REQUESTS_CA_BUNDLE"
+    if _NOT_FETCHED.search(log):
+        return ". Try again when that index answers, or correct it in pip's settings ('pip config list')"
+    return ""
 
 
 def _cause(log: str) -> str:
