@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import opdiff
@@ -15,6 +16,7 @@ from opdiff.execution.gpus import Gpu
 from opdiff.execution.launch import Launch
 from opdiff.notebook.study import Study
 from opdiff.repro import reproduction
+from packaging.requirements import Requirement
 from standin import machine
 
 H100 = Gpu("GPU-0", "H100", 9.0, 550)
@@ -227,20 +229,42 @@ def test_noise_blames_nobody_and_hides_no_larger_error(gpu, tmp_path, offset, is
     assert (bool(result.at_fault), is_told) == (is_blamed, not is_blamed), result
 
 
-def run_gpu_tests(*arguments, **variables):
-    command = [sys.executable, "-m", "pytest", "--confcutdir", "tests/gpu", "tests/gpu", "-rs", *arguments]
+@pytest.fixture
+def bare_python(tmp_path):
+    """A Python with only what docs/gpu.md lists beside PyTorch, and what those packages require."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    site = next((tmp_path / "bare").glob("lib/*/site-packages"))
+    wanted = ["numpy", "ml_dtypes", "pytest", "jinja2"]  # PyTorch requires the last
+    for package in map(metadata.distribution, wanted):
+        needs = map(Requirement, package.requires or ())
+        wanted += [x.name for x in needs if x.name not in wanted and (not x.marker or x.marker.evaluate())]
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            (site / top).symlink_to(package.locate_file(top))
+    return tmp_path / "bare/bin/python"
+
+
+def run_gpu_tests(python, *arguments, **variables):
+    variables["PYTHONPATH"] = "lib"
+    command = [python, "-m", "pytest", "--confcutdir", "tests/gpu", "tests/gpu", "-rs", *arguments]
     return subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
 
 
-def test_the_gpu_tests_fail_without_a_gpu():
-    done = run_gpu_tests(CUDA_VISIBLE_DEVICES="")
+def test_the_gpu_tests_fail_without_a_gpu(bare_python):
+    done = run_gpu_tests(bare_python, CUDA_VISIBLE_DEVICES="")
     assert (done.returncode, "no NVIDIA GPU" in done.stderr) == (1, True)
 
 
+def test_the_gpu_tests_need_no_other_package(tmp_path, with_h100, bare_python):
+    """The sweep imports the most, and does so only once it runs."""
+    chosen = "test_a_small_sweep and torch"
+    done = run_gpu_tests(bare_python, f"--torch={machine.build(tmp_path, TORCH)}", "-k", chosen, **with_h100)
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr
+
+
 @pytest.mark.releases
-def test_the_gpu_tests_hold_no_plain_mistake(tmp_path, with_h100):
+def test_the_gpu_tests_hold_no_plain_mistake(tmp_path, with_h100, bare_python):
     builds = [f"--torch={machine.build(tmp_path, TORCH)}", f"--paddle={machine.build(tmp_path, NEW)}"]
-    done = run_gpu_tests(*builds, "-k", "not paddle-float16", **with_h100)  # its CPU kernels lack that
+    done = run_gpu_tests(bare_python, *builds, "-k", "not paddle-float16", **with_h100)  # no such CPU kernels
     assert (done.returncode, " 1 skipped" in done.stdout) == (0, True), (
         done.stdout
     )  # CINN is not in a CPU build

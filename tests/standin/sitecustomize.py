@@ -48,7 +48,7 @@ def patch_torch():
     torch.tensor, torch.gather = on_cpu(torch.tensor), asserting(torch.gather)
     torch.Tensor.to, torch.nn.Module.to = on_cpu(torch.Tensor.to), on_cpu(torch.nn.Module.to)
     torch.Tensor.is_cuda = True
-    torch.cuda.init = lambda: None
+    torch.cuda.init, torch.cuda.default_generators = lambda: None, (torch.Generator(),)
     torch.cuda.is_available = lambda: bool(os.environ["CUDA_VISIBLE_DEVICES"])
     torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.get_rng_state = lambda device=None: torch.get_rng_state()

@@ -11,8 +11,6 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
-import psutil
-
 from ..core import progress
 from ..core.errors import InputError
 from ..core.target import Target
@@ -174,10 +172,11 @@ class _Cluster(_Remote):
 
 def default_jobs(targets: Sequence[Target], cases: int) -> int:
     """Gives a job to each core, as far as there is work to pay for starting them and memory to hold them."""
-    import loky
-
-    if any(target.device != "cpu" for target in targets):
+    if any(target.device != "cpu" for target in targets) or cases < 2 * _CASES_PER_JOB:
         return 1
+    import loky  # a machine that only runs `make test-gpu` has neither
+    import psutil
+
     fitting = psutil.virtual_memory().available // (_BYTES_PER_WORKER * len(targets))
     return max(1, min(loky.cpu_count(), _MOST_JOBS, fitting, cases // _CASES_PER_JOB))
 
