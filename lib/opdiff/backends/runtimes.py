@@ -32,7 +32,10 @@ def _in_plain_onnx_runtime(file: str) -> list[str]:
 def _in_openvino(file: str) -> list[str]:
     return [
         f'model = openvino.Core().compile_model({file}, "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})',
-        "fetched = model([feed[min(port.get_names() & feed.keys())] for port in model.inputs])",
+        # It renames an input that only a Dropout reads. Such inputs go in order.
+        "renamed = [x for x in feed if not any(x in port.get_names() for port in model.inputs)]",
+        "names = [min(port.get_names() & feed.keys() or [renamed.pop(0)]) for port in model.inputs]",
+        "fetched = model([feed[name] for name in names])",
         "outs = [np.array(fetched[port]) for port in model.outputs]",
     ]
 

@@ -39,6 +39,7 @@ class SavedOperator:
     layer: str  # its path, if the file has one
     stored: Any = field(repr=False)  # as the file has it
     is_glue: bool = False  # it only packs or unpacks a list of tensors
+    draws: bool = False  # it draws random numbers, though its kind does not say so
 
 
 class Cut(NamedTuple):
@@ -64,10 +65,15 @@ class SavedModel(ABC):
         self.weights: dict[str, Declared] = {}
         self.constants: dict[str, Any] = {}  # the short ones
         self.opaque: set[str] = set()  # values that are no tensors, so that no cut can pass through them
+        self.casts_to: set[str] = set()  # the dtypes that it converts values to, on its way
 
     def name(self, value: str) -> str:
         """Under which it is fed."""
         return value
+
+    def stand_in(self, inputs: Mapping[str, np.ndarray]) -> Cut | None:
+        """The cut to run for the whole model, if a runtime could not take or return the file's own types."""
+        return None
 
     @abstractmethod
     def write(self, cut: Cut, path: Path) -> None:

@@ -1,9 +1,11 @@
 """ONNX files. The numbers are the fields of onnx.proto."""
 
+import heapq
 import math
-import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +13,19 @@ import numpy as np
 
 from ...core import dtypes, syntax
 from ...core.errors import InputError
+from . import onnx_types
 from .graph import SHOWN_ELEMENTS, Cut, Declared, SavedModel, SavedOperator, mapped
+from .onnx_types import CARRIED, CODES, DTYPES, FLOAT32
 from .protobuf import Bytes, Message, field
 
-_IR_VERSION, _GRAPH, _OPSETS = 1, 7, 8  # of a model
+_IR_VERSION, _GRAPH, _OPSETS, _FUNCTIONS = 1, 7, 8, 25  # of a model
 _NODES, _WEIGHTS, _INPUTS, _OUTPUTS, _TYPES, _SPARSE_WEIGHTS = 1, 5, 11, 12, 13, 15  # of a graph
-_READS, _WRITES, _NODE_NAME, _OP_TYPE, _ATTRIBUTES, _METADATA = 1, 2, 3, 4, 5, 9  # of a node
+_FUNCTION_NODES = 7
+_READS, _WRITES, _NODE_NAME, _OP_TYPE, _ATTRIBUTES, _DOMAIN, _METADATA = 1, 2, 3, 4, 5, 7, 9  # of a node
+_TENSOR, _BODY, _TENSORS, _BODIES = 5, 6, 10, 11  # of an attribute
 _SHAPE, _DTYPE, _TENSOR_NAME, _RAW, _EXTERNAL = 1, 2, 8, 9, 13  # of a tensor
-_DTYPES = {
-    **dict(enumerate(["float32", "uint8", "int8", "uint16", "int16", "int32", "int64"], 1)),
-    **dict(enumerate(["bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128"], 9)),
-    16: "bfloat16",
-}
-_CODES = {name: code for code, name in _DTYPES.items()}
-_MAKES_NO_TENSOR = re.compile(r"Sequence(Construct|Empty|Insert|Erase|Map)|SplitToSequence|Optional|ZipMap")
+_ALIGNMENT = 64  # bytes, of each tensor in a file of weights
+_STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 class Onnx(SavedModel):
@@ -34,41 +35,86 @@ class Onnx(SavedModel):
         super().__init__(path)
         self._model = Message(mapped(path))
         graph, opsets = self._model.message(_GRAPH), self._model.messages(_OPSETS)
-        opset = max(each.integer(2) for each in [each for each in opsets if not each.text(1)] or opsets)
-        self.format = f"ONNX IR version {self._model.integer(_IR_VERSION)}, opset {opset}"
+        standard = [each for each in opsets if each.text(1) in _STANDARD_DOMAINS]
+        self.opset = max(each.integer(2) for each in standard or opsets)
+        self.format = f"ONNX IR version {self._model.integer(_IR_VERSION)}, opset {self.opset}"
         self._weights = {each.text(_TENSOR_NAME): each for each in graph.messages(_WEIGHTS)}
         self._sparse = {each.message(1).text(_TENSOR_NAME): each for each in graph.messages(_SPARSE_WEIGHTS)}
+        self._inputs = {each.text(1): each for each in graph.messages(_INPUTS)}
+        self._ports = {each.text(1): each for part in (_TYPES, _OUTPUTS) for each in graph.messages(part)}
+        stated = {name: onnx_types.stated(each) for name, each in (self._ports | self._inputs).items()}
+        self._types = {name: code for name, code in stated.items() if code}  # of the elements, where known
         self.weights = dict.fromkeys(self._sparse, Declared(None, None))
         for name, tensor in self._weights.items():
-            self.weights[name] = Declared(_DTYPES.get(tensor.integer(_DTYPE)), (*tensor.integers(_SHAPE),))
+            self._types[name] = tensor.integer(_DTYPE)
+            self.weights[name] = Declared(DTYPES.get(self._types[name]), (*tensor.integers(_SHAPE),))
             self._external(tensor)
             self._note_constant(name, tensor)
-        self._inputs = {each.text(1): each for each in graph.messages(_INPUTS)}
-        self._types = {each.text(1): each for part in (_TYPES, _OUTPUTS) for each in graph.messages(part)}
         self.inputs = {
             name: _declared(each) for name, each in self._inputs.items() if name not in self.weights
         }
         self.outputs = [each.text(1) for each in graph.messages(_OUTPUTS)]
-        known = {*self.inputs, *self.weights}
-        for node in graph.messages(_NODES):
-            kind, outputs = node.text(_OP_TYPE), tuple(filter(None, node.texts(_WRITES)))
-            inputs = tuple(value for value in dict.fromkeys(_read(node)) if value in known)
-            if early := [value for value in node.texts(_READS) if value and value not in known]:
-                raise InputError(f"its {kind} reads {early[0]!r}, which nothing before it writes")
-            known.update(outputs)
-            if _MAKES_NO_TENSOR.fullmatch(kind) or (kind in ("Loop", "If") and self.opaque & {*inputs}):
-                self.opaque.update(outputs)
-            if kind == "Constant":
-                self._note_constant(outputs[0], node.message(_ATTRIBUTES, 5))
-            attributes = dict(map(_attribute, node.messages(_ATTRIBUTES)))
-            self.operators.append(SavedOperator(kind, inputs, outputs, attributes, _layer(node), node))
+        for function in self._model.messages(_FUNCTIONS):
+            for node in function.messages(_FUNCTION_NODES):
+                self._note_files(node)
+        for node, inputs in _in_order(graph.messages(_NODES), [*self.inputs, *self.weights]):
+            self._add(node, inputs)
+        self._note_what_is_no_array()
+
+    def _add(self, node: Message, inputs: tuple[str, ...]) -> None:
+        kind, outputs = node.text(_OP_TYPE), tuple(filter(None, node.texts(_WRITES)))
+        self._note_files(node)
+        if kind == "Constant":
+            self._note_constant(outputs[0], node.message(_ATTRIBUTES, _TENSOR))
+        stored = {each.text(1): each for each in node.messages(_ATTRIBUTES)}
+        named = node.texts(_READS)
+        read = [self._types.get(value, 0) for value in (*named, *(x for x in inputs if x not in named))]
+        is_standard = node.text(_DOMAIN) in _STANDARD_DOMAINS
+        made = onnx_types.of_outputs(kind, is_standard, stored, read, len(node.texts(_WRITES)))
+        for value, code in zip(node.texts(_WRITES), made, strict=True):
+            if value and code:
+                self._types.setdefault(value, code)
+        if kind == "Cast" and made[0] in DTYPES:
+            self.casts_to.add(DTYPES[made[0]])
+        is_training = "".join(named[2:3]) if kind == "Dropout" else ""
+        draws = bool(is_training and self.constants.get(is_training, True))
+        attributes = dict(map(_attribute, stored.values()))
+        self.operators.append(
+            SavedOperator(kind, inputs, outputs, attributes, _layer(node), node, draws=draws)
+        )
+
+    def _note_what_is_no_array(self) -> None:
+        """No cut may pass through such a value, unless it is a constant, which each cut computes anew."""
+        self.casts_to.update("bfloat16" for x in self.inputs if self._types.get(x) == onnx_types.BFLOAT16)
+        varying = set(self.inputs)
+        for operator in self.operators:
+            if not varying.isdisjoint(operator.inputs):
+                varying.update(operator.outputs)
+        read = {value for operator in self.operators for value in operator.inputs}
+        for value in varying.intersection(read).difference(self.inputs):
+            if not onnx_types.can_pass_a_cut(self._types.get(value, 0)):
+                self.opaque.add(value)
+
+    def require_plain_ports(self) -> None:
+        """Raise InputError if no array could stand for one of its inputs or outputs."""
+        for role, values in (("input", self.inputs), ("output", self.outputs)):
+            for value in values:
+                if held := onnx_types.refused(self._types.get(value, 0), role == "input"):
+                    raise InputError(f"its {role} {value} holds {held}, which opdiff cannot hand over")
 
     def _note_constant(self, name: str, tensor: Message) -> None:
-        dtype, shape = _DTYPES.get(tensor.integer(_DTYPE)), tensor.integers(_SHAPE)
+        dtype, shape = DTYPES.get(tensor.integer(_DTYPE)), tensor.integers(_SHAPE)
         if dtype and len(shape) < 2 and math.prod(shape) <= SHOWN_ELEMENTS and not tensor.values(_EXTERNAL):
             raw = np.frombuffer(b"".join(tensor.values(_RAW)), dtypes.BY_NAME[dtype]).tolist()
-            values = raw or tensor.floats(4) or tensor.integers(7)
+            packed = tensor.integers(5)  # the short types, with a short float as its bits
+            if dtype.endswith("float16"):
+                packed = np.array(packed, np.uint16).view(dtypes.BY_NAME[dtype]).tolist()
+            values = raw or tensor.floats(4) or tensor.integers(7) or tensor.floats(10, "d") or packed
             self.constants[name] = values if shape or not values else values[0]
+
+    def _note_files(self, node: Message) -> None:
+        for tensor in _tensors_in(node):
+            self._external(tensor)
 
     def _external(self, tensor: Message) -> memoryview | None:
         """Its bytes, if they are in another file."""
@@ -86,62 +132,151 @@ class Onnx(SavedModel):
             raise InputError(f"{location} is cut off: it has {len(raw):,} bytes, and needs {end:,}")
         return raw[start:end]
 
-    def write(self, cut: Cut, path: Path) -> None:
-        read = {*cut.outputs, *(value for operator in cut.operators for value in operator.inputs)}
-        weights = [name for name in self._weights if name in read]
-        inputs = [self._inputs[x].raw if x in self._inputs else _port(x, cut.inputs[x]) for x in cut.inputs]
-        inputs += [self._inputs[name].raw for name in weights if name in self._inputs]
-        outputs = [
-            self._types[y].raw if y in self._types else _port(y, cut.examples.get(y)) for y in cut.outputs
-        ]
-        graph = [
-            field(2, "cut"),
-            *(field(_NODES, operator.stored.raw) for operator in cut.operators),
-            *(field(_WEIGHTS, each) for each in self._relocated(weights, path)),
-            *(field(_SPARSE_WEIGHTS, each.raw) for name, each in self._sparse.items() if name in read),
-            *(field(_INPUTS, each) for each in inputs),
-            *(field(_OUTPUTS, each) for each in outputs),
-        ]
-        with path.open("wb") as file:
-            file.writelines([self._model.without([_GRAPH]), field(_GRAPH, *graph)])
+    def stand_in(self, inputs: Mapping[str, np.ndarray]) -> Cut | None:
+        is_carried = any(self._types.get(value) in CARRIED for value in (*self.inputs, *self.outputs))
+        return Cut(self.operators, inputs, self.outputs) if is_carried else None
 
-    def _relocated(self, weights: list[str], path: Path) -> Iterator[Bytes]:
-        """Weights that were in another file go to one beside the cut, since a model must stay under 2 GB."""
+    def write(self, cut: Cut, path: Path) -> None:
+        """A port of bfloat16 or float8 becomes one of float32, which holds each of their numbers exactly."""
         data = path.with_name(f"{path.name}.data")
         data.unlink(missing_ok=True)
-        for tensor in map(self._weights.__getitem__, weights):
-            if (raw := self._external(tensor)) is None:
-                yield tensor.raw
-                continue
-            with data.open("ab") as file:
-                file.write(bytes(-file.tell() % 64))
-                entries = {"location": data.name, "offset": file.tell(), "length": file.write(raw)}
-            moved = (field(_EXTERNAL, field(1, key), field(2, str(value))) for key, value in entries.items())
-            yield b"".join([tensor.without([_EXTERNAL]), *moved])
+        relocated = partial(self._relocated, data)
+        read = {*cut.outputs, *(value for operator in cut.operators for value in operator.inputs)}
+        weights = [name for name in self._weights if name in read]
+        carried = [x for x in dict.fromkeys([*cut.inputs, *cut.outputs]) if self._types.get(x) in CARRIED]
+        inside = {value: f"{value}/as stored" for value in carried}
+        nodes = [
+            *(_cast(x, inside[x], self._types[x]) for x in carried if x in cut.inputs),
+            *(_edited(operator.stored.raw, inside, relocated) for operator in cut.operators),
+            *(_cast(inside[y], y, FLOAT32) for y in carried if y not in cut.inputs),
+        ]
+        inputs = [self._port(x, self._inputs, cut.inputs[x]) for x in cut.inputs]
+        inputs += [self._inputs[name].raw for name in weights if name in self._inputs]
+        graph = [
+            field(2, "cut"),
+            *(field(_NODES, each) for each in nodes),
+            *(field(_WEIGHTS, relocated(self._weights[name].raw)) for name in weights),
+            *(field(_SPARSE_WEIGHTS, each.raw) for name, each in self._sparse.items() if name in read),
+            *(field(_INPUTS, each) for each in inputs),
+            *(field(_OUTPUTS, self._port(y, self._ports, cut.examples.get(y))) for y in cut.outputs),
+        ]
+
+        def function(raw: memoryview) -> bytes:
+            return Message(raw).edited({_FUNCTION_NODES: lambda node: _edited(node, {}, relocated)})
+
+        # OpenVINO knows the format by its first fields, so the graph must stay before the opsets.
+        path.write_bytes(self._model.edited({_GRAPH: lambda _: b"".join(graph), _FUNCTIONS: function}))
+
+    def _port(self, name: str, stated: Mapping[str, Message], example: np.ndarray | None) -> Bytes:
+        is_carried = self._types.get(name) in CARRIED
+        if name in stated:
+            shape = stated[name].message(2, 1).without([1])
+            return _typed(name, FLOAT32, shape) if is_carried else stated[name].raw
+        if example is None:
+            return field(1, name)
+        shape = field(2, *(field(1, field(1, size)) for size in example.shape))
+        return _typed(name, CODES[example.dtype.name], shape)
+
+    def _relocated(self, data: Path, stored: memoryview) -> Bytes:
+        """A tensor from another file goes to one beside the cut, since a model must stay under 2 GB."""
+        tensor = Message(stored)
+        if (raw := self._external(tensor)) is None:
+            return stored
+        with data.open("ab") as file:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            entries = {"location": data.name, "offset": file.tell(), "length": file.write(raw)}
+        moved = (field(_EXTERNAL, field(1, key), field(2, str(value))) for key, value in entries.items())
+        return b"".join([tensor.without([_EXTERNAL]), *moved])
+
+
+def _in_order(nodes: Sequence[Message], given: Sequence[str]) -> Iterator[tuple[Message, tuple[str, ...]]]:
+    """Each node with the values that it reads, after those that write them. A sorted graph stays so."""
+    writers = {value: n for n, node in enumerate(nodes) for value in node.texts(_WRITES) if value}
+    known = {*given, *writers}
+    reads, waiting, readers = [], [], defaultdict(list)
+    for n, node in enumerate(nodes):
+        for value in node.texts(_READS):
+            if value and value not in known:
+                raise InputError(f"its {node.text(_OP_TYPE)} reads {value!r}, which nothing writes")
+        reads.append(tuple(value for value in dict.fromkeys(_read(node)) if value in known))
+        waiting.append({writers[value] for value in reads[n] if value in writers})
+        for writer in waiting[n]:
+            readers[writer].append(n)
+    ready = [n for n, awaited in enumerate(waiting) if not awaited]
+    while ready:
+        n = heapq.heappop(ready)
+        yield nodes[n], reads[n]
+        for reader in readers[n]:
+            waiting[reader].remove(n)
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    for node in (node for node, awaited in zip(nodes, waiting, strict=True) if awaited):
+        raise InputError(f"its operators form a circle, so its {node.text(_OP_TYPE)} can never run")
+
+
+def _bodies(node: Message) -> list[Message]:
+    """The graphs of its branches, or of its loop."""
+    attributes = node.messages(_ATTRIBUTES)
+    return [graph for each in attributes for graph in each.messages(_BODY) + each.messages(_BODIES)]
 
 
 def _read(node: Message) -> Iterator[str]:
-    """With what the branches and the bodies of loops read."""
+    """With what the branches and the bodies of loops read from outside."""
     yield from node.texts(_READS)
+    for graph in _bodies(node):
+        inner = graph.messages(_NODES)
+        own = {value for each in inner for value in each.texts(_WRITES)}
+        own.update(each.text(1) for each in graph.messages(_INPUTS))
+        own.update(each.text(_TENSOR_NAME) for each in graph.messages(_WEIGHTS))
+        read = [each.text(1) for each in graph.messages(_OUTPUTS)]
+        read += (value for each in inner for value in _read(each))
+        yield from (value for value in read if value not in own)
+
+
+def _tensors_in(node: Message) -> Iterator[Message]:
     for attribute in node.messages(_ATTRIBUTES):
-        for graph in attribute.messages(6) + attribute.messages(11):
-            yield from (each.text(1) for each in graph.messages(_OUTPUTS))
-            for inner in graph.messages(_NODES):
-                yield from _read(inner)
+        yield from attribute.messages(_TENSOR) + attribute.messages(_TENSORS)
+    for graph in _bodies(node):
+        yield from graph.messages(_WEIGHTS)
+        for inner in graph.messages(_NODES):
+            yield from _tensors_in(inner)
+
+
+def _edited(node: memoryview, names: Mapping[str, str], tensor: Callable[[memoryview], Bytes]) -> bytes:
+    """A node with some values renamed and each tensor replaced, also inside its branches."""
+
+    def name(raw: memoryview) -> str | Bytes:
+        return names.get(str(raw, "utf-8", "replace"), raw)
+
+    def port(raw: memoryview) -> bytes:
+        return Message(raw).edited({1: name})
+
+    def graph(raw: memoryview) -> bytes:
+        inner = partial(_edited, names=names, tensor=tensor)
+        return Message(raw).edited({_NODES: inner, _WEIGHTS: tensor, _INPUTS: port, _OUTPUTS: port})
+
+    def attribute(raw: memoryview) -> bytes:
+        return Message(raw).edited({_TENSOR: tensor, _TENSORS: tensor, _BODY: graph, _BODIES: graph})
+
+    return Message(node).edited({_READS: name, _WRITES: name, _ATTRIBUTES: attribute})
+
+
+def _cast(source: str, result: str, code: int) -> bytes:
+    settings = {"to": code} | ({"saturate": 0} if code in onnx_types.FLOAT8 else {})
+    attributes = (field(_ATTRIBUTES, field(1, key), field(3, x), field(20, 2)) for key, x in settings.items())
+    return b"".join([field(_READS, source), field(_WRITES, result), field(_OP_TYPE, "Cast"), *attributes])
+
+
+def _typed(name: str, code: int, shape: bytes) -> bytes:
+    return field(1, name) + field(2, field(1, field(1, code), shape))
 
 
 def _declared(port: Message) -> Declared:
     tensor = port.message(2, 1)
     sizes = (each.integer(1, -1) for each in tensor.message(2).messages(1))
     shape = tuple(None if size < 0 else size for size in sizes) if tensor.values(2) else None
-    return Declared(_DTYPES.get(tensor.integer(1)), shape)
-
-
-def _port(name: str, example: np.ndarray | None) -> bytes:
-    if example is None:
-        return field(1, name)
-    shape = field(2, *(field(1, field(1, size)) for size in example.shape))
-    return field(1, name) + field(2, field(1, field(1, _CODES[example.dtype.name]), shape))
+    code = tensor.integer(1)
+    return Declared(DTYPES.get(FLOAT32 if code in CARRIED else code), shape)
 
 
 def _attribute(stored: Message) -> tuple[str, Any]:

@@ -5,7 +5,7 @@ all that its writer put there, however new, and no weight is ever decoded.
 """
 
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 Bytes = bytes | memoryview
@@ -49,6 +49,13 @@ class Message:
 
     def without(self, numbers: Container[int]) -> bytes:
         return b"".join(whole for number, _, whole in self._fields if number not in numbers)
+
+    def edited(self, edits: Mapping[int, Callable[[memoryview], str | Bytes]]) -> bytes:
+        """The message with new contents for some of its texts and inner messages, each where it stood."""
+        return b"".join(
+            field(number, edits[number](value)) if number in edits and not isinstance(value, int) else whole
+            for number, value, whole in self._fields
+        )
 
 
 def field(number: int, *value: int | str | Bytes) -> bytes:

@@ -31,6 +31,10 @@ class Stage(NamedTuple):
         return self.main.kind
 
 
+def _draws(operator: SavedOperator) -> bool:
+    return operator.draws or draws.is_drawn(operator.kind)
+
+
 class SavedProgram(Program[Stage]):
     """A saved model's operators as steps.
 
@@ -42,6 +46,7 @@ class SavedProgram(Program[Stage]):
         self.calls = dict(zip(model.operators, trace_of(model).function_calls, strict=True))
         self._makers: dict[str, SavedOperator] = {}  # the operator that makes each constant
         types = [each.dtype for each in (*model.inputs.values(), *model.weights.values())]
+        types += model.casts_to
         super().__init__(bench, list(self._stages()), model.outputs, limits.narrowest(filter(None, types)))
 
     def _stages(self) -> Iterator[Stage]:
@@ -51,7 +56,7 @@ class SavedProgram(Program[Stage]):
         for operator in model.operators:
             inputs = [x for x in operator.inputs if x not in model.weights and x not in self._makers]
             made = model.opaque.intersection(operator.outputs)
-            if not inputs and not made and not draws.is_drawn(operator.kind):
+            if not inputs and not made and not _draws(operator):
                 self._makers |= dict.fromkeys(operator.outputs, operator)
                 continue
             pending.append(operator)
@@ -64,7 +69,7 @@ class SavedProgram(Program[Stage]):
                 pending = []
 
     def draws(self, position: int) -> bool:
-        return any(draws.is_drawn(operator.kind) for operator in self.steps[position].operators)
+        return any(map(_draws, self.steps[position].operators))
 
     def outputs(self, span: Span) -> list[str]:
         return self.model.outputs if span == self.all else super().outputs(span)
@@ -77,7 +82,7 @@ class SavedProgram(Program[Stage]):
         return {value: self._values[value] for value in inputs} if self._compute(inputs) else None
 
     def run(self, span: Span, target: Target, inputs: Arrays, without_passes: Sequence[str] = ()) -> Outcome:
-        cut = None if span == self.all else self.cut(span, inputs)
+        cut = self.model.stand_in(inputs) if span == self.all else self.cut(span, inputs)
         outcome = files.run(self.model, cut, inputs, target, self.bench.timeout, without_passes)
         if target == self.bench.targets[0] and all(x is self._values[value] for value, x in inputs.items()):
             self._remember(self.outputs(span), outcome)

@@ -25,6 +25,7 @@ from .probes import Arrays, Kind, PartEvidence, PartGap, Results
 
 Span = tuple[int, ...]  # positions of steps, in order
 _QUANTISES = re.compile(r"(?i)quant|integer|qlinear|int8|round|floor|ceil")
+_FOURIER = re.compile(r"(?i)(fft[2n]?|dft|stft)(_[cr]2[cr])?$")
 
 
 class ProgramStep(Protocol):
@@ -80,7 +81,12 @@ def nudged(arrays: Arrays, size: float, seed: int) -> dict[str, np.ndarray]:
 
 
 def _saturation(kinds: Sequence[str]) -> Literal["never", "inside", "last"]:
-    """Where a run of these functions has one that flattens out, such as tanh."""
+    """Where a run of these functions has one that flattens out, such as tanh.
+
+    A Fourier transform counts as one inside, since it too is exact only against its largest result.
+    """
+    if any(map(_FOURIER.search, kinds)):
+        return "inside"
     if kinds and measure.saturates(kinds[-1]):
         return "last"
     return "inside" if any(map(measure.saturates, kinds)) else "never"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.facts import Fact
+from ...backends import runtimes
 from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
 from ...execution import scratch
@@ -20,7 +21,7 @@ from ...formats.saved.graph import Cut, SavedModel, SavedOperator
 from ...formats.saved.onnx import Onnx
 from ...worker.tracing import spelling
 from ..request.given import Request
-from ..result import hints, notes
+from ..result import hints, notes, onnx_files
 from ..result.hints import Hint
 from ..result.located import Located, Place
 from . import files, loading, passes, places, search
@@ -56,6 +57,8 @@ def compare(request: Request) -> Located:
     for target in bench.targets:
         loading.require_fitting(model, target)
     with within(model.path), bench.working():
+        if isinstance(model, Onnx):
+            model.require_plain_ports()
         program = SavedProgram(bench, model, _bound(model, request.inputs))
         whole = program.verdict()
         _require_readable(program, whole)
@@ -64,6 +67,9 @@ def compare(request: Request) -> Located:
         is_searched = whole.diverges or program.may_hide_a_cause(program.whole, whole)
         causes = sorted(search.causes(program) if is_searched else (), key=lambda cause: cause.span)
         real = [cause for cause in causes if cause.gap.diverges and program.matters(cause.span, cause.gap)]
+        if whole.diverges and not real:
+            real = list(_other_integers(program))
+            causes = [cause for cause in causes if cause.span not in [each.span for each in real]]
     remarks: list[Fact] = [notes.BaselinesDraws()] if program.drawing else []
     remarks += [search.excuse(program, cause) for cause in causes if cause not in real]
     found = [_place(program, group) for group in places.grouped(real, partial(_key, program))]
@@ -85,6 +91,8 @@ def _bound(model: SavedModel, given: Mapping[str, Any]) -> dict[str, np.ndarray]
         if not isinstance(x, np.ndarray):  # a file has only tensors, so a number or a list is one
             with within(f"its input {model.name(value)}"):
                 x = inputs[value] = arrays.from_data(x, dtypes.BY_NAME.get(model.inputs[value].dtype or ""))
+        if x.dtype == dtypes.BFLOAT16 and isinstance(model, Onnx):  # it travels as float32
+            x = inputs[value] = x.astype("float32")
         if not model.inputs[value].admits(x.dtype.name, x.shape):
             found = f"{x.dtype}{list(x.shape)}"
             raise InputError(f"its input {model.name(value)} is {model.inputs[value]}, and got {found}")
@@ -106,7 +114,9 @@ def _require_readable(program: SavedProgram, whole: PartGap) -> None:
             if not (tried := files.run(model, identity, one_input, target, program.bench.timeout)).ok:
                 raise InputError(f"{target} cannot read {model.format}: {tried.detail}")
     if len(failed) == 2:
-        raise InputError(f"it runs on neither target; {places.symptom(whole).words()}")
+        reasons = dict.fromkeys(outcome.detail for outcome in whole.outcomes)
+        other = f"; and on {failed[1]}: {whole.outcomes[1].detail}" if len(reasons) > 1 else ""
+        raise InputError(f"it runs on neither target; {places.symptom(whole).words()}{other}")
     first_of_kind = {step.kind: position for position, step in reversed(list(enumerate(program.steps)))}
     unlike = sorted(first_of_kind.values())[:_UNLIKE_OPERATORS]
     if not failed or not whole.failed or len(unlike) < _UNLIKE_OPERATORS:
@@ -115,10 +125,29 @@ def _require_readable(program: SavedProgram, whole: PartGap) -> None:
         raise InputError(f"{failed[0]} cannot read {model.format}: {whole.failed.detail}")
 
 
+def _other_integers(program: SavedProgram) -> Iterator[FailingSpan]:
+    """The last steps that give the user other integers from the same inputs, as a quantiser may.
+
+    Inside a model that counts as rounding, so the search has passed over them.
+    """
+    for position in program.whole:
+        if set(program.steps[position].outputs).isdisjoint(program.results):
+            continue
+        gap = program.settle((position,))
+        if gap.error and not any(dtypes.is_inexact(y.dtype) for y in gap.outcomes[0].outputs.values()):
+            yield FailingSpan((position,), PartGap("value", gap.outcomes, gap.error))
+
+
 def _key(program: SavedProgram, cause: FailingSpan) -> Hashable:
     """A key that is equal for the same cause in several layers."""
-    spelt = (_spelt(program, program.steps[position].main) for position in cause.span)
+    spelt = (_spelt(program, operator) for operator in _operators(program, cause))
     return *spelt, cause.gap.kind
+
+
+def _operators(program: SavedProgram, cause: FailingSpan) -> list[SavedOperator]:
+    """A step has several where no cut can pass between them. Any of those may be the cause."""
+    steps = [program.steps[position] for position in cause.span]
+    return [each for step in steps for each in step.operators if each is step.main or not each.is_glue]
 
 
 def _spelt(program: SavedProgram, operator: SavedOperator) -> str:
@@ -132,7 +161,7 @@ def _place(program: SavedProgram, group: list[FailingSpan]) -> Place:
     """The place of one cause that shows in several layers. Its details are those of the first."""
     cause = group[0]
     layer, *also = dict.fromkeys(program.steps[each.span[0]].main.layer for each in group)
-    operators = [program.steps[position].main for position in cause.span]
+    operators = _operators(program, cause)
     kinds = [operator.kind for operator in operators]
     if len(kinds) > _MOST_KINDS_NAMED:
         kinds = [*kinds[:_KINDS_AT_EACH_END], "…", *kinds[-_KINDS_AT_EACH_END:]]
@@ -153,7 +182,12 @@ def _place(program: SavedProgram, group: list[FailingSpan]) -> Place:
 
 def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOperator]) -> Iterator[Hint]:
     yield places.symptom(cause.gap)
-    if len(operators) > 1:
+    model, failed = program.model, cause.gap.failed
+    if isinstance(model, Onnx) and failed and failed.status == "unsupported":
+        export = loading.direct_export(model, failed.target)
+        if export and export.runtime is runtimes.ONNX and model.opset < onnx_files.OLDEST_OPSET:
+            yield onnx_files.OpsetTooOld(model.opset)
+    if len(cause.span) > 1:
         layers = tuple(dict.fromkeys(operator.layer for operator in operators if operator.layer))
         yield cause.refusal or hints.OperatorsTogether(len(operators), layers)
         yield from passes.curing(program, cause)

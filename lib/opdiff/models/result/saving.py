@@ -17,7 +17,7 @@ import numpy as np
 from ...analysis.diagnosis import Diagnosis
 from ...analysis.facts import Fact, StoredText
 from ...formats import encoding, factfields, storage
-from . import hints, notes, omissions  # noqa: F401 - a fact can be decoded only once its class is defined
+from . import hints, notes, omissions, onnx_files  # noqa: F401 - a fact can be decoded only once its class is defined
 from .costs import Cost
 from .survey import Place, Step, Survey
 

@@ -3,10 +3,10 @@
 import onnxruntime
 
 from ..job import Job, JobResult
-from .base import Adapter
+from .runtime import RuntimeAdapter
 
 
-class OnnxRuntime(Adapter):
+class OnnxRuntime(RuntimeAdapter):
     version = onnxruntime.__version__
     package, wheel = onnxruntime, "onnxruntime*"
 

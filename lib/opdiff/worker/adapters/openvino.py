@@ -7,10 +7,10 @@ import openvino
 
 from ..failures import Unsupported, describe
 from ..job import Job, JobResult
-from .base import Adapter
+from .runtime import RuntimeAdapter
 
 
-class OpenVino(Adapter):
+class OpenVino(RuntimeAdapter):
     version = openvino.get_version().partition("-")[0]
     package, wheel = openvino, "openvino"
 
