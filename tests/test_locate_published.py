@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import ExitStack
 
+import numpy as np
 import opdiff
 import pytest
 from helpers import NEW, ROOT, TORCH
@@ -110,3 +111,30 @@ def test_densenet_agrees_though_its_concatenations_have_moved(having, inputs):
     assert [place.layers for place in located.places] == [("features.denseblock2.denselayer9.norm1",)], (
         located
     )
+
+
+def llama(having, given, **changes):
+    spelt = "".join(f", {name}={value!r}" for name, value in changes.items())
+    targets = having("transformers"), having("paddlenlp")
+    return locate("in_transformers('llama')", f"in_paddlenlp('llama'{spelt})", given, targets)
+
+
+def test_another_rope_theta_is_found_in_the_rotary_table(having, inputs):
+    located = llama(having, inputs("llama"), rope_theta=500.0)
+    (place,) = located.places
+    assert "rotary" in f"{place.layer} {place.other} {place.hints}", located
+
+
+def test_padding_on_the_left_differs_only_where_the_mask_excludes(having, inputs):
+    given = inputs("llama")
+    located = llama(having, given | {"attention_mask": given["attention_mask"][:, ::-1].copy()})
+    assert located.verdict == "diverge", located
+    assert any("attention_mask excludes" in hint for hint in located[0].hints), located
+
+
+def test_labels_that_one_side_shifts_are_named(having, inputs):
+    given = inputs("llama")
+    located = llama(having, given | {"labels": np.where(given["attention_mask"], given["input_ids"], -100)})
+    (place,) = located.places
+    assert "cross_entropy" in place.function, located
+    assert any("shift" in hint for hint in place.hints), located

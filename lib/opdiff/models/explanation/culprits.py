@@ -39,6 +39,8 @@ class Culprit:
     baseline: FunctionCall | None
     other: FunctionCall | None
     causes: tuple[Hint, ...]
+    holder: int | None = None  # the paired call that it lies in, if that is not the one which shows the gap
+    feeds: tuple[FunctionCall, FunctionCall] | None = None  # each side's call that an extra one leads into
 
     @property
     def call(self) -> FunctionCall:
@@ -52,7 +54,7 @@ class Culprit:
         """Whether both call one function with like arguments, so that a framework may be at fault."""
         if not self.baseline or not self.other:
             return False
-        return _are_one_function(self.baseline, self.other) and not _arguments(self.baseline, self.other)
+        return are_one_function(self.baseline, self.other) and not _arguments(self.baseline, self.other)
 
 
 def forward(measured: Measurements, gap: Gap) -> Culprit | None:
@@ -66,19 +68,19 @@ def forward(measured: Measurements, gap: Gap) -> Culprit | None:
     in_baseline = Known(seen(measured.baseline), near)
     in_other = Known(_made_so_far(measured, gap), near)
     baseline_holder = measured.pairs[holder][0]
-    baseline = _unknown_calls(
+    baseline = unknown_calls(
         measured.baseline, gap.expected, in_other, inside(measured.baseline, baseline_holder)
     )
-    other = _unknown_calls(measured.other, gap.actual, in_baseline, inside(measured.other, holder))
+    other = unknown_calls(measured.other, gap.actual, in_baseline, inside(measured.other, holder))
     if not baseline and not other:
         return _rearranged(measured, gap.expected, gap.actual, near)
     if not other:
-        lacking = max(_earliest(baseline), key=lambda call: call.outputs[0].fingerprint.size)
+        lacking = max(earliest(baseline), key=lambda call: call.outputs[0].fingerprint.size)
         if idle := _idle_call(measured.other, holder, lacking, near):
-            return Culprit(lacking, idle, tuple(_contrast(lacking, idle)))
+            return Culprit(lacking, idle, tuple(contrast(lacking, idle)))
         before = measured.other.layer_calls[gap.call].source if gap.role == "input" else ""
         return Culprit(lacking, None, (hints.MissingCall(_shown(lacking), before),))
-    culprit = _blamed(measured, baseline_holder, baseline, other, in_baseline)
+    culprit = _blamed(measured, holder, baseline, other, in_baseline)
     return _with_rearranged_operand(measured, culprit, near) or culprit
 
 
@@ -93,7 +95,7 @@ def backward(measured: Measurements, gap: Gap) -> Culprit | None:
     def counterpart(call: FunctionCall) -> FunctionCall | None:
         output = call.outputs[0].fingerprint
         alike = (each for each in candidates if each.outputs[0].fingerprint.matches(output, _SAME_OUTPUT))
-        return next((each for each in alike if _are_one_function(each, call)), None)
+        return next((each for each in alike if are_one_function(each, call)), None)
 
     def gets_known_gradient(position: int) -> bool | None:
         """None if the call at that position gets no gradient."""
@@ -111,8 +113,8 @@ def backward(measured: Measurements, gap: Gap) -> Culprit | None:
             continue
         if any(maker == end or gets_known_gradient(maker) is False for maker in makers):
             baseline = counterpart(call)
-            contrast = _contrast(baseline, call) if baseline else []
-            return Culprit(baseline, call, (hints.ChangesTheGradient(), *contrast))
+            side_by_side = contrast(baseline, call) if baseline else []
+            return Culprit(baseline, call, (hints.ChangesTheGradient(), *side_by_side))
     return None
 
 
@@ -162,7 +164,7 @@ def _without_leftovers(trace: Trace) -> Trace:
     return trace._replace(function_calls=calls)
 
 
-def _unknown_calls(trace: Trace, end: Tensor, known: Known, is_inside: Callable[[int], bool]) -> Calls:
+def unknown_calls(trace: Trace, end: Tensor, known: Known, is_inside: Callable[[int], bool]) -> Calls:
     """The calls inside one layer's call that lead to `end` through tensors which are not known."""
     own = {
         position: call
@@ -207,38 +209,64 @@ def _idle_call(trace: Trace, holder: int, opposite: FunctionCall, near: float) -
         return None
     given, is_inside = _largest_input(opposite).fingerprint, inside(trace, holder)
     for call in trace.function_calls:
-        if is_inside(call.layer_call) and call.inputs and _are_one_function(call, opposite):
+        if is_inside(call.layer_call) and call.inputs and are_one_function(call, opposite):
             tensors = _largest_input(call), call.outputs[0]
             if all(tensor.fingerprint.matches(given, near) for tensor in tensors):
                 return call
     return None
 
 
-def _earliest(calls: Calls) -> list[FunctionCall]:
+def earliest(calls: Calls) -> list[FunctionCall]:
     """The calls whose largest input is still known. A smaller one may be a mask in another spelling."""
     return [call for call in calls.values() if not call.inputs or _largest_input(call).made_by not in calls]
 
 
-def _blamed(
-    measured: Measurements, baseline_holder: int, baseline: Calls, other: Calls, known: Known
-) -> Culprit:
+def _blamed(measured: Measurements, holder: int, baseline: Calls, other: Calls, known: Known) -> Culprit:
     """Choose the likeliest of the other's unknown calls, and the baseline's call that it stands for."""
-    pairs = ((expected, actual) for actual in _earliest(other) for expected in [None, *_earliest(baseline)])
+    pairs = ((expected, actual) for actual in earliest(other) for expected in [None, *earliest(baseline)])
     counterpart, call = max(pairs, key=lambda pair: _likelihood(pair[0], pair[1], other, known))
     if dropout := _dropout_hint(measured, call, baseline):
         return Culprit(None, call, (dropout,))
 
-    counterpart = counterpart or _idle_call(measured.baseline, baseline_holder, call, known.tolerance)
-    causes: list[Hint] = _contrast(counterpart, call) if counterpart else [hints.ExtraCall(_shown(call))]
+    if not (counterpart and are_one_function(counterpart, call)):
+        # The call that really corresponds may have changed next to nothing, as `x + 1e-6` does.
+        if idle := _idle_call(measured.baseline, measured.pairs[holder][0], call, known.tolerance):
+            counterpart = idle
+        elif counterpart and (idle := _idle_call(measured.other, holder, counterpart, known.tolerance)):
+            return Culprit(counterpart, idle, tuple(contrast(counterpart, idle)))
+        elif counterpart and (later := _later_twin(counterpart, other, known)):
+            # The call corresponds to nothing, and only prepares an operand for the one that does.
+            return Culprit(None, call, (hints.ExtraCall(_shown(call)),), feeds=(counterpart, later))
+    causes: list[Hint] = contrast(counterpart, call) if counterpart else [hints.ExtraCall(_shown(call))]
+    if counterpart and _is_reduced_later(counterpart, call, other):
+        causes = [each for each in causes if not isinstance(each, hints.OtherArgument)]
     if _reads_untraced_difference(measured, call, known):
         causes.append(hints.UntracedInput())
     rest = [each for each in other.values() if each is not call]
     lines = tuple(dict.fromkeys(each.source for each in rest if each.source != call.source))
-    if lines and not (counterpart and _are_one_function(counterpart, call)):
+    if lines and not (counterpart and are_one_function(counterpart, call)):
         causes.append(hints.MayLieLater(lines[:_MOST_LINES]))
     for later in rest:
         causes += _later_arguments(later, baseline, other)
     return Culprit(counterpart, call, tuple(causes))
+
+
+def _later_twin(expected: FunctionCall, unknown: Calls, known: Known) -> FunctionCall | None:
+    """The other side's call of the same function on the same main tensor, if it makes one."""
+    for call in unknown.values() if expected.inputs else ():
+        is_alike = call.inputs and are_one_function(expected, call)
+        if is_alike and known.same(_largest_input(expected), _largest_input(call)):
+            return call
+    return None
+
+
+def _is_reduced_later(expected: FunctionCall, actual: FunctionCall, unknown: Calls) -> bool:
+    """Whether the baseline's call gives one number, where the other side goes on to make its own one.
+
+    Their arguments must then differ, as `reduction` does, and that is no mistake.
+    """
+    sizes = [call.outputs[0].fingerprint.size for call in (expected, actual, list(unknown.values())[-1])]
+    return sizes[0] == sizes[2] == 1 < sizes[1]
 
 
 def _likelihood(
@@ -248,7 +276,7 @@ def _likelihood(
     has_known_inputs = not any(x.made_by in unknown for x in actual.inputs.values())
     is_one_function = shares_input = False
     if expected:
-        is_one_function = _are_one_function(expected, actual)
+        is_one_function = are_one_function(expected, actual)
     if expected and actual.inputs:
         shares_input = any(known.same(_largest_input(actual), x) for x in expected.inputs.values())
     return (
@@ -288,8 +316,8 @@ def _reads_untraced_difference(measured: Measurements, call: FunctionCall, known
 
 def _later_arguments(later: FunctionCall, baseline: Calls, other: Calls) -> list[Hint]:
     """The arguments that differ in a later call, if each side makes just one call of that function."""
-    expected = [call for call in baseline.values() if _are_one_function(call, later)]
-    actual = [call for call in other.values() if _are_one_function(call, later)]
+    expected = [call for call in baseline.values() if are_one_function(call, later)]
+    actual = [call for call in other.values() if are_one_function(call, later)]
     if len(expected) != 1 or len(actual) != 1 or expected[0].outputs[0].shape != later.outputs[0].shape:
         return []
     return [hints.LaterArgument(later.name, later.source, each) for each in _arguments(expected[0], later)]
@@ -349,12 +377,12 @@ def _fed_out_of_order(
         return None
     baseline = measured.baseline.function_calls[expected.made_by]
     other = measured.other.function_calls[actual.made_by]
-    if not _are_one_function(baseline, other):
+    if not are_one_function(baseline, other):
         return None
     operands = list(zip(baseline.inputs.values(), other.inputs.values(), strict=False))
     if earlier := _first_rearranged(measured, operands, near):
         return earlier
-    return Culprit(None, other, (hints.OtherOrder(by_operands=True), *_contrast(baseline, other)))
+    return Culprit(None, other, (hints.OtherOrder(by_operands=True), *contrast(baseline, other)))
 
 
 def _moves(trace: Trace, tensor: Tensor, near: float) -> list[FunctionCall]:
@@ -369,9 +397,9 @@ def _moves(trace: Trace, tensor: Tensor, near: float) -> list[FunctionCall]:
     return chain
 
 
-def _contrast(baseline: FunctionCall, other: FunctionCall) -> list[Hint]:
+def contrast(baseline: FunctionCall, other: FunctionCall) -> list[Hint]:
     """The hints that set two calls side by side: their differing arguments, and then the calls themselves."""
-    arguments = _arguments(baseline, other) if _are_one_function(baseline, other) else []
+    arguments = _arguments(baseline, other) if are_one_function(baseline, other) else []
     expected, actual = _shown(baseline), _shown(other)
     if expected == actual:
         return [*arguments, hints.SameCall(actual, baseline.source)]
@@ -387,7 +415,7 @@ def _arguments(baseline: FunctionCall, other: FunctionCall) -> list[hints.OtherA
     return list(reasons.arguments(expected, actual, len(other.outputs[0].shape)))
 
 
-def _are_one_function(a: FunctionCall, b: FunctionCall) -> bool:
+def are_one_function(a: FunctionCall, b: FunctionCall) -> bool:
     """Whether two calls are of the same function, under whichever name each framework has for it."""
     return family(a.name) == family(b.name)
 

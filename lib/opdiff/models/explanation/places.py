@@ -9,6 +9,7 @@ import numpy as np
 from ...analysis.check import diagnose
 from ...analysis.diagnosis import Fault
 from ...analysis.facts import Fact
+from ...worker.measure import limits
 from ...worker.models.search.gaps import Gap
 from ...worker.models.search.plan import step_of
 from ...worker.nested import is_within
@@ -18,12 +19,12 @@ from ..result.fixes import Fix
 from ..result.hints import Hint, ResultName
 from ..result.survey import Place, side_names
 from ..search.measurements import Measurements
-from . import culprits, paired_cases, reasons, tensors
+from . import culprits, operands, paired_cases, reasons, tensors
 from .culprits import Culprit
 from .paired_cases import Made
 
 
-@dataclass
+@dataclass(eq=False)
 class _Explained:
     """One gap with what is known about its cause, on its way to becoming a place."""
 
@@ -36,30 +37,45 @@ class _Explained:
     layers: list[str] = field(default_factory=list)  # the baseline's paths of all those with this cause
 
     @property
-    def key(self) -> Hashable:
-        """Equal for the same cause in several layers."""
-        _, layer = self.measured.layers(self.measured.holder(self.gap))
-        call = (self.culprit.call.name, self.culprit.call.source) if self.culprit else None
-        return self.measured.direction, layer.kind, call, tuple(self.causes)
+    def holder(self) -> int:
+        """The paired call that holds the cause."""
+        if self.culprit and self.culprit.holder is not None:
+            return self.culprit.holder
+        return self.measured.holder(self.gap)
+
+    @property
+    def keys(self) -> list[Hashable]:
+        """Two gaps have one cause if they share any of these.
+
+        That is so for the same hints in layers of one class, and for the same line in every call of one
+        layer, though a loop gives that line other numbers in each step.
+        """
+        _, layer = self.measured.layers(self.holder)
+        line = (self.culprit.call.name, self.culprit.call.source) if self.culprit else None
+        keys: list[Hashable] = [(self.measured.direction, layer.kind, line, tuple(self.causes))]
+        if self.culprit and self.culprit.call.source:
+            keys.append((self.measured.direction, layer.path, line, tuple(map(type, self.causes))))
+        return keys
 
 
 def find(
     request: Request, forward: Measurements, backward: Measurements | None
 ) -> tuple[list[Place], list[Fault]]:
     """The places, in the order of execution, and the faults that `check` finds in their cases."""
-    merged: dict[Hashable, _Explained] = {}
+    by_key: dict[Hashable, _Explained] = {}
     for measured, gap in _in_both_directions(forward, backward):
         explained = _explain(measured, gap)
-        baseline, _ = measured.layers(measured.holder(gap))
-        merged.setdefault(explained.key, explained).layers.append(baseline.path)
+        earlier = next((by_key[key] for key in explained.keys if key in by_key), explained)
+        by_key |= dict.fromkeys(explained.keys, earlier)
+        earlier.layers.append(measured.layers(explained.holder)[0].path)
     places: list[Place] = []
     faults: list[Fault] = []
-    for explained in merged.values():
+    for explained in dict.fromkeys(by_key.values()):
         gap, made = explained.gap, None
         if gap.role != "buffer" and not tensors.is_text(gap.expected, gap.actual):  # a case returns numbers
             made = paired_cases.make(request, explained.measured, gap, explained.culprit)
         places.append(_place(request, explained, made))
-        if made and made.is_plain and not explained.is_users_doing and _can_blame(request):
+        if made and made.is_plain and not explained.is_users_doing and _can_blame(request, explained):
             faults += diagnose(made.case, request.targets, request.timeout).at_fault
     return places, list(dict.fromkeys(faults))
 
@@ -156,6 +172,8 @@ def _explain(measured: Measurements, gap: Gap) -> _Explained:
     culprit = None
     if not (is_builtin or found.certain or gap.has_failed or gap.role == "grad_weight" or measured.untraced):
         culprit = culprits.backward(measured, gap) if gap.is_backward else culprits.forward(measured, gap)
+    if culprit and not gap.is_backward:
+        culprit = operands.followed_back(measured, gap, culprit)
 
     causes = [*found.certain, *(culprit.causes if culprit else ())]
     about_the_result = list(_about_a_result(measured, gap))
@@ -168,7 +186,8 @@ def _explain(measured: Measurements, gap: Gap) -> _Explained:
     causes = causes or list(_without_a_reason(measured, gap))
     causes += _not_finite(measured, gap)
     fix = hints.fix_for(causes)  # before the possible reasons are added, which may be harmless
-    if not (gap.is_backward or gap.has_failed or found.certain):
+    is_elsewhere = culprit is not None and culprit.holder is not None
+    if not (gap.is_backward or gap.has_failed or found.certain or is_elsewhere):
         causes += found.possible
 
     is_another_call = culprit is not None and not culprit.is_same_call
@@ -239,14 +258,29 @@ def _not_finite(measured: Measurements, gap: Gap) -> Iterator[Hint]:
         yield from tensors.not_finite(*arrays)
 
 
-def _can_blame(request: Request) -> bool:
-    """Two models of one framework differ in their code, which is no fault of that framework."""
-    return request.other is request.baseline or len({target.framework for target in request.targets}) == 2
+def _can_blame(request: Request, explained: _Explained) -> bool:
+    """Whether the case of a place can show a fault of a framework.
+
+    Two models of one framework differ in their code. And once the replay has put in a tensor of another
+    shape, or other integers, what follows may get an index that neither model would ever make.
+    """
+    if request.other is not request.baseline and len({target.framework for target in request.targets}) < 2:
+        return False
+    measured = explained.measured
+    for earlier in measured.gaps:
+        if measured.key(earlier) == measured.key(explained.gap):
+            break
+        is_replaced = earlier.expected and earlier.error and not (earlier.let_through or earlier.is_mask)
+        if is_replaced and not (
+            earlier.layout and earlier.expected and limits.precision_of(earlier.expected.dtype)
+        ):
+            return False
+    return True
 
 
 def _place(request: Request, explained: _Explained, made: Made | None) -> Place:
     measured, gap = explained.measured, explained.gap
-    baseline, other = measured.layers(measured.holder(gap))
+    baseline, other = measured.layers(explained.holder)
     function, source = None, gap.raised_at
     if explained.culprit:
         function, source = explained.culprit.call.name, explained.culprit.call.source

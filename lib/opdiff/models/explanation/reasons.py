@@ -5,16 +5,13 @@ from typing import NamedTuple
 
 from ...analysis.facts import Fact
 from ...worker.models.search import settings
-from ...worker.models.search.gaps import Gap
 from ...worker.models.search.settings import Argument, Unlike
 from ...worker.tracing.trace import FunctionCall, Layer
 from ..result import hints
 from ..result.fixes import Side
 from ..result.hints import Hint
 from ..search.measurements import Measurements
-from . import weights
-
-_SAME_MASK = 1e-6  # the relative error up to which two masks are equal
+from . import masks, weights
 
 
 class Reasons(NamedTuple):
@@ -56,7 +53,9 @@ def of_layer(measured: Measurements, index: int) -> Reasons:
             certain.append(hints.MovedAxes(axes, actual=_spelt(stated[1]), expected=_spelt(stated[0])))
         if other.is_leaf:
             possible.append(hints.MovedAxes(axes))
-    possible += [hints.OtherMask(gap.slot) for gap in measured.inputs(index) if _is_another_mask(gap)]
+    possible += [
+        hints.OtherMask(gap.slot) for gap in measured.inputs(index) if masks.is_another_mask(measured, gap)
+    ]
     return Reasons(certain, [] if other.is_leaf and certain else possible)
 
 
@@ -85,10 +84,6 @@ def _is_another_kind(baseline: Layer, other: Layer) -> bool:
     """Only the frameworks' own classes are known by their names."""
     are_known = bool(baseline.constructor and other.constructor) and other.is_leaf
     return are_known and settings.family(baseline.kind) != settings.family(other.kind)
-
-
-def _is_another_mask(gap: Gap) -> bool:
-    return gap.is_mask and not gap.let_through and gap.error > _SAME_MASK
 
 
 def _can_be_copied(argument: Unlike, baseline: Layer | FunctionCall, other: Layer | FunctionCall) -> bool:

@@ -14,7 +14,7 @@ from ..result.survey import Place, Step
 from ..search.layers import LayerSearch
 from ..search.measurements import Measurements
 from ..verdict.judging import Verdict
-from . import coverage, reasons
+from . import coverage, masks, reasons
 
 
 class _Rounding(NamedTuple):
@@ -44,6 +44,9 @@ def completed(located: Located, verdict: Verdict, search: LayerSearch) -> Locate
         if harmless := _harmless(forward):
             remarks.append(notes.HarmlessInside(harmless))
         remarks += _on_momentum(forward)
+    if located.places and (masked := tuple(masks.on_positions(verdict))):
+        first, *others = located.places
+        located = replace(located, places=[replace(first, causes=(*masked, *first.causes)), *others])
     remarks += coverage.on_evidence(verdict, search)
     return replace(located, error=error, remarks=remarks, omissions=list(coverage.not_run(verdict, search)))
 

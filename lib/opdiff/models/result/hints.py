@@ -269,6 +269,40 @@ class DropoutIgnoresMode(Hint):
 
 
 @dataclass(frozen=True)
+class OperandDiffers(Hint):
+    """The call is right, and one of its operands holds values that the baseline never had."""
+
+    source: str  # the line at which they are first seen
+    layer: str  # that runs this line, if it is another
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        where = f"{self.layer}, at {self.source}" if self.layer else self.source
+        return f"one operand already differs, and comes from {where}"
+
+
+@dataclass(frozen=True)
+class ShiftedIntegers(Hint):
+    """Both sides give one function the same integers, and one side has moved them forward by a position."""
+
+    shifts: Side
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        who, other = ("the baseline", "this side") if self.shifts == "baseline" else ("it", "the baseline")
+        return f"{who} shifts the labels or indices by one position, and {other} does not"
+
+
+@dataclass(frozen=True)
+class OnlyMaskedPositions(Hint):
+    mask: str  # the name of the model's input
+    value: int  # that it has at those positions
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        if self.value == 0 and "mask" in self.mask.lower():
+            return f"the outputs differ only at positions that {self.mask} excludes, where it is 0"
+        return f"the outputs differ only at positions where {self.mask} is {self.value}"
+
+
+@dataclass(frozen=True)
 class UntracedInput(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "its input already differs, and is a weight, a constant, or the work of untraced code"

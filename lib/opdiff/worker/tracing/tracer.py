@@ -22,6 +22,7 @@ from .trace import NOWHERE, FunctionCall, Layer, LayerCall, Tensor, Trace
 Reading = Literal["shapes", "fingerprints", "values"]  # how much is noted of a tensor
 
 _PRUNED_EVERY = 16  # calls
+_INDICES, _MOST_INDICES = ("int32", "int64"), 1 << 16
 
 
 class Tracer:
@@ -188,8 +189,10 @@ class Tracer:
     def _read(self, tensor: Any, reading: Reading) -> Tensor:
         adapter, shape = self.adapter, list(tensor.shape)
         read = Tensor("", shape, adapter.dtype(tensor), fingerprints.unread(math.prod(shape)))
+        # Labels and indices take little room, and a hint can say more from their values.
+        is_index = reading == "fingerprints" and read.dtype in _INDICES and math.prod(shape) <= _MOST_INDICES
         with suppress(TypeError):  # NumPy lacks its dtype, so its values stay unread
-            if reading == "values":
+            if reading == "values" or is_index:
                 read = self.store.keep(adapter.values_of(tensor), read.dtype)
             elif reading == "fingerprints":
                 read = read._replace(fingerprint=fingerprints.fingerprint(adapter.values_of(tensor)))
