@@ -7,6 +7,7 @@ from helpers import KNOWN_RELEASES, NEW, OLD, TORCH, case_file
 from opdiff import backends
 from opdiff.core.target import Target
 from opdiff.execution import scripts
+from opdiff.formats import casefile
 from opdiff.repro import reproduction
 from opdiff.worker.upstream import upstream
 
@@ -46,6 +47,22 @@ def test_a_route(target, route):
     if target.startswith((NEW, TORCH)):
         side = reproduction.alone(CASE, outcome, outcome)
         assert side.confirmed, side.transcript
+
+
+@pytest.mark.parametrize("build", [TORCH, NEW])
+def test_a_route_takes_the_options_of_the_case(tmp_path, build):
+    text = 'call = "x * 2"\nroute_options.onnx = "opset_version=13"\n[inputs]\nx = { data = [1.5] }\n'
+    (tmp_path / "case.toml").write_text(text)
+    (tmp_path / "again.toml").write_text(casefile.dumps(opdiff.load(tmp_path / "case.toml")))
+    outcome = opdiff.run(opdiff.load(tmp_path / "again.toml"), f"{build}:onnx")
+    assert (outcome["out"].tolist(), outcome.artifacts["model"][:13]) == ([3], "ONNX opset 13")
+
+
+@pytest.mark.parametrize("options", ['onnx = "13"', 'onnx = "a=1); b(c=2"', "onnx = 13", 'eager = "a=1"'])
+def test_options_that_no_route_takes_are_refused(tmp_path, options):
+    (tmp_path / "case.toml").write_text(f'call = "1"\nroute_options.{options}\n')
+    with pytest.raises(opdiff.InputError, match="route_options"):
+        opdiff.load(tmp_path / "case.toml")
 
 
 def test_a_forward_only_route_says_so():

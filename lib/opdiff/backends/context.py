@@ -17,7 +17,7 @@ _OWN_NAMES = frozenset(
     """call out outs grads flows feed path leaves live model Model spec read program loaded config predictor
     handle place main exe weighted fetched inputs name self print list float complex zip isinstance hasattr
     dict tuple len next iter find_spec import_module since re os zlib base64 openvino onnxruntime paddle2onnx
-    again answers layer held value
+    again answers layer held value opset port
     """.split()  # noqa: SIM905
 )
 LEAVES = """def leaves(value):
@@ -53,6 +53,7 @@ class Context:
     # For a shorter script, where the call reads every input and returns one tensor. Running it tells.
     simple: bool = False
     aborts: bool = False  # the run is known to end in SIGABRT
+    borrowed: tuple[str, ...] = ()  # folders of the packages that the case's own code imports
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "case", self.case.for_run(self.target))
@@ -133,6 +134,11 @@ class Context:
     def definition(self) -> str:
         source = self.case.function(self.target.framework).strip()
         return self._renamed(source) if self.target.framework in self.case.setups else source
+
+    def options(self, **defaults: object) -> str:
+        """Spells the keyword arguments that end the call which compiles or exports. The case's own win."""
+        given = {**defaults, **self.case.options_of(self.target.route)}
+        return "".join(f", {name}={value}" for name, value in given.items())
 
     def before(self, *release: int) -> bool:
         return is_before(self.version, *release)

@@ -34,6 +34,13 @@ ROUTES = {
     "compile_model": "openvino",
 }
 
+# The routes that take `route_options`, with the keywords that a case takes over from a script.
+ROUTE_OPTIONS = {
+    "compile": {"backend", "mode", "dynamic", "fullgraph", "options"},
+    "onnx": {"opset_version", "do_constant_folding", "keep_initializers_as_inputs"},
+    "onnx-dynamo": {"opset_version", "optimize"},
+}
+
 # What tells a variable of one side from its twin: x_pd, torch_x.
 AFFIXES = re.compile(
     r"(?i)^({0})_|_?(?<=[a-z\d])_({0})$".format(

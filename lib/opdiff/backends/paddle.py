@@ -166,9 +166,13 @@ def _executor(context: Context, pir: bool) -> list[str]:
 
 
 def _to_onnx(context: Context) -> list[str]:
-    options = "" if context.before(3) else ", optimize_tool=None"  # the default installs packages at run time
-    export = f'paddle2onnx.export({_SAVED}, {_WEIGHTS}, path + ".onnx", opset_version={_OPSET}{options})'
-    return [*_save(context), "import os\nimport paddle2onnx", export]
+    # The default tool installs packages at run time.
+    options = "" if context.before(3) else ", optimize_tool=None"
+    stated = context.case.options_of(context.target.route)
+    opset = stated.pop("opset_version", _OPSET)
+    options = "".join([", opset_version=opset", options, *(f", {name}={x}" for name, x in stated.items())])
+    export = f'paddle2onnx.export({_SAVED}, {_WEIGHTS}, path + ".onnx"{options})'
+    return [*_save(context), "import os\nimport paddle2onnx", f"opset = {opset}", export]
 
 
 def _executor_route(name: str, pir: bool) -> Route:

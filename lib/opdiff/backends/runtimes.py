@@ -14,6 +14,14 @@ def recipe(runtime: Runtime, release: str | None) -> Recipe:
     return Recipe(f"{runtime.name}=={release}", (f"{runtime.module}=={release}", numpy), 0.3)
 
 
+def beside(runtime: Runtime, python: str) -> Recipe:
+    """The default release, for a framework's process of this Python to borrow."""
+    own = recipe(runtime, None)
+    if python == own.pythons[0]:
+        return own
+    return Recipe(f"{own.name}-py{python}", own.wheels, own.gigabytes, (python,))
+
+
 def _in_onnx_runtime(file: str, options: str = "") -> list[str]:
     return [
         f'model = onnxruntime.InferenceSession({file}{options}, providers=["CPUExecutionProvider"])',

@@ -10,7 +10,7 @@ from . import torch_wheels
 from .base import EAGER, Export, Framework, Idioms, Project, Route, Runtime, own_adapter
 from .context import Context
 from .recipe import Recipe
-from .runtimes import ONNX, ONNX_DOUBT, OPENVINO, OPENVINO_PROJECT
+from .runtimes import ONNX, ONNX_DOUBT, OPENVINO, OPENVINO_PROJECT, beside
 
 _PROJECT = Project("PyTorch", "https://github.com/pytorch/pytorch/issues")
 _EXPORTER = _PROJECT._replace(doubt=ONNX_DOUBT)
@@ -48,7 +48,7 @@ def _reload(context: Context) -> list[str]:
 
 def _compile(context: Context) -> list[str]:
     """Without the reset, a process that has compiled the call often would fall back on eager."""
-    steps = [*_model(context), "torch.compiler.reset()", "model = torch.compile(Model())"]
+    steps = [*_model(context), "torch.compiler.reset()", f"model = torch.compile(Model(){context.options()})"]
     return [*steps, *(["model(*inputs)"] if context.traced else []), f"out = model({context.arguments})"]
 
 
@@ -58,9 +58,12 @@ def _since(what: str, *release: int) -> Callable[[Context], str | None]:
 
 def _to_onnx(context: Context, dynamo: bool) -> list[str]:
     """The TorchScript exporter is the one that every release has."""
-    options = "opset_version=16" if context.before(2, 5) else "opset_version=20, dynamo=False"
+    if context.before(2, 5):
+        options = context.options(opset_version=16)
+    else:
+        options = context.options(opset_version=20, dynamo=False)
     if dynamo:
-        options = f"dynamo=True{_dynamic_shapes(context)}"
+        options = context.options(dynamo=True) + _dynamic_shapes(context)
     elif axes := {
         each: context.varying_axes(name) for name, each in context.fed.items() if context.varying_axes(name)
     }:
@@ -68,7 +71,7 @@ def _to_onnx(context: Context, dynamo: bool) -> list[str]:
     names = list(context.fed.values())
     return [
         *_model(context),
-        f'torch.onnx.export(Model(), inputs, path + ".onnx", input_names={names}, {options})',
+        f'torch.onnx.export(Model(), inputs, path + ".onnx", input_names={names}{options})',
     ]
 
 
@@ -87,11 +90,37 @@ def _through_onnx(runtime: Runtime, title: str, project: Project) -> Route:
     )
 
 
-def _through_dynamo() -> Route:
-    def exporter(version: str, python: str) -> Recipe:
-        return Recipe(f"onnxscript-py{python}", ("onnxscript",), 0.2, (python,))
+def _jit_trace(context: Context) -> list[str]:
+    tracing = "model = torch.jit.trace(Model(), inputs, check_trace=False, strict=False)"
+    return [*_model(context), tracing, f"out = model({context.arguments})"]
 
-    export, refusal = Export(ONNX, lambda version: ".onnx", exporter), _since("such exporter", 2, 6)
+
+def _to_openvino(context: Context) -> list[str]:
+    """By default, saving would round the weights to float16."""
+    return [
+        *_model(context),
+        "import openvino",
+        "model = openvino.convert_model(Model(), example_input=inputs)",
+        'openvino.save_model(model, path + ".xml", compress_to_fp16=False)',
+    ]
+
+
+_OWN_FRONTEND = Route(
+    "openvino-frontend",
+    _to_openvino,
+    "`openvino.convert_model`",
+    OPENVINO_PROJECT._replace(doubt=""),
+    export=Export(OPENVINO, lambda version: ".xml", lambda version, python: beside(OPENVINO, python)),
+    readback="by_openvino",
+)
+
+
+def dynamo_exporter(version: str, python: str) -> Recipe:
+    return Recipe(f"onnxscript-py{python}", ("onnxscript",), 0.2, (python,))
+
+
+def _through_dynamo() -> Route:
+    export, refusal = Export(ONNX, lambda version: ".onnx", dynamo_exporter), _since("such exporter", 2, 6)
     return Route(
         "onnx-dynamo",
         partial(_to_onnx, dynamo=True),
@@ -168,6 +197,8 @@ FRAMEWORK = Framework(
         _through_onnx(OPENVINO, "`torch.onnx.export` and OpenVINO", OPENVINO_PROJECT),
         _through_onnx(ONNX, "`torch.onnx.export` and ONNX Runtime", _EXPORTER),
         _through_dynamo(),
+        _OWN_FRONTEND,
+        Route("jit-trace", _jit_trace, "`torch.jit.trace`"),
         Route(
             "compile",
             _compile,

@@ -1,16 +1,18 @@
 """What to run: inputs, the call in each framework, and what to compare."""
 
+import ast
 import keyword
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import calls, dtypes
+from . import calls, dtypes, syntax
 from .conversion import Conversion
 from .errors import InputError, require_known, within
 from .target import REFERENCE, Target
@@ -44,6 +46,9 @@ class Case:
     setups: Mapping[str, str] = field(default_factory=dict)  # statements that run first, outside any tracing
     trace_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # what a route exports on instead
     without_passes: tuple[str, ...] = ()  # of Paddle Inference
+    # Keyword arguments for the function that compiles or exports, as source text, by route.
+    route_options: Mapping[str, str] = field(default_factory=dict)
+    trusts_reference: bool = True  # False where `call.reference` is one more way, and not the truth
     folder: Path | None = None  # of its file, where its code may find modules
     working_folder: Path | None = None  # where its code runs, if not in the current folder
     conversion: Conversion | None = None  # how one framework's side was made from another's
@@ -89,6 +94,9 @@ class Case:
                 rows = len(self.inputs[name]) if self.inputs[name].ndim else 0
                 if sum(lengths) != rows or min(lengths, default=0) < 0:
                     raise InputError(f"{list(lengths)} must be counts that add up to the input's {rows} rows")
+        for route in self.route_options:
+            with within(f"route_options.{route}"):
+                self.options_of(route)
         for key in ("rtol", "atol"):
             require_tolerance(key, getattr(self, key))
         if type(self.seed) is not int or not 0 <= self.seed < 2**31:
@@ -155,6 +163,15 @@ class Case:
             if name not in self.inputs and name.partition(".")[0] not in layers:
                 raise InputError(f"grad: {name!r} must be a parameter in the setup of both calls")
         return replace(self, calls={framework: self.calls[key]}, setups=setups, part_of=self.part_of or self)
+
+    def options_of(self, route: str) -> dict[str, str]:
+        """Gives the source text of each of a route's options, by its keyword."""
+        given = self.route_options.get(route, "")
+        with suppress(SyntaxError, ValueError):
+            match syntax.expression(f"options({given})"):
+                case ast.Call(ast.Name(), [], keywords) if all(each.arg for each in keywords):
+                    return {str(each.arg): ast.unparse(each.value) for each in keywords}
+        raise InputError(f'expected keyword arguments, such as "dynamic=True", and got {given!r}')
 
     def function(self, framework: str, name: str = "call") -> str:
         """The source of the function that a worker runs and a reproduction prints."""

@@ -1,6 +1,7 @@
 """A case as a worker's job, and the worker's answer as an outcome."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,9 @@ from .process import About, Reply
 _MOST_AXES = 32
 
 
-def surroundings(beside: Path | None = None, working_folder: Path | None = None) -> Surroundings:
+def surroundings(
+    beside: Path | None = None, working_folder: Path | None = None, borrowed: Sequence[str] = ()
+) -> Surroundings:
     """Says where the user's code works, and where it finds the user's modules.
 
     A working folder comes first: it holds copies of modules, which may write beside their own files.
@@ -27,7 +30,7 @@ def surroundings(beside: Path | None = None, working_folder: Path | None = None)
     here, python_path = os.getcwd(), filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     own = [str(folder) for folder in (working_folder, beside, here) if folder]
     home, later = os.path.expanduser("~"), [os.path.abspath(each) for each in python_path]
-    return Surroundings(str(working_folder or here), home, own, later)
+    return Surroundings(str(working_folder or here), home, own, [*later, *borrowed])
 
 
 def opening(context: Context) -> str:
@@ -52,7 +55,9 @@ def of(context: Context, path: str | None = None) -> Job:
             context.variables[name]: case.inputs[name] for name in case.setup_inputs(context.target.framework)
         },
         order=case.output_order,
-        surroundings=None if case.op or case.is_sample else surroundings(case.folder, case.working_folder),
+        surroundings=None
+        if case.op or case.is_sample
+        else surroundings(case.folder, case.working_folder, context.borrowed),
     )
 
 

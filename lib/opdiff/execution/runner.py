@@ -21,7 +21,7 @@ from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
 from ..worker.adapters.base import Adapter
 from ..worker.job import Job, JobResult
-from . import environments, functions, isolation, jobs, pool, scratch
+from . import companions, environments, functions, isolation, jobs, pool, scratch
 from .launch import Launch
 from .process import About, Reply, Worker, WorkerRequest
 
@@ -186,7 +186,10 @@ def _context(case: Case, target: Target, about: About, wide: bool) -> Context:
     grad = (
         tuple(name for name in case.grad if name not in narrow) if backends.route_of(target).gradients else ()
     )
-    return Context(case, target, about.version, grad, wide)
+    borrowed = companions.folders(
+        "\n".join([*case.setups.values(), *case.calls.values()]), target.framework, about
+    )
+    return Context(case, target, about.version, grad, wide, borrowed=borrowed)
 
 
 def _in_worker(cases: Sequence[Case], target: Target, timeout: float, wide: bool) -> list[Outcome]:

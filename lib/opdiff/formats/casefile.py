@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import backends, operators
 from ..backends.converter import READS, WRITES
+from ..backends.idioms import ROUTE_OPTIONS
 from ..core import arrays, dtypes, output
 from ..core.case import Case
 from ..core.errors import InputError, require_known, within
@@ -30,7 +31,8 @@ _OPTIONS = {
 }
 _ARRAYS = ("inputs", "trace_inputs")
 _NOTES = "finding"  # what docs/findings.md says of the case; opdiff itself passes over it
-_KEYS = ("op", "attrs", "setup", "call", "translate", "grad", *_ARRAYS, "without_passes", *_OPTIONS, _NOTES)
+_OF_CALLS = ("setup", "call", "translate", "trust_reference", "route_options")
+_KEYS = ("op", "attrs", *_OF_CALLS, "grad", *_ARRAYS, "without_passes", *_OPTIONS, _NOTES)
 _CHUNK = 1 << 20  # elements that are drawn at a time, since they are drawn in float64
 _INLINE_LIMIT = 200  # elements, where files may lie beside the case
 _INPUT_KEYS = {
@@ -52,8 +54,9 @@ def from_document(document: Mapping[str, Any], folder: Path, size_limit: int = a
     require_known("key", (key for key in document if key != two_ways.KEY), _KEYS)
     if ("op" in document) == ("call" in document):
         raise InputError("give either 'op' or 'call'" + (", not both" if "op" in document else ""))
-    if "setup" in document and "op" in document:
-        raise InputError("setup: only a 'call' takes one")
+    for key in ("setup", "trust_reference", "route_options"):
+        if key in document and "op" in document:
+            raise InputError(f"{key}: only a 'call' takes one")
     if "attrs" in document and "op" not in document:
         raise InputError("attrs: only an 'op' takes attributes; write them into the call")
     if translates := _typed(document, "translate", bool):
@@ -90,6 +93,11 @@ def from_document(document: Mapping[str, Any], folder: Path, size_limit: int = a
         )
     if not (sources := _by_framework(document, "call")):
         raise InputError("call: give call.paddle, call.torch or both")
+    options["trusts_reference"] = _typed(document, "trust_reference", bool, True)
+    by_route = _typed(document, "route_options", dict, {})
+    with within("route_options"):
+        require_known("route", by_route, ROUTE_OPTIONS)
+        options["route_options"] = {route: _typed(by_route, route, str) for route in by_route}
     case = Case(inputs, sources, setups=_by_framework(document, "setup"), folder=folder.absolute(), **options)
     if translates and (case := converter.translated(case)).conversion and case.conversion.refusal:
         failure = f"{case.conversion.converter} failed: {case.conversion.refusal}"
@@ -133,6 +141,10 @@ def to_document(case: Case, describe: Callable[[str, np.ndarray], dict[str, Any]
     for key, sources in {} if case.op else {"setup": case.setups, "call": case.calls}.items():
         is_shared = sources.keys() == set(backends.installable()) and len(set(sources.values())) == 1
         document[key] = next(iter(sources.values())) if is_shared else dict(sources)
+    if not case.trusts_reference:
+        document["trust_reference"] = False
+    if case.route_options:
+        document["route_options"] = dict(case.route_options)
     if case.without_passes:
         document["without_passes"] = list(case.without_passes)
     if case.grad:
@@ -187,7 +199,8 @@ def _text(document: dict[str, Any], multiline: bool = False) -> str:
         return _line(key, value)
 
     tables = {part: document.pop(part) for part in _ARRAYS if part in document}
-    dotted = {key: document.pop(key) for key in ("setup", "call") if isinstance(document.get(key), dict)}
+    by_owner = ("setup", "call", "route_options")
+    dotted = {key: document.pop(key) for key in by_owner if isinstance(document.get(key), dict)}
     lines = [entry(key, value) for key, value in document.items()]
     for key, sources in dotted.items():
         for owner, source in sources.items():

@@ -35,6 +35,8 @@ _CASE = (
     "source",
     "setups",
     "trace_inputs",
+    "route_options",
+    "trusts_reference",
 )
 _TARGET = ("framework", "release", "python", "route", "runtime_release", "device", "typed", "call")
 _OUTCOME = ("status", "detail", "version", "device", "route", "runtime_version", "signal", "artifacts")

@@ -325,7 +325,10 @@ class Paddle(Adapter):
         converter, file = f"paddle2onnx {variables['paddle2onnx'].__version__}", variables["path"] + ".onnx"
         if not os.path.exists(file) or not os.path.getsize(file):
             raise Unsupported(f"{converter} cannot convert this program")
-        return answer._replace(artifacts={"model": f"ONNX opset 19, by {converter}", "exporter": converter})
+        opset = variables["opset"]
+        return answer._replace(
+            artifacts={"model": f"ONNX opset {opset}, by {converter}", "exporter": converter}
+        )
 
 
 def _with_keys(answer: JobResult, variables: dict) -> JobResult:

@@ -251,14 +251,22 @@ class PyTorch(Adapter):
     def by_dynamo(self, answer: JobResult, variables: dict) -> JobResult:
         return self._exported(answer, variables, "torch.export")
 
+    def by_openvino(self, answer: JobResult, variables: dict) -> JobResult:
+        exporter = f"OpenVINO {variables['openvino'].get_version().partition('-')[0]}"
+        artifacts = {"model": "OpenVINO IR, with float32 weights", "exporter": exporter}
+        return answer._replace(keys=_keys(variables), artifacts=artifacts)
+
     def _exported(self, answer: JobResult, variables: dict, exporter: str) -> JobResult:
         import onnx
 
         opsets = onnx.load(variables["path"] + ".onnx", load_external_data=False).opset_import
         model = f"ONNX opset {next(each.version for each in opsets if not each.domain)}"
-        # The file has forgotten what the call called its outputs.
-        keys = [each for each, y in returned(variables["call"](*variables["inputs"])) if y is not None]
-        return answer._replace(keys=keys, artifacts={"model": model, "exporter": exporter})
+        return answer._replace(keys=_keys(variables), artifacts={"model": model, "exporter": exporter})
+
+
+def _keys(variables: dict) -> list:
+    """What the call calls its outputs, which an exported file has forgotten."""
+    return [each for each, y in returned(variables["call"](*variables["inputs"])) if y is not None]
 
 
 def _address(tensor: Any) -> int:
