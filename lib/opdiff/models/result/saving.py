@@ -17,7 +17,9 @@ import numpy as np
 from ...analysis.diagnosis import Diagnosis
 from ...analysis.facts import Fact, StoredText
 from ...formats import encoding, factfields, storage
-from . import hints, notes, omissions, onnx_files  # noqa: F401 - a fact can be decoded only once its class is defined
+
+# A fact can be decoded only once its class is defined.
+from . import hints, narrowing, notes, omissions, onnx_files  # noqa: F401
 from .costs import Cost
 from .survey import Place, Step, Survey
 
