@@ -17,7 +17,6 @@ from .request import inputs as model_inputs
 from .request import pairs as users_pairs
 from .request.given import InputsRejected, Request, read_model
 from .result.located import Located, require_free
-from .result.notes import GivenAsTensors
 
 
 def locate(
@@ -53,6 +52,8 @@ def _run(request: Request) -> Located:
     try:
         return dispatch.run(request)
     except InputsRejected as rejection:
+        from .result.notes import GivenAsTensors  # not above, since `opdiff.load` imports this module
+
         for tensors in model_inputs.as_tensors(request.inputs):
             with suppress(InputsRejected):
                 located = dispatch.run(replace(request, inputs={**request.inputs, **tensors}))

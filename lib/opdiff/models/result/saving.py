@@ -19,7 +19,6 @@ from ...analysis.facts import Fact, StoredText
 from ...formats import encoding, factfields, storage
 
 # A fact can be decoded only once its class is defined.
-from . import hints, narrowing, notes, omissions, onnx_files  # noqa: F401
 from .costs import Cost
 from .survey import Place, Step, Survey
 
@@ -48,6 +47,10 @@ def write(survey: Survey, draft: Path) -> None:
 
 
 def decode(document: Entry) -> Survey:
+    # A fact can be decoded only once its class is defined. That takes a tenth of a second for all of them,
+    # which `opdiff.load` should not spend on other kinds of result.
+    from . import hints, narrowing, notes, omissions, onnx_files  # noqa: F401
+
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],
         "steps": [_built(Step, entry) for entry in document["steps"]],
@@ -74,8 +77,8 @@ def _encode_place(place: Place) -> dict[str, Any]:
 
 def _decode_place(entry: Entry) -> Place:
     causes = _facts(entry.get("causes"), entry["hints"])
-    if "causes" not in entry and causes and (old := _FAILURE_IN_OLD_FILES.fullmatch(entry["hints"][0])):
-        causes[0] = hints.SideStops(cast(hints.HowItStops, old["how"]), old["detail"], old["side"])
+    if "causes" not in entry and causes:
+        causes[0] = _old_failure(entry["hints"][0]) or causes[0]
     fix = entry.get("fix")
     parts = {
         "causes": causes,
@@ -84,6 +87,13 @@ def _decode_place(entry: Entry) -> Place:
         "files": {os.path.basename(name): content.tobytes() for name, content in entry["files"].items()},
     }
     return _built(Place, {**entry, **parts})
+
+
+def _old_failure(hint: str) -> Fact | None:
+    from .hints import HowItStops, SideStops
+
+    old = _FAILURE_IN_OLD_FILES.fullmatch(hint)
+    return SideStops(cast(HowItStops, old["how"]), old["detail"], old["side"]) if old else None
 
 
 def _facts(entries: Sequence[Entry] | None, sentences: Sequence[str]) -> list[Fact]:

@@ -10,7 +10,6 @@ import re
 from typing import Any, Callable, NamedTuple
 
 from ...tracing.trace import FunctionCall, Layer
-from ...weight_names import common_name as weight_name  # noqa: F401
 
 _SAME_NUMBER = 1e-6  # relative; a framework may keep an argument in float32
 
