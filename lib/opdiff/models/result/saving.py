@@ -17,8 +17,6 @@ import numpy as np
 from ...analysis.diagnosis import Diagnosis
 from ...analysis.facts import Fact, StoredText
 from ...formats import encoding, factfields, storage
-
-# A fact can be decoded only once its class is defined.
 from .costs import Cost
 from .survey import Place, Step, Survey
 
