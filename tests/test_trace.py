@@ -76,6 +76,8 @@ def test_a_trace_has_the_calls_with_their_tensors_layers_and_lines(loaded):
     layer = trace.layers[trace.layer_calls[linear.layer_call].path]
     assert (layer.path, layer.constructor, layer.stated["bias"]) == ("net", "torch.nn.Linear", False)
     assert len({call.source for call in rest}) == 3
+    line = trace.layer_calls[linear.layer_call].source
+    assert line.endswith(("`y = net(x)`", "script.py:5", "model.py:9")), line
     assert rest[0].inputs["0"].made_by == len(trace.function_calls) - 4
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 from ..adapters.base import Adapter
 
 _WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PLUMBING = (contextlib.__file__, "<frozen", "<string", "<decorator")  # frames between ours and the user's
 
 
 def is_outside(adapter: Adapter, file: str) -> bool:
     """Whether a file is neither opdiff's nor the framework's, whose ready-made models count as the user's."""
     if file.startswith(os.path.join(adapter.folder, "vision", "models")):
         return True
-    return not file.startswith((adapter.folder + os.sep, _WORKER, "<frozen", "<string", "<decorator"))
+    return not file.startswith((adapter.folder + os.sep, _WORKER, *_PLUMBING))
 
 
 def running_line(adapter: Adapter, outermost: Any) -> tuple[str, int] | None:
