@@ -371,6 +371,11 @@ def test_a_tensor_that_one_side_lacks_is_never_hidden(prefix, extra):
     assert diverging({f"model.{name}": x for name, x in shared.items()}, longer) == [prefix + extra]
 
 
+def test_a_tensor_beside_a_counter_of_epochs_is_no_schedulers():
+    model = {"model": {"a": GRID[0], "b": GRID[1]}}
+    assert diverging(model, model | {"loss": {"last_epoch": 3, "centers": GRID}}) == ["loss.centers"]
+
+
 def test_a_missing_bias_is_not_paired_with_any_other_that_is_zero():
     weights, zeros = {"a.weight": GRID[0], "b.weight": GRID[1]}, np.zeros(6, "float32")
     assert diverging(weights | {"a.bias": zeros}, weights | {"b.bias": zeros}) == ["a.bias", "b.bias"]

@@ -175,6 +175,21 @@ def test_sources_that_are_down_are_named_and_passed_over(configure, serve, close
     assert "hunter2" not in said
 
 
+@pytest.mark.releases
+@pytest.mark.parametrize("status", [401, 403, 404, 429, 500])
+def test_an_extra_index_that_turns_requests_away(configure, serve, closed, status):
+    url = serve()
+    configure(index_url=url, extra_index_url=url.replace("simple", f"{status}/simple"), find_links=closed)
+    assert builds()
+
+
+@pytest.mark.releases
+def test_an_extra_index_that_never_answers(configure, serve):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        configure(index_url=serve(), extra_index_url=f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=3)
+        assert builds()
+
+
 def test_a_release_is_not_called_absent_while_an_index_is_down(configure, serve, closed):
     configure(index_url=serve(), extra_index_url=closed)
     with pytest.raises(Unavailable, match=r"It may need http://\*\*\*@127.0.0.1:\d+/simple, which failed"):

@@ -13,15 +13,16 @@ from .state_dicts import Arrays
 
 _COUNTER = "num_batches_tracked"
 _RNN_ALIAS = re.compile(r"(.*?)(\d+)\.cell(_fw|_bw)?\.((?:weight|bias)_[ih]h)")
-# An entry that only the state of an optimizer, a scheduler or a loss scaler has, after that state's name.
-_TRAINING_ENTRY = re.compile(
+# An entry that only an optimizer's state has, after the name of that state.
+_OPTIMIZERS_ENTRY = re.compile(
     r"""(.+?)\.(
-        param_groups\.\d+\..+ | state\..+\.(exp_avg|momentum_buffer)
+        param_groups\.\d+\..+ | state\..+\.(exp_avg|momentum_buffer|step)
         | \w+\.[wb]_\d+_\w*(moment\d?|velocity|pow_acc|mean_square|squared_grad)_\d+ | LR_Scheduler\..+
-        | last_epoch | _growth_tracker | incr_every_n_steps
     )""",
     re.VERBOSE,
 )
+# The same for a scheduler or a loss scaler, whose state has no tensor of several values.
+_SCHEDULERS_ENTRY = re.compile(r"(.+)\.(last_epoch|_growth_tracker|incr_every_n_steps)")
 _RANDOM_WORDS = re.compile(r"(?<![a-z])(rng|random)(?![a-z])")
 
 
@@ -29,11 +30,15 @@ def find(side: Dump, paired: Set[str]) -> dict[str, str]:
     """The unpaired arrays that are no weights, each with the name under which a note lists it."""
     held = side.arrays
     tensors = held.keys() - side.untyped
-    states = {found[1] for name in held if (found := _TRAINING_ENTRY.fullmatch(name))}
     # A dictionary that has the weights in it is the checkpoint itself.
-    states -= {prefix for name in tensors & paired for prefix in _prefixes(name)}
+    holders = {prefix for name in tensors & paired for prefix in _prefixes(name)}
+    optimizers, schedulers = (
+        {found[1] for name in held if (found := entry.fullmatch(name))} - holders
+        for entry in (_OPTIMIZERS_ENTRY, _SCHEDULERS_ENTRY)
+    )
     spare = {}
     for name in held.keys() - paired:
+        states = optimizers if name in tensors and held[name].size > 1 else optimizers | schedulers
         if state := next((prefix for prefix in _prefixes(name) if prefix in states), None):
             spare[name] = state
         elif name.rpartition(".")[2] == _COUNTER:

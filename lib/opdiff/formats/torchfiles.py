@@ -177,6 +177,7 @@ BUILDERS: pickles.Builders = {
     **{f"torch._utils._rebuild_parameter{kind}": python_pickles.first for kind in ("", "_with_state")},
     "torch._utils._rebuild_qtensor": _quantized,
     "torch._utils._rebuild_sparse_tensor": _sparse,
+    "torch._utils._rebuild_sparse_csr_tensor": _sparse,  # before 2.0
     "torch._utils._rebuild_device_tensor_from_cpu_tensor": _from_another_device,
     "torch._utils._rebuild_device_tensor_from_numpy": _from_another_device,
     "torch._utils._rebuild_meta_tensor_no_storage": pickles.mention,
