@@ -121,6 +121,26 @@ def test_a_known_cause_with_fewer_traits_is_not_new_unless_it_has_none():
     assert [earlier.lacks(group("torch.a", each)) for each in (needs(ZEROS), needs())] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("stored", "later", "is_new"),
+    [
+        ("float64, zeros in x", needs(ZEROS), False),
+        ("float64, zeros in x", needs(), True),
+        ("float64, zeros in y", needs(ZEROS), True),
+        ("SIGSEGV, backward, zeros in x", needs(ZEROS, signal="SIGSEGV"), False),
+        ("SIGFPE, zeros in x", needs(ZEROS, signal="SIGSEGV"), True),
+        ("edge = a for b, tie = c for d", GroupCause(rules=frozenset([PartedRule("tie", "c", "d")])), False),
+        ("ordinary inputs", needs(Trait("omitted", "bias")), False),
+        ("ordinary inputs", needs(ZEROS), True),
+        ("the target raises ValueError: no, zeros in x", needs(ZEROS), True),
+        ("the target raises ValueError: no, x", needs(error="ValueError: no, x", raised_by="target"), False),
+    ],
+)
+def test_a_cause_that_was_stored_as_words_is_matched_as_its_fields_would_be(stored, later, is_new):
+    entry = {"op": "torch.a", "verdict": "value", "kind": "undecided", "tensor": "out", "cause": stored}
+    assert changes.Earlier([entry]).lacks(group("torch.a", later)) == is_new
+
+
 def test_an_error_is_never_taken_for_the_traits_or_rules_that_it_mentions():
     error = needs(error="ValueError: mode = a for b, extremes in x", raised_by="target")
     tie = GroupCause(rules=frozenset([PartedRule("tie", "half_away", "half_even")]))

@@ -49,7 +49,9 @@ class GroupCause:
 
     def _parts(self) -> set[Hashable]:
         error = (self.raised_by, self.error) if self.raised_by else None
-        return set(filter(None, [*self.traits, *self.rules, self.signal, error]))
+        # Earlier sweeps did not ask about omitted inputs, and took such a case for an ordinary one.
+        traits = (each for each in self.traits if each.kind != "omitted")
+        return set(filter(None, [*traits, *self.rules, self.signal, error]))
 
     def to_json(self) -> dict[str, Any]:
         return {

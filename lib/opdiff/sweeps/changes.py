@@ -2,16 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import combinations
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..analysis.facts import StoredText
 from ..core import files
 from ..core.errors import InputError, within
-from . import causes
+from . import released_causes
 from .causes import GroupCause
 from .divergences import Tally
 from .summary import EarlierGroup, Group
@@ -65,18 +63,10 @@ def _symptom(group: Group | EarlierGroup) -> tuple[str, ...]:
 
 
 def _is_one_bug(earlier: GroupCause | StoredText, later: GroupCause) -> bool:
-    """Another seed may reach a bug with more traits or fewer, so a cause matches one that it contains.
-
-    Stored words are not taken apart. They match if this cause, or a part of it, would be stored as they are.
-    """
+    """Another seed may reach a bug with more traits or fewer, so either cause may contain the other."""
     if isinstance(earlier, GroupCause):
         return earlier.overlaps(later)
-    return any(earlier == StoredText(each.words()) for each in _contained(later) if each.overlaps(later))
-
-
-def _contained(cause: GroupCause) -> Iterator[GroupCause]:
-    marks = cause.traits | cause.rules
-    for count in range(len(marks), -1, -1):
-        for chosen in combinations(marks, count):
-            traits, rules = causes.by_kind(chosen)
-            yield replace(cause, traits=traits, rules=rules)
+    if earlier == StoredText(later.words()):
+        return True
+    migrated = released_causes.migrated(earlier)
+    return bool(migrated and migrated.overlaps(later))
