@@ -166,3 +166,19 @@ def test_a_soft_label_stays_a_probability():
     calls = {"torch": "x * label", "paddle": "x * label + 1"}
     case = smallest(opdiff.call(**calls, x=np.float32([3.21]), label=np.float32([0.123456])))
     assert 0 < case.inputs["label"].item() < 1
+
+
+@pytest.mark.parametrize("recorded", ["answer", "torch.tensor([2.0, 4.5])"])
+def test_a_recorded_answer_is_not_shrunk(recorded):
+    case = opdiff.call(torch=recorded, paddle="x * 2", x=[1.0, 2.0], answer=[2.0, 4.5])
+    with pytest.raises(opdiff.InputError, match="shares no input"):
+        opdiff.shrink(case, [TORCH, NEW])
+
+
+def test_inputs_of_which_each_side_has_its_own_stay_as_they_are():
+    weight = np.float32([[0.3, 1.7], [2.9, 0.1]])
+    calls = {"torch": "x @ w.T", "paddle": "(x @ transposed).clip(max=5)"}
+    case = opdiff.call(**calls, x=np.full((4, 2), 7.5, "float32"), w=weight, transposed=weight.T)
+    inputs = opdiff.shrink(case, [TORCH, NEW], budget=2).case.inputs
+    assert np.array_equal(inputs["w"], weight) and np.array_equal(inputs["transposed"], weight.T)
+    assert inputs["x"].shape == (1, 2)

@@ -10,6 +10,7 @@ import numpy as np
 from . import backends, operators
 from .analysis import history as tracing
 from .analysis import shrink as shrinking
+from .analysis import sides
 from .analysis.check import diagnose
 from .backends.targets import parse_compared, parse_target
 from .core import arrays
@@ -145,6 +146,7 @@ def shrink(
     if isinstance(budget, bool) or not isinstance(budget, int | float) or not budget >= 0:
         raise InputError(f"budget: expected a number of seconds, and got {budget!r}")
     result = case if isinstance(case, Result) else check(case, targets, timeout)
+    sides.require_shared_inputs(result)
     smallest, attempts, finished = shrinking.shrink(result, budget, timeout)
     size = sum(x.size for x in result.case.inputs.values())
     return Shrunk(Result(**vars(smallest)), size, attempts, finished, reproduction.build(smallest, timeout))

@@ -15,7 +15,7 @@ from ..core.tensors import Name
 from ..core.vocabulary import FaultKind, Status, Verdict
 from ..execution import runner
 from ..worker.measure import Tolerance, agree
-from . import simpler
+from . import sides, simpler
 from .check import diagnose
 from .diagnosis import Diagnosis
 
@@ -100,6 +100,7 @@ class _Descent:
     def __init__(self, diagnosis: Diagnosis, budget: float, timeout: float) -> None:
         self.best, self.wanted = diagnosis.case, symptom(diagnosis)
         self.targets = [run.outcome.target for run in diagnosis.runs]
+        self.held = {name: diagnosis.case.inputs[name] for name in sides.counterparts(diagnosis)}
         self.baseline = diagnosis.runs.index(diagnosis.baseline)
         self.deadline, self.timeout = time.monotonic() + budget, timeout
         self.accepted: deque[Case] = deque(maxlen=3)
@@ -122,11 +123,17 @@ class _Descent:
             self.is_late = time.monotonic() > self.deadline
             if self.is_late:
                 break
-            if self._fails_alike(candidate) and admits(candidate):
+            if self._keeps_held_inputs(candidate) and self._fails_alike(candidate) and admits(candidate):
                 self.best = candidate
                 self.accepted.append(candidate)
                 return True
         return False
+
+    def _keeps_held_inputs(self, case: Case) -> bool:
+        return all(
+            case.inputs[name].shape == x.shape and case.inputs[name].tobytes() == x.tobytes()
+            for name, x in self.held.items()
+        )
 
     def _fails_alike(self, case: Case) -> bool:
         digest = hashlib.sha256(repr((case, case.calls, case.attrs, case.grad, case.seed)).encode())
