@@ -5,6 +5,8 @@ import opdiff
 import pytest
 from opdiff.analysis import conditions, edits
 from opdiff.analysis.edits import Trait, wording
+from opdiff.analysis.facts import StoredText
+from opdiff.sweeps import released_causes
 
 # As 5a02fa7 and d5eddd4 spell them in `sweep.json`, where `--since` looks for them.
 RELEASED = {
@@ -38,6 +40,7 @@ def undone(case, purpose="report"):
 @pytest.mark.parametrize("stored", RELEASED)
 def test_a_trait_keeps_the_label_that_released_sweeps_hold(stored):
     assert wording.label(RELEASED[stored]) == stored
+    assert released_causes.migrated(StoredText(stored)).traits == {RELEASED[stored]}
 
 
 @pytest.mark.parametrize(
@@ -62,10 +65,83 @@ def test_a_trait_keeps_the_label_that_released_sweeps_hold(stored):
     ],
 )
 def test_an_edit_undoes_its_trait_and_brings_no_other(values, dtype, said):
-    plainer = undone(opdiff.call("x", x=np.array(values, dtype)))
+    def traits(case):
+        return {trait: each for trait, each in undone(case).items() if trait.kind != "beyond one"}
+
+    plainer = traits(opdiff.call("x", x=np.array(values, dtype)))
     assert [(trait.name, wording.predicate(trait)) for trait in plainer] == [("x", each) for each in said]
     for trait, case in plainer.items():
-        assert set(undone(case)) == set(plainer) - {trait}
+        assert set(traits(case)) == set(plainer) - {trait}
+
+
+@pytest.mark.parametrize(
+    ("values", "is_bad", "said"),
+    [
+        ([-3], lambda x: abs(x) > 1, ["has values outside [-1, 1]"]),
+        ([100], lambda x: abs(x) > 1, ["has values outside [-1, 1]"]),
+        ([-np.inf], lambda x: abs(x) > 1, ["has values outside [-1, 1]"]),
+        ([-3], lambda x: x < 0, ["has negative values"]),
+        ([-100], lambda x: x < 0, ["has negative values"]),
+        ([-1e-9], lambda x: x < 0, ["has negative values"]),
+        ([-100], lambda x: abs(x) > 64, ["has large values"]),
+        ([-100], lambda x: x < -64, ["has large values", "has negative values"]),
+        ([-np.inf], np.isinf, ["contains -inf"]),
+        ([-2.5], lambda x: x % 1 == 0.5, []),
+        ([3], lambda x: x > 0.9, []),
+        ([3], lambda x: x > 2, []),
+    ],
+)
+def test_a_value_is_named_only_for_what_makes_it_fail(values, is_bad, said):
+    case = opdiff.call("x", x=np.float32(values))
+
+    def fails(trial):
+        return bool(is_bad(trial.inputs["x"]).any())
+
+    shown = (conditions.shown_to_be_needed(case, edit, fails) for edit in edits.of(case, "report"))
+    assert [wording.predicate(each.trait) for each in shown if each] == said
+
+
+def test_a_trial_that_does_not_run_shows_no_need():
+    case = opdiff.call("x", x=np.float32([0]))
+    (edit,) = edits.of(case, "report")
+    assert conditions.shown_to_be_needed(case, edit, lambda trial: None) is None
+
+
+@pytest.mark.parametrize("is_bad", [lambda x: x < 0, lambda x: abs(x) > 1])
+def test_a_sweep_blames_no_infinity_for_its_sign_or_size(is_bad):
+    case = opdiff.call("x", x=np.float32([-np.inf]))
+    assert not conditions.stripped(case, lambda trial: bool(is_bad(trial.inputs["x"]).any())).needs
+
+
+@pytest.mark.parametrize(
+    ("given", "is_bad", "needs"),
+    [
+        ([], lambda has: not {"weight", "bias"} & has, ["bias omitted", "weight omitted"]),
+        ([], lambda has: "weight" not in has, ["weight omitted"]),
+        (["weight"], lambda has: "bias" not in has, ["bias omitted"]),
+        (["weight"], lambda has: True, []),
+        (["weight"], lambda has: "bias" not in has and "weight" in has, ["bias omitted", "weight given"]),
+    ],
+)
+def test_a_sweep_says_which_inputs_must_be_missing(given, is_bad, needs):
+    optional = dict.fromkeys(given, np.float32([0.3, 0.7]))
+    case = opdiff.op("group_norm", x=np.full((1, 2, 3), 0.3, "float32"), num_groups=1, **optional)
+    found = conditions.stripped(case, lambda trial: is_bad(set(trial.inputs))).needs
+    assert sorted(map(wording.label, found)) == needs
+
+
+@pytest.mark.parametrize(
+    ("given", "is_bad", "needs"),
+    [
+        ({"size": [2, 7]}, lambda attrs: True, []),
+        ({"scale_factor": 1.5}, lambda attrs: attrs.get("size", [4, 7]) == [4, 7], []),
+        ({"scale_factor": 1.5}, lambda attrs: "scale_factor" in attrs, ["scale_factor given"]),
+    ],
+)
+def test_an_argument_that_cannot_be_left_out_is_tried_in_its_other_form(given, is_bad, needs):
+    case = opdiff.op("interpolate", x=np.full((1, 1, 3, 5), 0.3, "float32"), **given)
+    found = conditions.stripped(case, lambda trial: is_bad(trial.attrs)).needs
+    assert list(map(wording.label, found)) == needs
 
 
 def test_a_sweep_groups_by_fewer_traits_and_without_their_details():
@@ -75,6 +151,7 @@ def test_a_sweep_groups_by_fewer_traits_and_without_their_details():
         Trait("infinity", "x", "inf"),
         Trait("16-bit floats", "x", "float16"),
         Trait("negatives", "x"),
+        Trait("beyond one", "x"),
         Trait("equal elements", "x"),
         Trait("option", "keepdim", "true"),
     }

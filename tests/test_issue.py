@@ -81,6 +81,37 @@ def test_only_what_the_difference_needs_is_named():
     )
 
 
+def test_the_sign_is_not_named_where_the_size_matters():
+    issue = written(opdiff.call("v.erfinv()", v=np.float32([-3]))).texts()["issue.md"]
+    title = "`Tensor.erfinv`: result is inf when `v` has values outside [-1, 1], unlike PyTorch"
+    assert issue.replace("\\", "").startswith(f"# {title}\n") and "negative" not in issue
+
+
+def test_a_title_names_only_what_was_called():
+    case = opdiff.call(
+        torch="torch.nn.SmoothL1Loss(beta=2.0)(x, F.one_hot(ids, 2).float())",
+        paddle="wanted = layers.functional.one_hot(ids, 2) if len(x) else paddle.sin(x)\nloss(x, wanted)",
+        setup={"paddle": "import paddle.nn as layers\nloss = layers.SmoothL1Loss(delta=2.0)"},
+        x=np.float32([[3, 4]]),
+        ids=np.int64([1]),
+    )
+    assert written(case).texts()["issue.md"].startswith("# `F.one_hot` and `paddle.nn.SmoothL1Loss`: ")
+
+
+@pytest.mark.releases
+def test_a_title_names_the_function_that_raises_and_none_that_would_follow():
+    call = "y = {0}.abs(x)\nz = {0}.clip(y, 2.0, 1.0)\n{0}.sin(z)"
+    case = opdiff.call(torch=call.format("torch"), paddle=call.format("paddle"), x=np.float32([0.5]))
+    assert written(case).texts()["issue.md"].startswith("# `paddle.clip`: raises `ValueError`")
+
+
+def test_a_script_that_raises_as_the_worker_did_is_confirmed_whatever_its_message_quotes():
+    case = opdiff.call("paddle.linalg.matrix_rank(m).astype('float64') / 3", m=np.eye(2, dtype="float32"))
+    built = written(case, [NEW, f"{NEW}:static"])
+    assert built.confirmed and "does not match the type of data" in built.diagnosis.failed[0].outcome.detail
+    assert re.search(r"\[ValueError: .*does not match the type of data", built.texts()["issue.md"])
+
+
 @pytest.mark.releases
 def test_an_export_is_held_against_eager_mode():
     issue = written("inplace_add_export", [NEW, f"{NEW}:static"]).texts()["issue.md"]

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import opdiff
@@ -12,7 +13,7 @@ from opdiff.analysis import conditions
 from opdiff.analysis.edits import Trait
 from opdiff.backends.targets import parse_target
 from opdiff.execution import gpus, scripts
-from opdiff.sweeps import grouping, journal, tasks
+from opdiff.sweeps import causes, grouping, journal, tasks
 from opdiff.sweeps.divergences import Divergence
 from opdiff.sweeps.subjects import SweepSubject
 from opdiff.sweeps.tasks import CaseKey, CaseRecord, Options
@@ -251,3 +252,22 @@ def test_the_notebook_reports_a_sweep_and_keeps_text_as_text(tmp_path):
     assert "data:image/png" in page and "zeros in x" in page and "paddle.prod(x)" in page
     assert "1 config line" in page and "Everything ran" not in page
     assert "&lt;script&gt;" in page and "'<script>" not in page
+
+
+def isolated(case):
+    """The cause that a sweep gives to one case, in words."""
+    options = tasks.Options((parse_target(TORCH), parse_target(NEW)), 0, True, 60)
+    key = tasks.CaseKey(0, SimpleNamespace(op=case.op, case=lambda seed, turn: case), 0)
+    (record,) = tasks.screen(options, [key])
+    return causes.of(case.op, record.divergence, tasks.isolate(options, (key, record)).marks).words()
+
+
+def test_an_infinity_that_only_spoils_the_evidence_is_no_cause():
+    x = np.float32([np.inf, 0.3, 0.7, 0.2, 0.4, 0.6]).reshape(1, 2, 1, 3)
+    case = opdiff.op("interpolate", x=x, scale_factor=1, data_format="NHWC", recompute_scale_factor=True)
+    assert isolated(case) == "channels last, recompute_scale_factor = true, scale_factor given"
+
+
+def test_a_gradient_that_is_wrong_only_without_weight_and_bias_says_so():
+    case = opdiff.op("group_norm", x=np.float32([[[0.3, 0.7, 1.9]]]), num_groups=1, grad="x")
+    assert isolated(case) == "bias omitted, weight omitted"

@@ -1,5 +1,6 @@
 """Run a standalone script in a new process of a target's environment, as a maintainer would."""
 
+import json
 import re
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from .. import backends
 from ..core.errors import Unavailable
 from ..core.target import Target
 from ..core.vocabulary import Status
+from ..worker import failures
 from ..worker.gpu import FAULTS
 from . import index, jobs, pool, runner, scratch
 from .copies import Copies
@@ -19,8 +21,18 @@ from .launch import Launch
 
 _START_UP_SECONDS = 60
 _WRITTEN = re.compile(r"repro\.py$|\w+_model\.")  # by a script
-# These folders come last on the path, so that the build's own packages win.
-_LAUNCHER = "import runpy, sys; sys.path += sys.argv[2:]; runpy.run_path(sys.argv[1], None, '__main__')"
+_RAISED = "the script raised "
+# These folders come last on the path, so that the build's own packages win. An exception is reported by its
+# class, since its message may quote others, and a framework may print the traceback in its own way.
+_LAUNCHER = f"""
+import json, runpy, sys
+sys.path += sys.argv[2:]
+try:
+    runpy.run_path(sys.argv[1], None, '__main__')
+except Exception as error:
+    print('\\n{_RAISED}' + json.dumps([type(error).__name__, str(error)]), file=sys.stderr)
+    raise
+"""
 
 
 class Transcript(NamedTuple):
@@ -94,8 +106,8 @@ def _python(launch: Launch, path: Sequence[str], folder: Path, timeout: float) -
     if done.returncode < 0:
         name = signal.Signals(-done.returncode).name
         return Transcript(done.stdout, f"killed by {name}", "crash", name)
-    lines = map(str.strip, done.stderr.splitlines())
-    if not (raised := [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]):
+    if not (raised := re.search(rf"^{_RAISED}(\[.*\])$", done.stderr, re.M)):
         return Transcript(done.stdout, f"exit code {done.returncode}", "error")
-    exception = re.split(r"\W", raised[-1].partition(":")[0])[-1]
-    return Transcript(done.stdout, index.redact(raised[-1])[:400], "error", exception=exception)
+    exception, message = json.loads(raised[1])
+    ending = failures.in_one_line(exception, index.redact(message))
+    return Transcript(done.stdout, ending, "error", exception=exception)

@@ -14,7 +14,7 @@ from ..backends import projects
 from ..backends.projects import Project
 from ..core.case import Case
 from ..core.outcome import Outcome
-from ..core.target import REFERENCE
+from ..core.target import REFERENCE, Target
 from ..core.tensors import OUT, Name
 from ..core.vocabulary import FAILED
 from .confirmation import ScriptRun
@@ -50,6 +50,10 @@ class Report:
     confirmed: bool
     subjects: Sequence[ScriptRun]  # that it is about
     faults: Sequence[Fault]  # theirs; none unless the script was confirmed
+    functions: Mapping[Target, Sequence[str]]  # that each side was seen to call, where no fault names one
+
+    def called(self, outcome: Outcome) -> Sequence[str]:
+        return self.functions.get(outcome.target, ())
 
     @property
     def subject(self) -> Outcome:
@@ -133,7 +137,11 @@ class Report:
 
 
 def of(
-    diagnosis: Diagnosis, sides: Sequence[ScriptRun], conditions: Sequence[Condition], confirmed: bool
+    diagnosis: Diagnosis,
+    sides: Sequence[ScriptRun],
+    conditions: Sequence[Condition],
+    confirmed: bool,
+    functions: Mapping[Target, Sequence[str]],
 ) -> list[Report]:
     """Makes one report for each project at fault, beginning with that of the last target."""
     blamed: dict[str, list[ScriptRun]] = {}
@@ -141,9 +149,9 @@ def of(
         if faults := _faults(diagnosis, [side]):
             blamed.setdefault(_project(side.outcome, faults).name, []).append(side)
     return [
-        Report(diagnosis, sides, conditions, confirmed, subjects, _faults(diagnosis, subjects))
+        Report(diagnosis, sides, conditions, confirmed, subjects, _faults(diagnosis, subjects), functions)
         for subjects in reversed(blamed.values())
-    ] or [Report(diagnosis, sides, conditions, confirmed, _odd_ones(diagnosis, sides), ())]
+    ] or [Report(diagnosis, sides, conditions, confirmed, _odd_ones(diagnosis, sides), (), functions)]
 
 
 def tensor(name: Name) -> str:

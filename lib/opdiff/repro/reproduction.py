@@ -1,7 +1,7 @@
 """Turn a diagnosis into case.toml, repro.py and issue.md, and run the script to confirm it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..analysis import conditions
@@ -15,7 +15,7 @@ from ..core.tensors import OUT, Name, Tensors
 from ..core.vocabulary import ABSENT
 from ..execution import pool, runner
 from ..formats import casefile
-from . import issue, report, script, title
+from . import called, issue, report, script, title
 from .confirmation import ScriptRun, confirm, quote
 from .report import Report
 from .script import Section, Shown
@@ -33,6 +33,7 @@ class Reproduction:
     script: str
     sides: tuple[ScriptRun, ...]
     conditions: tuple[Condition, ...] = ()  # that the divergence is shown to need
+    functions: Mapping[Target, Sequence[str]] = field(default_factory=dict)  # that a title may name
 
     @property
     def confirmed(self) -> bool:
@@ -42,7 +43,7 @@ class Reproduction:
 
     def reports(self) -> list[Report]:
         """Makes a report for each project at fault or, where none is, one that accuses nobody."""
-        return report.of(self.diagnosis, self.sides, self.conditions, self.confirmed)
+        return report.of(self.diagnosis, self.sides, self.conditions, self.confirmed, self.functions)
 
     def texts(self) -> dict[str, str]:
         """Gives the text of each file, by its name."""
@@ -65,9 +66,23 @@ def build(diagnosis: Diagnosis, timeout: float = runner.TIMEOUT) -> Reproduction
     outcomes = _outcomes(diagnosis, timeout)
     plain = _attempt(diagnosis, outcomes, simple=True, timeout=timeout)
     built = plain if plain.confirmed else _attempt(diagnosis, outcomes, simple=False, timeout=timeout)
-    if not built.confirmed:
-        return plain
-    return replace(built, conditions=tuple(conditions.needed(diagnosis, outcomes, timeout)))
+    if built.confirmed:
+        built = replace(built, conditions=tuple(conditions.needed(diagnosis, outcomes, timeout)))
+    else:
+        built = plain
+    return replace(built, functions=_functions(built, timeout))
+
+
+def _functions(built: Reproduction, timeout: float) -> dict[Target, Sequence[str]]:
+    """Traces the sides whose functions a title needs. A fault or the catalogue may already name one."""
+    case, wanted = built.diagnosis.case, []
+    for each in built.reports():
+        if each.is_between_calls and each.witness:
+            wanted += [each.subject, each.witness]
+        elif not case.op and not any(fault.function for fault in each.faults):
+            wanted.append(each.subject)
+    traceable = {each.target: each for each in wanted if each.target != REFERENCE}
+    return {target: called.names(case, outcome, timeout) for target, outcome in traceable.items()}
 
 
 def alone(case: Case, outcome: Outcome, like: Outcome, timeout: float = runner.TIMEOUT) -> ScriptRun:

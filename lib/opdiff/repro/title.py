@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from textwrap import dedent
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,6 @@ from ..analysis.edits.traits import DTYPE_KINDS
 from ..analysis.facts.reasons import WrongGradient, WrongGradientAlone
 from ..backends import projects
 from ..core import syntax, words
-from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE
 from ..core.tensors import OUT, Name
@@ -26,6 +26,8 @@ from .report import Report, release, tensor
 _LONGEST = 150  # characters; conditions are left out beyond it
 _QUOTED = 50  # characters of a call that is quoted whole
 _NAMED = 3  # functions of a call that is too long to quote
+_METHOD = re.compile(r"^\w+\.Tensor\.")
+_OPERATOR = re.compile(r"__$")
 _SIGNALS = {
     "SIGSEGV": "segmentation fault",
     "SIGABRT": "abort (SIGABRT)",
@@ -71,15 +73,14 @@ def _function(report: Report) -> str:
     case, framework = report.case, report.subject.target.framework
     named = next((fault.function for fault in report.faults if fault.function), None)
     if named := named or operators.function_name(case, framework):
-        return code(re.sub(r"^\w+\.nn\.functional\.", "F.", named))
+        return _spelt(named)
     if report.witness and report.is_between_calls:
         return _call_beside(report, report.subject, report.witness)
-    call = case.calls.get(framework) or case.op or ""
-    called = _called(_source(case, framework), framework)
-    last = ast.unparse(syntax.parse(dedent(call)).body[-1])
-    if len(called) != 1 and len(last) <= _QUOTED and "\n" not in call.strip() and not case.setups:
+    call, called = dedent(case.calls.get(framework) or case.op or "").strip(), report.called(report.subject)
+    last = ast.unparse(syntax.parse(call).body[-1])
+    if len(called) != 1 and len(last) <= _QUOTED and "\n" not in call and not case.setups:
         return code(last)
-    return words.listing(map(code, called[-_NAMED:])) if called else code(last[:_QUOTED])
+    return _listed(called) if called else code(last if len(last) <= _QUOTED else f"{last[:_QUOTED]}…")
 
 
 def _call_beside(report: Report, own: Outcome, other: Outcome) -> str:
@@ -89,14 +90,21 @@ def _call_beside(report: Report, own: Outcome, other: Outcome) -> str:
     call, other_call = (dedent(each.calls[framework]).strip() for each in cases)
     if len(call) <= _QUOTED and "\n" not in call and call != other_call:
         return code(call)
-    called, also_called = (_called(_source(each, framework), framework) for each in cases)
-    if distinct := [name for name in called if name not in also_called]:
-        return words.listing(map(code, distinct[-_NAMED:]))
+    if distinct := [name for name in report.called(own) if name not in report.called(other)]:
+        return _listed(distinct)
     return f"the call {code(own.target.call)}"
 
 
-def _source(case: Case, framework: str) -> str:
-    return f"{dedent(case.setups.get(framework, ''))}\n{dedent(case.calls.get(framework, ''))}"
+def _listed(called: Sequence[str]) -> str:
+    """Of too many functions, operators go first, then methods, and then the earliest."""
+    for minor in (_OPERATOR, _METHOD):
+        if len(called) > _NAMED:
+            called = [name for name in called if not minor.search(name)] or called
+    return words.listing(map(_spelt, called[-_NAMED:]))
+
+
+def _spelt(function: str) -> str:
+    return code(_METHOD.sub("Tensor.", re.sub(r"^\w+\.nn\.functional\.", "F.", function)))
 
 
 def _symptom(report: Report) -> _Symptom:
@@ -129,16 +137,6 @@ def _symptom(report: Report) -> _Symptom:
 
 def _is_second_order(fault: Fault) -> bool:
     return isinstance(fault.why, WrongGradient | WrongGradientAlone) and fault.why.culprit.is_second_order
-
-
-def _called(source: str, framework: str) -> list[str]:
-    """Lists the framework's functions and layers that the source calls or, if there are none, the methods."""
-    roots = backends.framework(framework).provided - {"np"}
-    calls = [node.func for node in ast.walk(syntax.parse(source)) if isinstance(node, ast.Call)]
-    dotted = sorted((each for each in calls if isinstance(each, ast.Attribute)), key=lambda each: each.lineno)
-    names = (ast.unparse(each) for each in dotted)
-    own = [name for name in names if re.fullmatch(r"[\w.]+", name) and name.partition(".")[0] in roots]
-    return list(dict.fromkeys(own or (f"Tensor.{each.attr}" for each in dotted)))
 
 
 def _failure(report: Report) -> str:

@@ -111,8 +111,11 @@ def _function(op: str) -> str:
 
 
 def _needs(group: Group) -> frozenset[Trait]:
-    """Gives the group's traits, whichever input has them and whichever value an option takes."""
-    traits = group.why.traits
+    """Gives the group's traits, whichever input has them and whichever value an option takes.
+
+    Omitted inputs are left out: only a catalogued operator can tell of them, and its layer has the same bug.
+    """
+    traits = frozenset(each for each in group.why.traits if each.kind != "omitted")
     if len(traits) > 1 or group.why.signal:  # a precision counts only where it is the whole cause
         traits -= _PRECISIONS
     traits -= {Trait("given", group.tensor.input)}  # an input that has a gradient is given, of course

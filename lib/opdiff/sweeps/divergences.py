@@ -46,6 +46,15 @@ class Divergence(NamedTuple):
     by_rules: bool = False  # the operator's rules explain it
 
     @property
+    def symptom(self) -> tuple[Verdict | Status, Name]:
+        return self.verdict, self.tensor
+
+    @property
+    def is_unexplained(self) -> bool:
+        """Whether a tensor differs, and neither a fault nor a rule accounts for that."""
+        return self.verdict in DIVERGING and self.kind == "undecided" and not self.by_rules
+
+    @property
     def rank(self) -> tuple[int, int]:
         return KINDS.index(self.kind), _VERDICTS.index(self.verdict)
 

@@ -16,7 +16,7 @@ from ..repro import reproduction
 from . import causes, divergences, journal
 from .grouping import Cluster, IsolatedCause
 from .search import Screening
-from .tasks import CaseKey, Options, essential_case, shows
+from .tasks import CaseKey, Options, shows, stripped
 
 
 class Written(TypedDict, total=False):
@@ -91,9 +91,9 @@ def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Writ
 
     def keeps_cause(case: Case) -> bool:
         """Plainer values can turn one bug into another with the same verdict."""
-        return fails_alike(case) and conditions.needs_all(case, required, fails_alike)
+        return bool(fails_alike(case)) and conditions.needs_all(case, required, fails_alike)
 
-    case = essential_case(options, task.example, record)
+    case = stripped(options, task.example, record).case
     if record.divergence.kind != "reference":
         case = divergences.without_witness(case)
     whole = diagnose(case, record.pair(options), options.timeout)

@@ -49,7 +49,7 @@ _SUMMARY = "sweep.json"
 _MARKS = {_SUMMARY: re.compile(rb'"skipped_targets"')}
 SIZE_LIMIT = 2**26
 # Raise it when a case that diverges may get another verdict, kind or cause, or its record another form.
-RULES_OF_BLAME = 3
+RULES_OF_BLAME = 4
 
 
 class Sweep(Summary):

@@ -123,23 +123,32 @@ def isolate(options: Options, item: tuple[CaseKey, CaseRecord]) -> Isolated:
         return Isolated(False, record.marks)
     if record.divergence.by_rules or not record.marks:
         return Isolated(True, record.marks)
-    return Isolated(True, record.marks & conditions.traits_of(essential_case(options, key, record)))
+    return Isolated(True, record.marks & stripped(options, key, record).needs)
 
 
-def essential_case(options: Options, key: CaseKey, record: CaseRecord) -> Case:
+def stripped(options: Options, key: CaseKey, record: CaseRecord) -> conditions.Stripped:
     case = key.case(options)
     if record.divergence and record.divergence.verdict == "timeout":  # each trial would take as long again
-        return case
-    return conditions.essential(case, partial(shows, options, record))
+        present = (each for each in conditions.traits_of(case) if each.kind != "omitted")
+        return conditions.Stripped(case, frozenset(present))
+    return conditions.stripped(case, partial(shows, options, record))
 
 
-def shows(options: Options, record: CaseRecord, case: Case) -> bool:
-    """Whether a case has a record's divergence, on the same two targets."""
-    if record.divergence and record.divergence.verdict == "crash":  # a trial that survives may have done harm
+def shows(options: Options, record: CaseRecord, case: Case) -> bool | None:
+    """Judges whether a case has a record's divergence, on the same two targets."""
+    assert record.divergence
+    if record.divergence.verdict == "crash":  # a trial that survives may have done harm
         _refresh(options, record)
     baseline, other = (runner.run(case, target, options.timeout) for target in record.pair(options))
-    _, divergence, rules = divergences.observe(case, baseline, other, options.timeout)
-    return divergence == record.divergence and (not rules or rules == record.marks)
+    status, divergence, rules = divergences.observe(case, baseline, other, options.timeout)
+    if not divergence:
+        return False if status == "agree" else None
+    if record.divergence.is_unexplained:
+        # A trait that only spoils the evidence, as an infinity does, is no cause of the difference.
+        is_alike = divergence.symptom == record.divergence.symptom
+    else:
+        is_alike = divergence == record.divergence and (not rules or rules == record.marks)
+    return True if is_alike else None
 
 
 def _refresh(options: Options, record: CaseRecord) -> None:

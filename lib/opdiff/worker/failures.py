@@ -63,11 +63,13 @@ def printed_errors(converter: str) -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    text = str(error)
-    if isinstance(error, Unsupported):
-        return text
-    kind = type(error).__name__
-    if "In transformed code" in text:  # to_static puts a traceback in front
-        text = text.rpartition(f"{kind}: ")[2]
-    text = re.sub(r"\(at \S+:\d+\)", "", text.rpartition("Error Message Summary:")[2])
+    return str(error) if isinstance(error, Unsupported) else in_one_line(type(error).__name__, str(error))
+
+
+def in_one_line(kind: str, text: str) -> str:
+    """An exception's class and message, without the tracebacks that Paddle puts in front of the message."""
+    text = text.rpartition("Error Message Summary:")[2]
+    if "In transformed code" in text:  # to_static's. Its last line may name a class of C++ instead
+        text = re.split(rf"(?m)^\s*(?:{re.escape(kind)}|\w+Error): ", text)[-1]
+    text = re.sub(r"\(at \S+:\d+\)", "", text)
     return f"{kind}: {' '.join(text.split()).strip('- ')}"[:400]

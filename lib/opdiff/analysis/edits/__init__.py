@@ -6,10 +6,10 @@ and a function that gives its edits to `_SOURCES`.
 
 from ...core.case import Case
 from . import arguments, inputs, keywords
-from .edit import Changes, Edit, Purpose, changed
+from .edit import Changes, Edit, Purpose, changed, made
 from .traits import Trait
 
-__all__ = ["Changes", "Edit", "Trait", "changed", "of"]
+__all__ = ["Changes", "Edit", "Trait", "changed", "made", "of"]
 
 # Where either of two traits will do, a sweep undoes the earlier one and keeps the later as the cause.
 _SOURCES = (

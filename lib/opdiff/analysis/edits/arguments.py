@@ -1,6 +1,6 @@
 """Edits of a catalogued operator's arguments, and of which gradients a case asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from .edit import Changes, Edit, Purpose, changed
 from .traits import Trait
 
 _STAND_IN = 0.5  # fills an omitted input: it is valid as a weight, a bias, a variance and a probability
+_SIZE_FORMS = {"size", "scale_factor"}
 
 
 def trait_of(name: str, value: object) -> Trait:
@@ -50,26 +51,47 @@ def of_given(case: Case, purpose: Purpose) -> Iterator[Edit]:
             yield Edit(Trait("given", name), partial(without, case, name))
 
 
-def of_omitted(case: Case, purpose: Purpose) -> Iterator[Edit]:
-    """Give all the optional inputs that are missing, in the first shape that the operator takes."""
-    if not case.op or purpose == "grouping":
-        return
-    optional = operators.find(case.op).optional_inputs
-    omitted = [name for name in optional if name not in case.inputs]
-    if not omitted:
-        return
+def in_its_other_form(case: Case, name: str) -> Changes | None:
+    """Give a size as factors, or factors as a size. An operator that takes either cannot lack both."""
+    if not case.op or name not in _SIZE_FORMS or not operators.find(case.op).attrs.keys() >= _SIZE_FORMS:
+        return None
+    sizes = np.array(images.sizes(case.inputs, operators.settings(case)))
+    attrs = {key: value for key, value in case.attrs.items() if key != name}
+    if name == "size":  # a quotient that is rounded down would lose a pixel
+        attrs["scale_factor"] = np.nextafter(np.divide(case.attrs[name], sizes), np.inf).tolist()
+    else:
+        attrs["size"] = np.floor(sizes * case.attrs[name]).astype(int).tolist()
+    return {"attrs": attrs}
+
+
+def omitted(case: Case) -> list[str]:
+    """The optional inputs that the case leaves out."""
+    optional = operators.find(case.op).optional_inputs if case.op else ()
+    return [name for name in optional if name not in case.inputs]
+
+
+def giving(case: Case, names: Sequence[str]) -> Changes | None:
+    """Give these optional inputs, in the first shape that the operator takes, or None if it takes none."""
+    assert case.op
     first = next(iter(case.inputs.values()))
+    optional = operators.find(case.op).optional_inputs
     shapes = [case.inputs[name].shape for name in optional if name in case.inputs]
     shapes += [(size,) for size in first.shape]
     for shape in shapes:
-        inputs = {**case.inputs, **{name: np.full(shape, _STAND_IN, first.dtype) for name in omitted}}
+        inputs = {**case.inputs, **{name: np.full(shape, _STAND_IN, first.dtype) for name in names}}
         changes = Changes(inputs=inputs)
         if case.grad:
-            learnt = [name for name in operators.differentiable(case.op, inputs) if name in omitted]
+            learnt = [name for name in operators.differentiable(case.op, inputs) if name in names]
             changes["grad"] = (*case.grad, *learnt)
         if changed(case, changes):
-            yield Edit(Trait("omitted"), changes.copy)
-            return
+            return changes
+    return None
+
+
+def of_omitted(case: Case, purpose: Purpose) -> Iterator[Edit]:
+    """Give all the optional inputs that are missing. A sweep asks about them after it has stripped a case."""
+    if purpose == "report" and (names := omitted(case)) and (changes := giving(case, names)):
+        yield Edit(Trait("omitted"), changes.copy)
 
 
 def of_gradients(case: Case, purpose: Purpose) -> Iterator[Edit]:

@@ -31,20 +31,28 @@ class Changes(TypedDict, total=False):
     seed: int
 
 
+Recipe = Callable[[], Changes]  # most edits are only listed, and some changes need the converter
+
+
 class Edit(NamedTuple):
-    """The way to undo one trait of one case."""
+    """The way to undo one trait of one case, with the controls that tell it from what else that changes."""
 
     undoes: Trait
-    changes: Callable[[], Changes]  # most edits are only listed, and some changes need the converter
-    keeps_calls_alike: bool = (
-        True  # false if it changes only some calls, whose results then mean other things
-    )
+    changes: Recipe
+    keeps_calls_alike: bool = True  # false if it changes only some calls, so their results mean other things
+    other_ways: tuple[Recipe, ...] = ()  # to undo it; a failure that survives one does not need the trait
+    barely: Recipe | None = None  # keeps the trait, but only just; a failure that needs no more survives it
 
     def applied_to(self, case: Case) -> Case | None:
         """The case without the trait, or None if that is no valid case."""
-        with suppress(InputError), np.errstate(all="ignore"):
-            return changed(case, self.changes())
-        return None
+        return made(case, self.changes)
+
+
+def made(case: Case, recipe: Recipe) -> Case | None:
+    """The case with the recipe's changes, or None if that is no valid case."""
+    with suppress(InputError), np.errstate(all="ignore"):
+        return changed(case, recipe())
+    return None
 
 
 def changed(case: Case, changes: Changes) -> Case | None:

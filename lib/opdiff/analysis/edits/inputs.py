@@ -9,13 +9,16 @@ import numpy as np
 from ...core import dtypes
 from ...core.case import Case
 from .. import telling
-from .edit import Changes, Edit, Purpose
+from .edit import Changes, Edit, Purpose, Recipe
 from .traits import DtypeKind, Trait, ValueKind
 
 _LARGE = 16  # beyond it, an exponential or a sum of squares starts to swamp the other elements
 _TINY = 1e-6
 _ROUND = 0.125  # multiples of it make ties, and lie on the edges of pixels and of piecewise functions
 _ORDINARY_RANGE = (0.13, 0.87)  # valid as probabilities, variances, coordinates and divisors alike
+_MODERATE_RANGE = (2.13, 8.87)
+_JUST_WITHIN_ONE = (0.9, 0.97)
+_JUST_BEYOND_ONE = (1.03, 1.1)
 _ORDINARY_FLOAT = 0.3
 _ORDINARY_TRUE = 0.7
 
@@ -35,8 +38,7 @@ def of_values(case: Case, purpose: Purpose) -> Iterator[Edit]:
             masks = _unusual(x) if purpose == "grouping" else _worth_reporting(x)
             for kind, where in masks.items():
                 if where.any():
-                    sign = _common_infinity(x[where]) if kind == "infinity" else ""
-                    yield Edit(Trait(kind, name, sign), partial(_with_ordinary, case, name, kind, where))
+                    yield _of_one_kind(case, name, kind, where)
         elif name.endswith("_lengths") and not x.all():
             yield Edit(Trait("zeros", name), partial(_converted, case, [name], lambda x: np.maximum(x, 1)))
 
@@ -86,6 +88,35 @@ def of_other_numbers(case: Case, purpose: Purpose) -> Iterator[Edit]:
         yield Edit(Trait("booleans", names[0], "bool"), partial(_converted, case, names, _truth_as_float32))
 
 
+def _of_one_kind(case: Case, name: str, kind: ValueKind, where: np.ndarray) -> Edit:
+    """An ordinary number has another sign or size than the one that it replaces. The controls keep those."""
+    x = case.inputs[name]
+    trait = Trait(kind, name, _common_infinity(x[where]) if kind == "infinity" else "")
+
+    def put(values: Callable[[np.ndarray], np.ndarray]) -> Recipe:
+        return partial(_converted, case, [name], lambda x: np.where(where, values(x), x).astype(x.dtype))
+
+    def resized(sizes: tuple[float, float]) -> Recipe:
+        return put(partial(_with_its_sign, sizes=sizes))
+
+    ordinary = put(lambda x: _ordinary_values(x.shape, x.dtype))
+    match kind:
+        case "NaN" | "zeros":
+            return Edit(trait, ordinary)
+        case "equal elements":  # drawn numbers may repeat too
+            return Edit(trait, lambda: {"inputs": telling.ordinary(case.inputs, name, np.flatnonzero(where))})
+        case "negatives":
+            return Edit(trait, put(lambda x: -x), other_ways=(ordinary,))
+        case "beyond one":
+            return Edit(
+                trait,
+                resized(_JUST_WITHIN_ONE),
+                other_ways=(resized(_ORDINARY_RANGE),),
+                barely=resized(_JUST_BEYOND_ONE),
+            )
+    return Edit(trait, ordinary, other_ways=(put(_ordinary_and_alike),))
+
+
 def _has_any_kind(case: Case, purpose: Purpose) -> bool:
     """Whether 0-D, complex and boolean inputs count as traits.
 
@@ -123,7 +154,9 @@ def _worth_reporting(x: np.ndarray) -> Masks:
     is_repeat.flat[np.unique(exact, return_index=True)[1]] = False
     masks["large values"] = is_finite & (size > _LARGE)
     masks["tiny values"] = is_moderate & (size < _TINY)
-    masks["negatives"] = is_moderate & (exact.real < 0)
+    masks["negatives"] = is_finite & (exact.real < 0)
+    if dtypes.is_inexact(x.dtype) and x.dtype.kind != "c":
+        masks["beyond one"] = size > 1
     masks["equal elements"] = is_moderate & is_repeat
     return masks
 
@@ -136,17 +169,29 @@ def _common_infinity(infinities: np.ndarray) -> str:
 
 def _ordinary_values(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Positive numbers that are of none of the unusual kinds."""
-    steps = np.random.default_rng(0).uniform(*_ORDINARY_RANGE, shape)
+    if dtypes.is_inexact(dtype):
+        return _drawn(shape, dtype, _ORDINARY_RANGE)
+    return np.asarray(1 + 8 * np.random.default_rng(0).uniform(*_ORDINARY_RANGE, shape), dtype)
+
+
+def _drawn(shape: tuple[int, ...], dtype: np.dtype, sizes: tuple[float, float]) -> np.ndarray:
+    """Numbers of this range. The floats among them are not round."""
+    values = np.asarray(np.random.default_rng(0).uniform(*sizes, shape), dtype)
     if not dtypes.is_inexact(dtype):
-        return np.asarray(1 + 8 * steps, dtype)
-    values = np.asarray(steps, dtype)
-    return np.where(_unusual(values)["round numbers"], np.asarray(_ORDINARY_FLOAT, dtype), values)
+        return values
+    spare = _ORDINARY_FLOAT if sizes == _ORDINARY_RANGE else sizes[0] + _ROUND / 2
+    return np.where(_unusual(values)["round numbers"], np.asarray(spare, dtype), values)
 
 
-def _with_ordinary(case: Case, name: str, kind: ValueKind, where: np.ndarray) -> Changes:
-    if kind == "equal elements":  # drawn numbers may repeat too
-        return {"inputs": telling.ordinary(case.inputs, name, np.flatnonzero(where))}
-    return _converted(case, [name], lambda x: np.where(where, _ordinary_values(x.shape, x.dtype), x))
+def _with_its_sign(x: np.ndarray, sizes: tuple[float, float]) -> np.ndarray:
+    values = _drawn(x.shape, x.dtype, sizes)
+    return np.where(dtypes.widen(x).real < 0, -values, values)
+
+
+def _ordinary_and_alike(x: np.ndarray) -> np.ndarray:
+    """Numbers of no unusual kind that keep the sign of each element, and its side of 1."""
+    is_beyond_one = np.abs(x.astype(complex if x.dtype.kind == "c" else float)) > 1
+    return np.where(is_beyond_one, _with_its_sign(x, _MODERATE_RANGE), _with_its_sign(x, _ORDINARY_RANGE))
 
 
 def _converted(case: Case, names: Sequence[str], convert: Callable[[np.ndarray], np.ndarray]) -> Changes:

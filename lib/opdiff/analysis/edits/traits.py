@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, get_args
 ArgumentKind = Literal[
     "option",  # the argument `name` is the text or truth value `value`
     "given",  # the optional argument `name` is given
-    "omitted",  # the optional inputs are not given
+    "omitted",  # the optional input `name` is not given; with no name, all that are missing
     "channels last",
 ]
 GradientKind = Literal[
@@ -23,6 +23,7 @@ ValueKind = Literal[
     "round numbers",
     "tiny values",
     "negatives",
+    "beyond one",  # in size, which is outside the domain of many functions
     "equal elements",
 ]
 TraitKind = Literal[ArgumentKind, GradientKind, DtypeKind, ShapeKind, ValueKind]

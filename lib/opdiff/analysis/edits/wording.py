@@ -12,6 +12,7 @@ _PREDICATES = {
     "round numbers": "has round numbers",
     "tiny values": "has tiny values",
     "negatives": "has negative values",
+    "beyond one": "has values outside [-1, 1]",
     "equal elements": "has equal elements",
 }
 
@@ -24,7 +25,7 @@ def label(trait: Trait) -> str:
         case "given":
             return f"{trait.name} given"
         case "omitted":
-            return "optional inputs omitted"
+            return f"{trait.name or 'optional inputs'} omitted"
         case "frozen":
             return f"no gradient asked of {trait.name}"
         case "empty":
