@@ -42,6 +42,16 @@ def test_nobody_is_accused_by_a_script_that_shows_nothing(lone_weight):
     assert not re.search(r"fault|wrong|Expected|maintainers|is None when", sentences(issue))
 
 
+def test_each_fault_goes_to_the_project_that_it_names(lone_weight):
+    (fault,) = lone_weight.diagnosis.at_fault
+    faults = tuple(replace(fault, project=name) for name in ("ONNX Runtime", "Paddle2ONNX"))
+    texts = replace(lone_weight, diagnosis=replace(lone_weight.diagnosis, at_fault=faults)).texts()
+    assert "maintainers of Paddle2ONNX (<https://github.com/PaddlePaddle/Paddle2ONNX" in texts["issue.md"]
+    assert "The fault is in Paddle2ONNX, and shows in Paddle 3.3.1" in texts["issue.md"]
+    assert "maintainers of ONNX Runtime" in texts["issue-onnx-runtime.md"]
+    assert "Paddle2ONNX" not in texts["issue-onnx-runtime.md"] and "ONNX Runtime" not in texts["issue.md"]
+
+
 def test_a_crash_names_its_kernel_and_its_environment():
     issue = written("grid_only_gradient").texts()["issue.md"]
     assert issue.startswith("# `F.grid_sample`: segmentation fault in backward when `x.stop_gradient=True`\n")

@@ -35,8 +35,11 @@ def counterparts(diagnosis: Diagnosis) -> frozenset[str]:
 
 
 def _inputs_by_side(diagnosis: Diagnosis) -> dict[Target, frozenset[str]]:
-    """Empty for a catalogued operator, whose calls are written again for each change."""
-    if diagnosis.case.op:
+    """Empty for a catalogued operator, whose calls are written again for each change.
+
+    A result that was saved as the difference of two calls has no run of either, and so no sides.
+    """
+    if diagnosis.case.op or diagnosis.predates_named_calls:
         return {}
     targets = [run.outcome.target for run in diagnosis.runs if run.outcome.ok]
     targets += [REFERENCE for fault in diagnosis.at_fault if fault.kind == "reference"]

@@ -171,8 +171,14 @@ def _reasons(report: Report) -> Iterator[str]:
     diagnosis = report.diagnosis
     for alike in alike_faults(report.faults):
         names = words.listing(report.names[fault.target] for fault in alike)
-        yield f"The fault is in {names}. {_capital(alike[0].words(report.voice))}."
-    if also := [report.names[fault.target] for fault in diagnosis.at_fault if fault not in report.faults]:
+        # A side is named after its framework and its route, and the fault may lie in a step between them.
+        is_named = alike[0].project and not names.startswith(f"{alike[0].project} ")
+        where = f"{alike[0].project}, and shows in {names}" if is_named else names
+        yield f"The fault is in {where}. {_capital(alike[0].words(report.voice))}."
+    told = {fault.target for fault in report.faults}
+    if also := dict.fromkeys(
+        report.names[each.target] for each in diagnosis.at_fault if each.target not in told
+    ):
         yield f"Do not take the result of {words.listing(also)} as right: that is wrong too."
     if not report.faults and not report.diagnosis.is_blameless:
         yield f"Undecided: {_doubt(report)}"

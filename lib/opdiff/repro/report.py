@@ -81,8 +81,9 @@ class Report:
 
     @property
     def project(self) -> Project:
-        """Whom the report is for. A fault that is not the export's lies in the framework, on any route."""
-        return _project(self.subject, self.faults)
+        """Whom the report is for."""
+        own = (fault for fault in self.faults if fault.target == str(self.subject.target))
+        return _project(self.subject, next(own, None))
 
     @property
     def witness(self) -> Outcome | None:
@@ -144,14 +145,17 @@ def of(
     functions: Mapping[Target, Sequence[str]],
 ) -> list[Report]:
     """Makes one report for each project at fault, beginning with that of the last target."""
-    blamed: dict[str, list[ScriptRun]] = {}
+    blamed: dict[str, list[Fault]] = {}
     for side in sides if confirmed else ():
-        if faults := _faults(diagnosis, [side]):
-            blamed.setdefault(_project(side.outcome, faults).name, []).append(side)
-    return [
-        Report(diagnosis, sides, conditions, confirmed, subjects, _faults(diagnosis, subjects), functions)
-        for subjects in reversed(blamed.values())
-    ] or [Report(diagnosis, sides, conditions, confirmed, _odd_ones(diagnosis, sides), (), functions)]
+        for fault in _faults(diagnosis, side):
+            blamed.setdefault(_project(side.outcome, fault).name, []).append(fault)
+    reports = []
+    for faults in reversed(blamed.values()):
+        subjects = [side for side in sides if str(side.outcome.target) in {each.target for each in faults}]
+        reports.append(Report(diagnosis, sides, conditions, confirmed, subjects, faults, functions))
+    return reports or [
+        Report(diagnosis, sides, conditions, confirmed, _odd_ones(diagnosis, sides), (), functions)
+    ]
 
 
 def tensor(name: Name) -> str:
@@ -186,13 +190,15 @@ def _looks(outcome: Outcome) -> tuple[str | None, ...]:
     )
 
 
-def _faults(diagnosis: Diagnosis, sides: Sequence[ScriptRun]) -> list[Fault]:
-    targets = {str(side.outcome.target) for side in sides}
-    return [fault for fault in diagnosis.at_fault if fault.target in targets]
+def _faults(diagnosis: Diagnosis, side: ScriptRun) -> list[Fault]:
+    return [fault for fault in diagnosis.at_fault if fault.target == str(side.outcome.target)]
 
 
-def _project(outcome: Outcome, faults: Sequence[Fault]) -> Project:
-    is_the_routes = not faults or any(fault.kind in ("export", "crash") for fault in faults)
+def _project(outcome: Outcome, fault: Fault | None) -> Project:
+    """Where a fault names no project, one that is not the export's lies in the framework, on any route."""
+    if fault and (named := projects.named(fault.project)):
+        return named
+    is_the_routes = not fault or fault.kind in ("export", "crash")
     return projects.of(outcome.target if is_the_routes else outcome.target.via("eager"))
 
 

@@ -53,7 +53,10 @@ class Reproduction:
             "case.toml": casefile.dumps(case),
             "repro.py": self.script,
             "issue.md": issue.write(first),
-            **{f"issue-{each.project.name.lower()}.md": issue.write(each) for each in others},
+            **{
+                f"issue-{each.project.name.lower().replace(' ', '-')}.md": issue.write(each)
+                for each in others
+            },
         }
 
     def save(self, folder: Path) -> list[str]:
