@@ -1,14 +1,24 @@
 """Each row of docs/findings.md, on the real releases. The families' folders wait for make test-releases."""
 
 import runpy
+from dataclasses import replace
 
+import numpy as np
 import opdiff
 import pytest
 from helpers import ROOT, TORCH
 from opdiff.backends.targets import parse_target
+from opdiff.core.target import REFERENCE
 from opdiff.execution import runner
 
 TABLES = runpy.run_path(ROOT / "docs/tables.py")
+SHOWN_BY_A_FAULT = {
+    "crash": "crash",
+    "forward": "gradient",
+    "rerun": "nondeterministic",
+    "float64": "precision",
+    "spelling": "consistency",
+}
 FINDINGS = [
     pytest.param(
         path, finding, id=path.stem, marks=[] if path.parent == TABLES["CASES"] else pytest.mark.releases
@@ -26,12 +36,38 @@ def test_each_case_in_a_family_has_its_row():
     assert set(TABLES["CASES"].glob("*/*.toml")) <= TABLES["findings"]().keys()
 
 
+def test_a_shared_cause_is_counted_under_a_row_that_blames_the_same_side():
+    found = TABLES["findings"]()
+    for finding in (each for each in found.values() if each.same_cause_as):
+        counted = found[TABLES["CASES"] / f"{finding.same_cause_as}.toml"]
+        assert counted.is_counted and counted.at_fault in (finding.at_fault, "Both")
+
+
 @pytest.mark.parametrize(("path", "finding"), FINDINGS)
-def test_each_finding_has_its_verdict_and_its_blame(path, finding):
-    paddle = f"paddle=={finding.get('release', '3.3.1')}"
+def test_each_finding_has_its_verdict_its_blame_and_its_evidence(path, finding):
+    paddle = f"paddle=={finding.release or '3.3.1'}"
     runner.refresh(parse_target(paddle))  # whether a corrupt heap kills a process depends on its past
     result = opdiff.check(path, [TORCH, paddle])
-    assert finding["verdict"] in [run.verdict for run in result.runs]
+    assert finding.verdict in [run.verdict for run in result.runs]
     blamed = {"Paddle": {paddle}, "PyTorch": {TORCH}, "Both": {paddle, TORCH}, "–": set()}
-    assert {fault.target for fault in result.at_fault} == blamed[finding["at_fault"]]
-    assert finding["fault"] in ([fault.kind for fault in result.at_fault] or [""])
+    assert {fault.target for fault in result.at_fault} == blamed[finding.at_fault]
+    assert finding.fault in ([fault.kind for fault in result.at_fault] or [""])
+    if finding.evidence in SHOWN_BY_A_FAULT:
+        assert finding.fault == SHOWN_BY_A_FAULT[finding.evidence]
+    elif finding.evidence:
+        assert finding.at_fault == "Paddle"
+        forward = replace(result.case, grad=())
+        if finding.own:
+            own = opdiff.call(paddle=finding.own, **forward.inputs)
+            witness = runner.run(own, parse_target(paddle))
+        else:
+            witness = runner.run(forward, REFERENCE)
+        assert witness.ok, witness.detail
+        right, wrong = (run["out"] for run in result.runs)
+        assert is_same(witness["out"], right) and not is_same(witness["out"], wrong)
+
+
+def is_same(a, b):
+    if a.shape != b.shape or a.dtype.kind == "i":
+        return np.array_equal(a, b)
+    return np.allclose(a, b, rtol=1e-5, atol=0, equal_nan=True)
