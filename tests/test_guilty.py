@@ -132,3 +132,13 @@ def test_an_export_keeps_its_blame(call, route):
         [NEW, f"{NEW}:{route}"],
     )
     assert [(fault.target, fault.kind) for fault in result.at_fault] == [(f"{NEW}:{route}", "export")]
+
+
+@pytest.mark.releases
+def test_a_compiler_that_loses_a_gradient_is_not_excused_as_ill_conditioned():
+    rise, run = np.random.default_rng(5).uniform(-2, 2, (2, 64, 3)).astype("float32")
+    case = opdiff.call(torch="torch.atan2(rise, run).amax(1)", rise=rise, run=run, grad="rise")
+    result = opdiff.check(case, [TORCH, f"{TORCH}:compile"])
+    assert [(each.target, each.kind, each.project) for each in result.at_fault] == [
+        (f"{TORCH}:compile", "export", "PyTorch")
+    ]

@@ -123,7 +123,9 @@ def test_a_stated_tolerance_makes_no_allowance_for_rounding():
 
 @slow
 def test_two_targets_can_share_a_wrong_answer():
-    result = opdiff.check(case_file("floor_divide_negative"), ["reference", "paddle==2.4.2", "torch==1.12.1"])
+    case, targets = case_file("floor_divide_negative"), ["reference", "paddle==2.4.2", "torch==1.12.1"]
+    assert faults(opdiff.check(case, targets)) == []  # until a target follows the reference
+    result = opdiff.check(case, [*targets, TORCH])
     assert faults(result) == [("paddle==2.4.2", "reference"), ("torch==1.12.1", "reference")]
 
 
@@ -135,7 +137,7 @@ def told(result):
 NOBODYS = [
     ("embedding_padding_row", [TORCH, NEW], 1, "value", "by design"),
     ("ctc_log_probabilities", [TORCH, NEW], 0, "agree", "log_softmax"),
-    ("detach_on_one_side", [TORCH, NEW], 1, "value", "detach"),
+    ("detach_on_one_side", [TORCH, NEW], 1, "value", "detach only converts"),
     ("weight_copied_into_layer", [TORCH, NEW], 1, "value", "set_value"),
     ("handwritten_norm_at_zero", [TORCH, NEW], 1, "nonfinite", "alone"),
     ("autocast_cached_weight", [TORCH, NEW], 0, "rounding", ""),
@@ -147,7 +149,7 @@ NOBODYS = [
     ("svd_against_numpy", ["reference", TORCH, NEW], 0, "equivalent", ""),
     ("export_cancelling_sum", [TORCH, f"{TORCH}:onnx"], None, None, ""),
     ("export_floor_of_rounding", [NEW, f"{NEW}:openvino"], None, None, ""),
-    ("weight_assigned_then_exported", [TORCH, f"{TORCH}:static"], 1, "value", "setup"),
+    ("weight_assigned_then_exported", [TORCH, f"{TORCH}:static"], 1, "value", "`layer.weight.data = w`"),
     ("newaxis_before_index", [TORCH, NEW], 1, "shape", f"NumPy, which sides with {TORCH}"),
     ("lstm_reassigned_weight", [TORCH, NEW], 1, "value", f"{NEW} does not depend on fresh"),
     ("dict_keys", [TORCH, NEW], 1, "value", ""),

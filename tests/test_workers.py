@@ -14,26 +14,29 @@ FINE = opdiff.call("x + 1", x=[1])
 
 
 @pytest.mark.parametrize(
-    ("call", "status", "blamed"),
+    ("call", "status"),
     [
-        ("import ctypes\nctypes.string_at(0)", "crash", True),
-        ("import os\nos.abort()", "crash", True),
-        ("import os\nos.kill(os.getpid(), 9)", "crash", False),
-        ("import time\ntime.sleep(600)", "timeout", False),
-        ("import sys\nsys.exit(0)", "error", False),
+        ("import ctypes\nctypes.string_at(0)", "crash"),
+        ("import os\nos.abort()", "crash"),
+        ("import os\nos.kill(os.getpid(), 9)", "crash"),
+        ("import time\ntime.sleep(600)", "timeout"),
+        ("import sys\nsys.exit(0)", "error"),
     ],
 )
-def test_a_death_is_a_row_and_the_next_call_works(call, status, blamed):
+def test_a_death_is_a_row_and_the_next_call_works(call, status):
     opdiff.run(FINE, TORCH)
     result = opdiff.check(opdiff.call(torch="x", paddle=call, x=[1]), [TORCH, NEW], timeout=2)
-    assert (result[NEW].outcome.status, bool(result.at_fault), result.exit_code) == (status, blamed, 1)
+    assert (result[NEW].outcome.status, result.at_fault, result.exit_code) == (status, (), 1)
     assert opdiff.run(FINE, NEW)["out"].tolist() == [2]
 
 
-def test_a_crash_that_a_fresh_worker_does_not_repeat_blames_nobody(tmp_path):
-    mark = repr(str(tmp_path / "seen"))
-    once = f"import os\nif not os.path.exists({mark}):\n    os.mkdir({mark})\n    os.abort()\nx"
-    result = opdiff.check(opdiff.call(torch="x", paddle=once, x=[1]), [TORCH, NEW])
+def test_a_fault_that_a_fresh_worker_does_not_repeat_blames_nobody(tmp_path):
+    mark = f"pathlib.Path({str(tmp_path / 'first')!r})"
+    in_one_process = (
+        f"import os, pathlib\nif not {mark}.exists():\n    {mark}.write_text(str(os.getpid()))\n"
+        f"x + ({mark}.read_text() == str(os.getpid()))"
+    )
+    result = opdiff.check(opdiff.call(torch="x * 1", reference=in_one_process, x=[1]), ["reference", TORCH])
     assert result.at_fault == ()
     assert "only one of two runs" in repr(result)
 

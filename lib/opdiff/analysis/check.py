@@ -11,7 +11,7 @@ from ..execution import converter, runner
 from . import blame, explain, notes
 from .diagnosis import Diagnosis, Judgement, Run
 from .evidence import Evidence
-from .facts.remarks import FaultNotRepeated
+from .facts.remarks import FaultNotRepeated, NotRebuilt
 from .verdicts import against_first_holders
 
 
@@ -30,8 +30,8 @@ def diagnose(
         runner.refresh(target)
     seen = {(fault.target, fault.kind) for fault in first.at_fault}
     del first  # its tensors may be large
-    again = weigh(Evidence(case, targets, timeout))
-    confirmed = tuple(fault for fault in again.at_fault if (fault.target, fault.kind) in seen)
+    again = weigh(evidence := Evidence(case, targets, timeout))
+    confirmed = tuple(blame.attributed(evidence, x) for x in again.at_fault if (x.target, x.kind) in seen)
     doubtful = seen ^ {(fault.target, fault.kind) for fault in again.at_fault}
     doubts = tuple(FaultNotRepeated(target, kind) for target, kind in sorted(doubtful))
     return replace(again, at_fault=confirmed, remarks=again.remarks + doubts)
@@ -51,7 +51,8 @@ def weigh(evidence: Evidence) -> Diagnosis:
     faults, descriptions = blame.find_faults(evidence, rulings)
     causes = [*descriptions, *notes.causes(evidence, rulings)]
     remarks = (*causes, *notes.remarks(evidence, rulings, runs))
-    return Diagnosis(evidence.case, runs, tuple(faults), remarks, explained=bool(causes))
+    is_explained = bool(causes) and not any(isinstance(each, NotRebuilt) for each in causes)
+    return Diagnosis(evidence.case, runs, tuple(faults), remarks, is_explained)
 
 
 def _run(evidence: Evidence, outcome: Outcome, tensors: dict[Name, Judgement]) -> Run:

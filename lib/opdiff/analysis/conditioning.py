@@ -3,23 +3,28 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from ..core import dtypes
 from ..core.case import Case
 from ..core.outcome import Outcome
+from ..core.target import REFERENCE
 from ..core.tensors import Name
 from ..execution import runner
-from ..worker.measure import Tolerance, excess, gaps_and_scales, limits, nudge
+from ..worker.measure import Tolerance, excess, gaps_and_scales, limits, nudge, reach
+from ..worker.measure.rounding import Places
 from . import gradcheck
 from .evidence import Evidence, in_float64, once
-from .facts.judged import NUDGE_FACTOR, NoFloat64, PrecisionExcuse
+from .facts.judged import NoFloat64, PrecisionExcuse
 from .probes import Probes
 
 _ULPS = 2  # the furthest that a nudge moves an element
 _DRAWS = 8  # random nudges of the inputs
 _JITTERS = 4  # runs in which the result of every function is nudged
+_ROUNDS = 8  # of those draws, at most
+_REPEATS = 4  # runs that look for a result which changes by itself
 
 
 def working_dtype(result: np.dtype, inputs: Iterable[np.ndarray]) -> np.dtype:
@@ -29,14 +34,14 @@ def working_dtype(result: np.dtype, inputs: Iterable[np.ndarray]) -> np.dtype:
     return min((x.dtype for x in inputs if dtypes.is_inexact(x.dtype)), key=dtypes.eps, default=result)
 
 
-def nudged(case: Case, least_eps: float = 0, widen: bool = False) -> Iterator[Case]:
+def nudged(case: Case, least_eps: float = 0, widen: bool = False, turn: int = 0) -> Iterator[Case]:
     """Yields copies of the case whose inputs have moved in their last bits.
 
     At first each element gets a random factor within 2 ulps of 1. Then all go up and all go down, which finds
     a lone jump.
     """
-    generator = np.random.default_rng(case.seed)
-    for direction in (*[0] * _DRAWS, 1, -1):
+    generator = np.random.default_rng(case.seed + turn)
+    for direction in (*[0] * _DRAWS, *(() if turn else (1, -1))):
         inputs = dict(case.inputs)
         for name, x in inputs.items():
             if dtypes.is_inexact(x.dtype):
@@ -58,41 +63,89 @@ def distance(y: np.ndarray, centre: np.ndarray, dtype: np.dtype) -> float:
     return excess(y, centre, dtype)[0]
 
 
-def is_within_reach(evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name) -> bool:
-    """Whether nudging moves the witness's tensor, in its own dtype, a hundredth of the way to the other's."""
+def covers(
+    evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name
+) -> Literal["closer", "jump"] | None:
+    """Says what excuses every element in which a tensor differs from the witness's, if anything does.
+
+    A route may be as close to the exact result as eager is. Otherwise a nudge must move that very element.
+    """
     if name not in witness.tensors or name not in outcome.tensors:
-        return False
-    centre, case = witness[name], evidence.only(name)
-    dtype = working_dtype(centre.dtype, case.inputs.values())
-    if not (gap := distance(outcome[name], centre, dtype)):
-        return False
-
-    def reruns() -> Iterator[Outcome]:
-        yield from (evidence.run(each, witness.target) for each in nudged(case))
-        # A jump may also follow from constants and integers, which no nudge of the inputs reaches.
-        eager = evidence.eager_twin(outcome)
-        functions = evidence.recording(eager).functions
-        if functions and not any(each.in_place for each in functions) and name in eager.tensors:
-            for seed in range(_JITTERS):
-                moved = runner.run_as(
-                    case, eager.target, "functions.run_jittered", evidence.timeout, seed=seed
-                )
-                if name in moved.tensors and NUDGE_FACTOR * distance(moved[name], eager[name], dtype) >= gap:
-                    yield outcome
-
-    return any(
-        name in each.tensors and NUDGE_FACTOR * distance(each[name], centre, dtype) >= gap
-        for each in reruns()
+        return None
+    centre, actual = witness[name], outcome[name]
+    if centre.shape != actual.shape:
+        reruns = _nudged_results(evidence, witness, outcome, name, 0)
+        return "jump" if any(y.shape != centre.shape for y in reruns) else None
+    tolerance = max(evidence.tolerance(centre.dtype), evidence.tolerance(actual.dtype))
+    if not len(places := reach.differing(centre, actual, tolerance)):
+        return None
+    dtype = working_dtype(centre.dtype, evidence.case.inputs.values())
+    is_a_route = witness is evidence.eager_twin(outcome) and centre.dtype == actual.dtype
+    if is_a_route and (exact := _unrounded(evidence, witness, name)) is not None:
+        precision = limits.precision_of(narrowest(evidence, witness, dtype)) or str(dtype)
+        if not len(places := reach.further_than(actual, centre, exact, places, precision)):
+            return "closer"
+    rounds = (_nudged_results(evidence, witness, outcome, name, turn) for turn in range(_ROUNDS))
+    gaps = reach.gaps_at(centre, actual, places)
+    return (
+        None if len(reach.beyond_reach(centre, places, gaps, limits.precision_of(dtype), rounds)) else "jump"
     )
 
 
-def _reaches(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> Iterator[float]:
-    """How far each nudge moves the float64 result, in allowances."""
-    exact = evidence.exact(side, name)
-    for case in nudged(evidence.only(name), dtypes.eps(dtype), widen=True):
-        y = in_float64(evidence.run(case, side.target, wide=True), name, side)
-        if not isinstance(y, NoFloat64) and not isinstance(exact, NoFloat64):
-            yield distance(y, exact, dtype)
+def narrowest(evidence: Evidence, side: Outcome, working: np.dtype) -> np.dtype:
+    """Gives the least precise dtype that the call computes in, since it has asked for that rounding."""
+    found = evidence.recording(side).narrowest()
+    if not (found and dtypes.is_inexact(working)):
+        return working
+    return max(working, found[0], key=dtypes.eps)
+
+
+def _unrounded(evidence: Evidence, eager: Outcome, name: Name) -> np.ndarray | None:
+    """Gives a tensor as it is in float64, without the call's own casts to fewer digits."""
+    if not dtypes.is_inexact(eager[name].dtype):
+        return None
+    case = evidence.only(name)
+    rerun = runner.run_as(case, eager.target, "functions.run_unrounded", evidence.timeout, wide=True)
+    exact = in_float64(rerun, name, eager)
+    return None if isinstance(exact, NoFloat64) else exact
+
+
+def _nudged_results(
+    evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name, turn: int
+) -> Iterator[np.ndarray]:
+    """Yields the witness's tensor, in its own dtype, as one round of nudges moves it."""
+    case, eager = evidence.only(name), evidence.eager_twin(outcome)
+    for each in nudged(case, turn=turn):
+        if (y := evidence.run(each, witness.target).tensors.get(name)) is not None:
+            yield y
+    # A jump may also follow from constants and integers, which no nudge of the inputs reaches.
+    if eager.target == REFERENCE or name not in eager.tensors or not evidence.recording(eager).functions:
+        return
+    for seed in range(turn * _JITTERS, (turn + 1) * _JITTERS):
+        rerun = runner.run_as(case, eager.target, "functions.run_jittered", evidence.timeout, seed=seed)
+        if (y := rerun.tensors.get(name)) is None or rerun.no_gradient != eager.no_gradient:
+            continue
+        if eager is witness:
+            yield y
+        elif y.shape == eager[name].shape == witness[name].shape:  # the witness, moved as far
+            with np.errstate(all="ignore"):
+                moved = gaps_and_scales(y, eager[name])[0]
+                yield np.where(np.isfinite(moved), witness[name] + moved, outcome[name])
+
+
+@once
+def varying(evidence: Evidence, outcome: Outcome) -> tuple[Name, np.ndarray] | None:
+    """Finds a tensor that a run does not repeat. An eager one meets other bytes in unwritten memory."""
+    case, target, is_eager = evidence.case, outcome.target, outcome.target.route == "eager"
+    for litter in range(1, _REPEATS + 1 if is_eager and not evidence.is_large else 2):
+        if is_eager:
+            again = runner.run_as(case, target, "functions.run_on_litter", evidence.timeout, litter=litter)
+        else:
+            again = evidence.run(case, target)
+        for name, y in again.tensors.items():
+            if name in outcome.tensors and distance(y, outcome[name], outcome[name].dtype) > 1:
+                return name, y
+    return None
 
 
 def movements(evidence: Evidence, side: Outcome, name: Name, size: float) -> Iterator[np.ndarray]:
@@ -113,37 +166,55 @@ def loses_precision(evidence: Evidence, side: Outcome, name: Name, dtype: np.dty
 
 @once
 def excuse(evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype) -> PrecisionExcuse | None:
-    """Says why this side's distance from its float64 result shows no loss of precision, if it does not."""
-    exact = evidence.exact(side, name)
+    """Says why this side's distance from its float64 result shows no loss of precision, if it does not.
+
+    Each element that is past its allowance needs an excuse. The one that is given covered the last of them.
+    """
+    exact, actual = evidence.exact(side, name), side[name]
     if isinstance(exact, NoFloat64) or not dtypes.is_inexact(dtype) or dtype == dtypes.wide(dtype):
         return PrecisionExcuse("no_exact")
-    error, place = excess(side[name], exact, dtype)
-    if error <= 1:
+    if not len(places := reach.past_allowance(actual, exact, dtype)):
         return PrecisionExcuse("half_survive")
     if not np.any(np.abs(exact) > Tolerance.of(dtype).atol):
         return PrecisionExcuse("zero")
-    if not np.isfinite(exact.flat[place]):
+    if not len(places := places[np.isfinite(exact.flat[places])]):
         return PrecisionExcuse("nonfinite")
-    if not np.isfinite(side[name].flat[place]) and _terms_overflow(evidence, side, name, place):
+    if not len(places := _without_overflowing_terms(evidence, side, name, places)):
         return PrecisionExcuse("overflow")
-    reaches = _reaches(evidence, side, name, dtype)
-    if NUDGE_FACTOR * next(reaches, math.inf) >= error or any(
-        NUDGE_FACTOR * reach >= error for reach in reaches
-    ):
+    # Conditioning is the function's. A route that is wrong by fits would only show its own fault.
+    eager = evidence.eager_twin(side)
+    sound = eager if name in eager.tensors and eager[name].shape == actual.shape else side
+    centre = evidence.exact(sound, name)
+    sound, centre = (side, exact) if isinstance(centre, NoFloat64) else (sound, centre)
+    rounds = (_nudged_in_float64(evidence, sound, name, dtype, turn) for turn in range(_ROUNDS))
+    gaps = reach.gaps_at(actual, exact, places)
+    if not len(places := reach.beyond_reach(centre, places, gaps, "", rounds)):
         return PrecisionExcuse("nudge")
-    if name.is_gradient and not _is_the_derivative(evidence, side, name, exact, place):
+    worst = int(places[reach.gaps_at(actual, exact, places).argmax()])
+    if name.is_gradient and not _is_the_derivative(evidence, sound, name, exact, worst):
         return PrecisionExcuse("unconfirmed")
     return None
 
 
-def _terms_overflow(evidence: Evidence, side: Outcome, name: Name, place: int) -> bool:
-    """Whether the float64 result is out of range too, once no input is negative."""
+def _nudged_in_float64(
+    evidence: Evidence, side: Outcome, name: Name, dtype: np.dtype, turn: int
+) -> Iterator[np.ndarray]:
+    for case in nudged(evidence.only(name), dtypes.eps(dtype), widen=True, turn=turn):
+        y = in_float64(evidence.run(case, side.target, wide=True), name, side)
+        if not isinstance(y, NoFloat64):
+            yield y
+
+
+def _without_overflowing_terms(evidence: Evidence, side: Outcome, name: Name, places: Places) -> Places:
+    """Drops those that are not finite, where the float64 result is out of range once no input is negative."""
+    if (is_finite := np.isfinite(side[name].flat[places])).all():
+        return places
     case = evidence.only(name)
     sizes = {key: np.asarray(np.abs(x)) if x.dtype.kind in "fV" else x for key, x in case.inputs.items()}
     y = in_float64(evidence.run(replace(case, inputs=sizes), side.target, wide=True), name, side)
-    return not isinstance(y, NoFloat64) and bool(
-        abs(y.flat[place]) > float(dtypes.finfo(side[name].dtype).max)
-    )
+    if isinstance(y, NoFloat64):
+        return places
+    return places[is_finite | ~(np.abs(y.flat[places]) > float(dtypes.finfo(side[name].dtype).max))]
 
 
 def _is_the_derivative(evidence: Evidence, side: Outcome, name: Name, exact: np.ndarray, place: int) -> bool:

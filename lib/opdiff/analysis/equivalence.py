@@ -38,6 +38,8 @@ def free_answer(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> FreeA
                 ):
                     return FreeAnswer("tied_gradient")
             elif function.short_name in _SELECTIONS:
+                if _is_in_another_order(function, side[name], other[name]):
+                    return FreeAnswer("order")
                 if _picks_equal_elements(function, side[name], other[name]):
                     return FreeAnswer("tied_indices")
             elif name in _valid_factors(function, side, other):
@@ -51,6 +53,18 @@ def is_up_to_basis(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
     own = evidence.eager_twin(outcome).tensors.get(name)
     results = (y for each in functions for y in each.results)
     return bool(functions) and not (own is not None and any(_is_same(own, y) for y in results))
+
+
+def is_up_to_ties(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
+    """Whether a tensor may follow from which of some equal elements a selection picked. Its values do not."""
+    own = evidence.eager_twin(outcome).tensors.get(name)
+    taken = {x.number for each in evidence.recording(outcome).functions for x in each.tensors.values()}
+    for function in (each for each in _free_functions(evidence, outcome) if _picks_among_ties(each)):
+        is_used = function.call.outputs[-1].number in taken
+        is_a_result = own is not None and any(_is_same(own, y) for y in function.results)
+        if not is_a_result and (is_used or name.is_gradient):
+            return True
+    return False
 
 
 @once
@@ -68,16 +82,42 @@ def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
     return a.shape == b.shape and agree(a, b, Tolerance.of(a.dtype))
 
 
-def _picks_equal_elements(function: Function, own: np.ndarray, others: np.ndarray) -> bool:
+def _selected_from(function: Function) -> tuple[np.ndarray, int] | None:
+    """The array and the axis that the indices of a selection point into."""
     x, indices = function.argument(0, "input", "x"), function.results[-1]
-    if own.dtype.kind not in "iu" or indices.dtype.kind not in "iu" or not isinstance(x, np.ndarray):
-        return False
+    if function.short_name not in _SELECTIONS or indices.dtype.kind not in "iu":
+        return None
     position, default = _SELECTIONS[function.short_name]
     axis = function.argument(position, "dim", "axis", default=default)
     axis = default if axis is None else axis
-    if own.size != indices.size or not x.ndim or not isinstance(axis, int | None):
+    if not isinstance(x, np.ndarray) or not x.ndim or not isinstance(axis, int | None):
+        return None
+    # The values alone are whole numbers too, where the input is.
+    if len(function.results) == 1 and not function.short_name.startswith("arg"):
+        return None
+    return (dtypes.widen(x).reshape(-1), 0) if axis is None else (dtypes.widen(x), axis % x.ndim)
+
+
+def _picks_among_ties(function: Function) -> bool:
+    if not (found := _selected_from(function)) or not function.results[-1].size:
         return False
-    x, axis = (dtypes.widen(x).reshape(-1), 0) if axis is None else (dtypes.widen(x), axis % x.ndim)
+    x, axis = found
+    picks = function.results[-1].reshape((*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+    if picks.min() < 0 or picks.max() >= x.shape[axis]:
+        return False
+    ordered = np.sort(x, axis)
+    rows = (np.moveaxis(each, axis, -1) for each in (ordered, np.take_along_axis(x, picks, axis)))
+    return any(
+        np.any(np.searchsorted(row, picked, "right") - np.searchsorted(row, picked) > 1)
+        for row, picked in zip(*(each.reshape(-1, each.shape[-1]) for each in rows), strict=True)
+    )
+
+
+def _picks_equal_elements(function: Function, own: np.ndarray, others: np.ndarray) -> bool:
+    indices = function.results[-1]
+    if own.dtype.kind not in "iu" or own.size != indices.size or not (found := _selected_from(function)):
+        return False
+    x, axis = found
     shape = (*x.shape[:axis], -1, *x.shape[axis + 1 :])
     picks = [each.reshape(shape).astype(np.int64) for each in (indices, own, others)]
     if any(each.min() < 0 or each.max() >= x.shape[axis] for each in picks):
@@ -90,6 +130,14 @@ def _picks_equal_elements(function: Function, own: np.ndarray, others: np.ndarra
     return bool(is_valid) and all(
         np.array_equal(each, expected, equal_nan=x.dtype.kind == "f") for each in values
     )
+
+
+def _is_in_another_order(function: Function, own: np.ndarray, others: np.ndarray) -> bool:
+    """Whether `own` is a result of a selection that was told not to sort, and `others` has its elements."""
+    if function.argument(4, "sorted") is not False or not (found := _selected_from(function)):
+        return False
+    is_a_result = any(_is_same(own, y) for y in function.results)
+    return is_a_result and _is_same(np.sort(own, found[1]), np.sort(others, found[1]))
 
 
 def _shuffled_among_ties(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> bool:

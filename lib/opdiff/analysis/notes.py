@@ -84,7 +84,8 @@ def _on_gradchecks(evidence: Evidence, runs: Sequence[Run]) -> Iterator[Fact]:
 
 def _on_narrowing(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:
     given = [dtypes.eps(x.dtype) for x in evidence.case.inputs.values() if dtypes.is_inexact(x.dtype)]
-    for outcome in involved(rulings) if given else ():
+    # The trace is an eager run's. A route may keep the digits that the call asks it to drop.
+    for outcome in dict.fromkeys(map(evidence.eager_twin, involved(rulings))) if given else ():
         if (narrowest := evidence.recording(outcome).narrowest()) and dtypes.eps(narrowest[0]) > max(given):
             dtype, function = narrowest
             yield NarrowedByTheCall(str(outcome.target), str(dtype), function.name, function.place)

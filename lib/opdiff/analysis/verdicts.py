@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.outcome import Outcome
+from ..core.target import REFERENCE
 from ..core.tensors import Name
 from ..worker import measure
 from ..worker.measure import Difference, Tolerance, difference_of, gaps_and_scales, mismatches
@@ -90,7 +91,18 @@ def judge(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> Ruling:
     if free := equivalence.free_answer(evidence, name, a, b):
         return ruled(Judgement("equivalent", difference, free))
     ruling = _in_float64(evidence, name, a, b, difference)
+    if ruling.judgement.verdict in ("rounding", "unstable") and (side := _unsteady(evidence, name, a, b)):
+        return ruled(_plain(difference, judged.NotRepeatable(str(side.target))))
     return ruled(_plain(difference, no_gradient)) if no_gradient and ruling.judgement.diverges else ruling
+
+
+def _unsteady(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> Outcome | None:
+    """Finds a side that changes by itself, where the gap is so wide that only reruns can have excused it."""
+    x, y = a[name], _laid_out_like(a, b, name, b[name])
+    if max(conditioning.distance(*pair, x.dtype) for pair in ((x, y), (y, x))) <= 1:
+        return None
+    own = (each for each in (a, b) if each.target.device == "cpu" and each.target != REFERENCE)
+    return next((each for each in own if conditioning.varying(evidence, each)), None)
 
 
 def _laid_out_like(a: Outcome, b: Outcome, name: Name, y: np.ndarray) -> np.ndarray:
@@ -180,7 +192,7 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
 
     asked = dict.fromkeys(sides, working)
     answer = answer_in(asked)
-    narrowed = {sides[position]: _narrowest(evidence, sides[position], working) for position in answer.off}
+    narrowed = {sides[at]: conditioning.narrowest(evidence, sides[at], working) for at in answer.off}
     if any(each != working for each in narrowed.values()):
         answer = answer_in(asked := asked | narrowed)
     if answer.kind == "value":
@@ -191,6 +203,8 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
     if not dtypes.is_inexact(dtype):
         if untried:
             return Ruling(_plain(difference, untried), sides)
+        if not any(conditioning.covers(evidence, *pair, name) for pair in ((a, b), (b, a))):
+            return Ruling(_plain(difference, judged.IntegersJump(is_shown=False)), sides)
         return Ruling(Judgement("unstable", difference, judged.IntegersJump()), sides)
     if answer.kind == "rounding" and not has_float64:
         if evidence.case.states_tolerance:
@@ -220,17 +234,13 @@ def _in_float64(evidence: Evidence, name: Name, a: Outcome, b: Outcome, differen
         why = judged.AgreeInFloat64(str(working), gaps)
         return Ruling(Judgement("precision", difference, why), sides, imprecise)
     why = judged.AgreeInFloat64(str(working), gaps, tuple(filter(None, excuses.values())))
+    if any(each.ground == "unconfirmed" for each in why.excuses):  # that blames nobody, and excuses nobody
+        return Ruling(_plain(difference, why), sides)
     return Ruling(Judgement("unstable", difference, why), sides)
 
 
 def largest_gap(actual: np.ndarray, expected: np.ndarray) -> float:
     return rounded(difference_of(actual, expected, Tolerance(0, 0)).max_abs, 3)
-
-
-def _narrowest(evidence: Evidence, side: Outcome, working: np.dtype) -> np.dtype:
-    """Gives the least precise dtype that the call computes in, since it has asked for that rounding."""
-    narrowest = evidence.recording(side).narrowest()
-    return max(working, narrowest[0] if narrowest else working, key=dtypes.eps)
 
 
 def _has_extremes(evidence: Evidence) -> bool:

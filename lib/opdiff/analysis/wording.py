@@ -124,7 +124,7 @@ def unblamed(diagnosis: Diagnosis) -> str:
 def undecided(verdict: str) -> str:
     """Says why nobody is blamed, given a tensor's verdict or the status of a run that failed."""
     return {
-        "crash": "Undecided: the process was killed from outside, or did not crash again.",
+        "crash": "Undecided: no function of the framework is shown to crash.",
         "timeout": "Undecided: it may only be slow. A longer --timeout would tell.",
         "error": (
             "Undecided: one side raises an error where another returns a result. That is a bug only if "

@@ -88,6 +88,11 @@ class Function:
         order = self.call.inputs[key].order
         return self.variable(key) + (f".permute({np.argsort(order).tolist()})" if order else "")
 
+    def values_as_given(self, variable: str, array: np.ndarray) -> np.ndarray:
+        """An array for this variable, with its axes as the function sees them."""
+        order = self.tensors[variable].order
+        return array.transpose(np.argsort(order)) if order else array
+
     def key_of(self, position: int | None, *names: str) -> str | None:
         """The key of the argument that is given by one of these names, or at this position."""
         return next((key for key in (*names, str(position)) if key in self.call.arguments), None)
@@ -111,7 +116,7 @@ class Function:
                 return stand_in[0]
             if not self.inputs:
                 return self.variable(stand_in.key)
-            order, array = self.call.inputs[stand_in.key].order, self.inputs[self.variable(stand_in.key)]
-            return array.transpose(np.argsort(order)) if order else array
+            variable = self.variable(stand_in.key)
+            return self.values_as_given(variable, self.inputs[variable])
 
         return nested.mapped(self.call.arguments, lambda each: isinstance(each, Slot | Named | Opaque), value)

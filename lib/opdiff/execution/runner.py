@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import backends, operators
-from ..backends.base import Export
+from ..backends.base import Export, Runtime
 from ..backends.context import Context
 from ..core import defaults
 from ..core.case import Case
@@ -235,25 +235,61 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
     return replace(jobs.outcome(context, about, reply), runtime_version=runtime_version)
 
 
+def run_on_runtimes(
+    case: Case, target: Target, readers: Sequence[tuple[Runtime, bool]], timeout: float
+) -> list[Outcome]:
+    """Exports the model once, and runs that file on each runtime. With True, its optimisations are off.
+
+    The list is empty if the export fails.
+    """
+    export, worker = backends.route_of(target).export, pool.worker(Launch.of(target))
+    assert export
+    context, outcomes = _context(case, target, about := worker.about(), False), []
+    with scratch.folder() as folder:
+        job = jobs.of(context, str(folder / "model"))
+        written = _export(worker, job, isolation.key(case, target), export, timeout)
+        for runtime, is_plain in readers if written.status == "ok" else ():
+            release = target.runtime_release if runtime is export.runtime else None
+            steps = runtime.plain_steps if is_plain and runtime.plain_steps else runtime.steps
+            reader = replace(export, runtime=replace(runtime, steps=steps))
+            try:
+                if refusal := runtime.refusal(context):
+                    raise Unavailable(refusal)
+                process = pool.worker(Launch.of_runtime(runtime, release))
+                reply = _infer(process, job, reader, about, written, timeout)
+            except Unavailable as reason:
+                reply = Reply("skipped", str(reason))
+            outcomes.append(jobs.outcome(context, about, reply))
+    return outcomes
+
+
 def _exported(
     worker: Worker, job: Job, key: object, target: Target, export: Export, timeout: float
 ) -> tuple[Reply, str]:
     """Exports the model and runs it. Gives the runtime's reply and the runtime's version."""
-    runtime, about = runtime_worker(target, export), worker.about()
+    runtime = runtime_worker(target, export)
     version = runtime.about().version
-    with exporter(export, about) as packages:
-        (reply,) = worker.ask([WorkerRequest("steps.run", job._replace(exporter=packages), {})], timeout, key)
-    if reply.status != "ok":
-        return reply, version
-    exported = JobResult(*reply.value)
+    if (written := _export(worker, job, key, export, timeout)).status != "ok":
+        return written, version
+    return _infer(runtime, job, export, worker.about(), written, timeout), version
+
+
+def _export(worker: Worker, job: Job, key: object, export: Export, timeout: float) -> Reply:
+    with exporter(export, worker.about()) as packages:
+        return worker.ask([WorkerRequest("steps.run", job._replace(exporter=packages), {})], timeout, key)[0]
+
+
+def _infer(runtime: Worker, job: Job, export: Export, about: About, written: Reply, timeout: float) -> Reply:
+    """Runs the file that the job has `written`. `about` is that of the worker which wrote it."""
+    exported = JobResult(*written.value)
     opening, steps = ("\n".join(lines) for lines in (export.opening, export.steps(about.version)))
     job = Job(opening, steps, job.inputs, (), job.seed, job.wide, job.route, True, "inferred", job.path)
     (reply,) = runtime.ask([WorkerRequest("steps.run", job, {})], timeout)
     if reply.status != "ok":
-        return reply, version
+        return reply
     answer = JobResult(*reply.value)
     keys = exported.keys if len(exported.keys) == len(answer.keys) else answer.keys
-    return reply._replace(value=answer._replace(keys=keys, artifacts=exported.artifacts)), version
+    return reply._replace(value=answer._replace(keys=keys, artifacts=exported.artifacts))
 
 
 @cache

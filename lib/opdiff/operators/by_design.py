@@ -55,7 +55,7 @@ def writes_twice(function: Function, *_: object) -> bool:
         return False
     axis = function.argument(3 if function.short_name == "put_along_axis" else 1, "dim", "axis")
     if function.short_name in ("scatter", "put_along_axis") and isinstance(axis, int):
-        return _has_ties(
+        return has_ties(
             function.argument(1 if function.short_name == "put_along_axis" else 2, "index", "indices"), axis
         )
     # A negative index may name the same element as one that is not.
@@ -68,7 +68,7 @@ def _may_be_an_index(value: object) -> bool:
     return is_integers or isinstance(value, np.ndarray)
 
 
-def _has_ties(values: np.ndarray, axis: int | None = None) -> bool:
+def has_ties(values: np.ndarray, axis: int | None = None) -> bool:
     return bool(np.any(np.diff(np.sort(dtypes.widen(values), axis), axis=-1 if axis is None else axis) == 0))
 
 
@@ -88,7 +88,7 @@ def _is_a_constant(function: Function, variable: str, got_none: bool) -> bool:
 
 TABLE = (
     ByDesign(
-        r"detach|tensor|to_tensor|new_tensor|set_value|copy|set|numpy|item|tolist|full|full_like|fill|requires_grad",
+        r"tensor|to_tensor|new_tensor|set_value|copy|set|numpy|item|tolist|full|full_like|fill",
         "it copies values, and no gradient flows through the copy",
         torch_page("tensor"),
         lambda function, variable, got_none: got_none or function.in_place,
@@ -115,7 +115,7 @@ TABLE = (
         r"max_unpool\dd",
         "with repeated indices, the value that is kept is arbitrary, and the gradient goes to all",
         torch_page("Tensor.scatter_"),
-        lambda function, *_: _has_ties(function.argument(1, "indices")),
+        lambda function, *_: has_ties(function.argument(1, "indices")),
     ),
     ByDesign(
         r"ctc_loss",
@@ -140,7 +140,7 @@ TABLE = (
         r"(nan)?(median|quantile)|kthvalue|mode|topk|m?sort|cumm(ax|in)",
         "among tied elements, any may get the gradient",
         torch_page("median"),
-        lambda function, variable, got_none: not got_none and _has_ties(function.argument(0, "input", "x")),
+        lambda function, variable, got_none: not got_none and has_ties(function.argument(0, "input", "x")),
     ),
     ByDesign(
         r"svd|eigh?",

@@ -47,7 +47,7 @@ class SharedInputs:
             layout = align(held, array) if framework else None
             if layout and relative_error(layout.apply(held), array) < _SAME:
                 return layouts.applied(known, layout, list(held.shape), framework)
-        return self._add(name, array)
+        return self.add(name, array)
 
     def weight(self, tensor: Tensor, name: str) -> str:
         """A matrix serves for its transpose. Vectors are often equal by chance, so those need one name."""
@@ -59,9 +59,10 @@ class SharedInputs:
                 return known
             if array.ndim == 2 and np.array_equal(held.T, array):
                 return f"{known}.t()"
-        return self._add(name, array)
+        return self.add(name, array)
 
-    def _add(self, name: str, array: np.ndarray) -> str:
+    def add(self, name: str, array: np.ndarray) -> str:
+        """An array of its own, under this name or one like it."""
         name, taken = _as_variable(name), {*self.arrays, *backends.provided_names()}
         numbered = (f"{name}{number}" for number in itertools.count(2))
         name = next(each for each in itertools.chain([name], numbered) if each not in taken)

@@ -13,6 +13,7 @@ from ..execution import runner, scratch
 from ..execution.copies import Copies
 from ..worker.tracing.store import Store
 from ..worker.tracing.trace import Trace
+from ..worker.whole_call import WholeCall
 
 
 class TracedCase(NamedTuple):
@@ -35,6 +36,27 @@ def of_case(case: Case, target: Target, timeout: float, **options: Any) -> Itera
             return
         store = Store(str(folder))
         yield TracedCase(store.read("trace"), store, **reply.value)
+
+
+@contextmanager
+def of_whole_case(
+    case: Case, target: Target, timeout: float, last_step: int = 0
+) -> Iterator[tuple[WholeCall, Store] | None]:
+    """Eagerly, with all that it takes to write the call again, or its steps up to one. None if it fails."""
+    with scratch.folder() as folder:
+        runner.examine(case, target, "whole_call.trace", timeout, folder=str(folder), last_step=last_step)
+        store = Store(str(folder))
+        if not (whole := store.read("whole")):
+            scratch.require_room(folder)
+        yield (whole, store) if whole else None
+
+
+def last_step(case: Case, target: Target, timeout: float) -> tuple[int, str]:
+    """The step and the user's line that an eager run had reached when it crashed. Nothing if it does not."""
+    with scratch.folder() as folder:
+        reply = runner.examine(case, target, "whole_call.trace", timeout, folder=str(folder), follows=True)
+        step, line = Store(str(folder)).whereabouts()
+    return (int(step or 0), line) if reply.status == "crash" else (0, "")
 
 
 @contextmanager

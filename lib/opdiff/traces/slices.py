@@ -33,6 +33,9 @@ class Slice:
     from_model: bool = False  # take the layers out of the user's model, and don't build them anew
     setup: Sequence[str] = ()  # further statements, which run once the layers are there
     name: str = ""  # of its call, where a case holds two calls in one framework
+    # What is changed in place keeps its variable, and an input is copied first only if it has to be.
+    # A compiler or an exporter may go wrong in just that.
+    keeps_aliases: bool = False
 
 
 def case_of(slices: Sequence[Slice], inputs: Mapping[str, np.ndarray], title: str = "") -> Case:
@@ -96,6 +99,9 @@ class _Writer:
         elif spelling.is_assignment(call.name):
             self.statements.append(("", spelling.call(call.name, call.arguments, known)))
             made = variables["0"]
+        elif self.part.keeps_aliases and _returns_what_it_changes(call):
+            self.statements.append(("", spelling.call(call.name, call.arguments, known)))
+            made = variables["0"]
         else:
             made = self._assign(spelling.call(call.name, call.arguments, known))
         for tensor, access in zip(call.outputs, call.accesses, strict=False):
@@ -118,7 +124,7 @@ class _Writer:
             return self.variables[tensor.number]
         source = self.part.given(call, key)
         is_changed = tensor.memory in self._changed_memory if tensor else call.in_place
-        if not is_changed:
+        if not is_changed or (self.part.keeps_aliases and tensor and not tensor.needs_gradient):
             return source
         # A case's input may be a leaf that needs a gradient, and that cannot be changed in place.
         copy = self._assign(f"{source}.clone()")
@@ -143,6 +149,11 @@ def _call(part: Slice) -> str:
         for x in part.results
     )
     return writer.text(", ".join(sources))
+
+
+def _returns_what_it_changes(call: FunctionCall) -> bool:
+    changed = call.inputs.get("0")
+    return bool(call.in_place and changed and [y.memory for y in call.outputs] == [changed.memory])
 
 
 def _tensor_keys(call: FunctionCall) -> list[str]:

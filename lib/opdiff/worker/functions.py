@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
 from . import nested, steps
 from .adapters.base import Adapter
 from .job import Job, JobResult
+from .measure.limits import PRECISIONS
 from .tracing.code import tracing_code
 from .tracing.interception import Intercepted, intercepting
+from .tracing.sources import running_line
 from .tracing.store import Store
 from .tracing.tracer import Tracer
 
 _PAGE_BYTES = 1 << 26  # of the tensors that one run keeps
 _LONGEST_QUOTE = 80  # characters of a line of the case
+_ALLOCATES = re.compile(r"(new_)?empty(_like|_strided|_permuted)?|resize(_as)?_")
+_NARROW = re.compile(r"(\w+\.)?(b?float16|float32|[BF]P?(16|32))")  # as a dtype prints, or is named
+_NARROWS = ("half", "bfloat16", "float")
 
 
-class _Stopped(BaseException):
+class Stopped(BaseException):
     """Ends a run before a function that would crash it."""
 
 
@@ -56,14 +63,16 @@ def trace(
             room -= sum(os.path.getsize(os.path.join(folder, file)) for file in files)
             kept += 1
         if stops:
-            raise _Stopped
+            raise Stopped
         return result
 
     held = _littered(adapter, job, litter)
     steps.begin(adapter, job._replace(setup=""))
     states = [_random_state(adapter)]
     variables: dict = {}  # what the setup has made
-    with suppress(_Stopped), tracing_code(adapter, store, variables, handle, partial(_quoted, job)) as tracer:
+    with suppress(Stopped), tracing_code(
+        adapter, store, variables, handle, partial(quoted_line, job)
+    ) as tracer:
         tracer.reading = "shapes"
         bound = steps.bind(adapter, job)
         variables.update(bound)
@@ -81,11 +90,42 @@ def trace(
     }
 
 
+def allocates(function: str) -> bool:
+    """Whether a function of this name hands out memory that nothing has written."""
+    return bool(_ALLOCATES.fullmatch(function.rpartition(".")[2]))
+
+
 def run_on_litter(adapter: Adapter, job: Job, litter: int) -> JobResult:
+    """With other bytes in free memory, and in the memory that the call asks for without writing it."""
+
+    def handle(call: Intercepted) -> Any:
+        result = call.run()
+        if allocates(call.name) and not call.name.endswith("_") and adapter.has_values(result):
+            adapter.overwrite(result, np.full(list(result.shape), litter + 1))
+        return result
+
     held = _littered(adapter, job, litter)
-    answer = steps.run(adapter, job)
+    asks = any(map(allocates, re.findall(r"\w+", job.setup + job.steps)))
+    answer = _run_with(adapter, job, handle) if asks else steps.run(adapter, job)
     del held
     return answer
+
+
+def run_unrounded(adapter: Adapter, job: Job) -> JobResult:
+    """In float64 throughout, also where the call asks for a narrower dtype by name."""
+
+    def widened(value: Any) -> Any:
+        if adapter.is_tensor(value) or not _NARROW.fullmatch(str(value)):
+            return value
+        return "float64" if isinstance(value, str) else adapter.package.float64
+
+    def handle(call: Intercepted) -> Any:
+        if call.name.rpartition(".Tensor.")[2] in _NARROWS:
+            return adapter.cast(call.args[0], "float64")
+        keywords = {name: widened(value) for name, value in call.kwargs.items()}
+        return call._replace(args=tuple(map(widened, call.args)), kwargs=keywords).run()
+
+    return _run_with(adapter, job, handle)
 
 
 def run_for_gradients(adapter: Adapter, job: Job) -> JobResult:
@@ -102,18 +142,32 @@ def run_jittered(adapter: Adapter, job: Job, seed: int) -> JobResult:
         result = call.run()
         if not adapter.is_tensor(result) or not adapter.has_values(result):
             return result
-        if adapter.dtype(result) not in ("float16", "float32", "float64"):
+        # A copy in place of a view would cut it off from what is written to it later.
+        given = (x for _, x in nested.walk([call.args, call.kwargs]) if adapter.is_tensor(x))
+        dtype = adapter.dtype(result)
+        if dtype not in PRECISIONS or any(adapter.shares_memory(x, result) for x in given):
             return result
-        y = adapter.to_array(result)
-        ulps = 2 * np.finfo(y.dtype).eps * generator.choice([-1, 1], y.shape)
+        y = adapter.values_of(result)
+        ulps = 2 * PRECISIONS[dtype].eps * generator.choice([-1, 1], y.shape)
         with np.errstate(all="ignore"):
-            return result * adapter.to_tensor(np.where(y * 256 % 1 == 0, 1, 1 + ulps).astype(y.dtype))
+            is_round = y.astype(float) * (256 if y.dtype.name == dtype else 1) % 1 == 0
+            return result * adapter.tensor_of(np.where(is_round, 1, 1 + ulps).astype(y.dtype), dtype)
 
-    with intercepting(adapter, handle):
+    return _run_with(adapter, job, handle)
+
+
+def _run_with(adapter: Adapter, job: Job, handle: Callable[[Intercepted], Any]) -> JobResult:
+    """`handle` gets the calls of the case's own code, and not those that make or read its tensors."""
+    outermost = sys._getframe()
+
+    def if_the_users(call: Intercepted) -> Any:
+        return handle(call) if running_line(adapter, outermost) else call.run()
+
+    with intercepting(adapter, if_the_users):
         return steps.run(adapter, job)
 
 
-def _quoted(job: Job, file: str, line: int) -> str:
+def quoted_line(job: Job, file: str, line: int) -> str:
     """A case's own code has no file that a reader could open, so its line is quoted."""
     code = {"<call>": job.steps, "<setup>": job.setup}.get(file)
     if not code:

@@ -8,9 +8,12 @@ from ... import operators
 from ...core import arrays
 from ...core.outcome import Outcome
 from ...core.tensors import Name
+from ...operators import undefined
 from .. import conditioning
-from ..evidence import Evidence
+from ..diagnosis import Fault
+from ..evidence import Evidence, once
 from ..facts.reasons import Quoted
+from ..facts.remarks import UndefinedInput
 from ..verdicts import Ruling
 
 Rulings = Mapping[Outcome, Mapping[Name, Ruling]]
@@ -29,6 +32,20 @@ def involved(rulings: Rulings) -> list[Outcome]:
 def function_of(evidence: Evidence, outcome: Outcome) -> str | None:
     """The framework's name for a catalogued operator."""
     return operators.function_name(evidence.case, outcome.target.framework)
+
+
+@once
+def undefined_input(evidence: Evidence, outcome: Outcome, name: str | None = None) -> UndefinedInput | None:
+    """Finds a function of the call, or the one of this name, whose documentation rules its inputs out."""
+    listed = (each for each in evidence.recording(outcome).functions if name in (None, each.name))
+    for function in evidence.functions(outcome) if any(map(undefined.is_listed, listed)) else ():
+        if name in (None, function.name) and (entry := undefined.find(function)):
+            return UndefinedInput(str(outcome.target), function.name, function.place, entry.fact, entry.link)
+    return None
+
+
+def outcome_of(evidence: Evidence, fault: Fault) -> Outcome:
+    return next(each for each in evidence.listed if str(each.target) == fault.target)
 
 
 def quoted(name: Name, y: np.ndarray, at: tuple[int, ...] | None = None) -> Quoted:

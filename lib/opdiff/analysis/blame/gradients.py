@@ -19,12 +19,13 @@ from ..evidence import Evidence, once
 from ..facts import Fact
 from ..facts.base import rounded
 from ..facts.reasons import Contradiction, GradientCulprit, WrongGradient, WrongGradientAlone
-from ..facts.remarks import ByDesignIn, GradientExcused
+from ..facts.remarks import ByDesignIn, CutsTheGradient, GradientExcused
 from ..verdicts import are_comparable, judge
-from .common import Rulings, diverging, function_of
+from .common import Rulings, differ, diverging, function_of
 
 _NEARBY = (0.002, 0.004)  # of an element's size, or of 1 where that is larger
 _SAME_SLOPE = 1e-3  # two one-sided slopes that are relatively this close are shown as one
+_WIDE_SPREAD = 100  # of random values that few functions leave as they are
 _DIGITS = 4  # of a slope that is shown
 _DECIMALS = 9  # below these, a slope is the noise of finite differences
 
@@ -44,7 +45,7 @@ class Trial(NamedTuple):
     culprit: Function | None = None
     failure: Failure | None = None
     is_second_order: bool = False
-    excuses: tuple[ByDesignIn, ...] = ()
+    excuses: tuple[ByDesignIn | CutsTheGradient, ...] = ()
     passed: frozenset[str] = frozenset()  # short names
 
 
@@ -118,7 +119,8 @@ def _by_its_functions(
 
 @once
 def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
-    recorded, excuses, passed = evidence.recording(outcome).functions, [], set()
+    recorded, passed = evidence.recording(outcome).functions, set()
+    excuses: list[ByDesignIn | CutsTheGradient] = []
     differentiator = next((each.name for each in recorded if each.short_name == "grad"), None)
     for function in evidence.functions(outcome):
         case = recording.alone(evidence.case, outcome.target.framework, function)
@@ -133,7 +135,11 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
                 passed |= {function.short_name} if has_passed else set()
                 if not failure:
                     continue
-                excuse = by_design.find(function, failure.input, failure.input in failure.outcome.no_gradient)
+                got_none = failure.input in failure.outcome.no_gradient
+                if got_none and (cut := _may_cut(function, failure)):
+                    excuses.append(cut)
+                    continue
+                excuse = by_design.find(function, failure.input, got_none)
                 if excuse and excuse.through:
                     through = replace(
                         each,
@@ -148,6 +154,25 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
                     )
                 excuses += [_excuse(function, excuse)] if excuse else []
     return Trial(excuses=tuple(dict.fromkeys(excuses)), passed=frozenset(passed))
+
+
+def _may_cut(function: Function, failure: Failure) -> CutsTheGradient | None:
+    """A function that only converts a tensor, or that draws random numbers, may give no gradient."""
+    alone, outcome, name, _ = failure
+    if alone.depends_on_seed(outcome):
+        return CutsTheGradient(function.name, "draws")
+    # On other values too, since many a function leaves some values as they are.
+    x = alone.case.inputs[name]
+    other = np.random.default_rng(0).normal(0, _WIDE_SPREAD, x.shape).astype(x.dtype)
+    rerun = alone.run(replace(alone.case, inputs={**alone.case.inputs, name: other}), outcome.target)
+    for given, run in ((x, outcome), (other, rerun)):
+        results = list(run.outputs.values())
+        if len(results) != 1 or results[0].size != given.size or not dtypes.is_inexact(results[0].dtype):
+            return None
+        expected = function.values_as_given(name, given)
+        if results[0].shape != expected.shape or differ(expected.astype(results[0].dtype), results[0]):
+            return None
+    return CutsTheGradient(function.name, "converts")
 
 
 def _check(whole: Evidence, case: Case, outcome: Outcome) -> Iterator[tuple[Failure | None, bool]]:

@@ -44,6 +44,11 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
             yield Fault(str(side.target), "precision", why, name, function)
 
 
+def is_one_functions(evidence: Evidence, side: Outcome, name: Name) -> bool:
+    """Whether one function loses the precision, and not the way in which several are put together."""
+    return bool(function_of(evidence, side) or _culprit(evidence, side, name.is_gradient))
+
+
 @once
 def _culprit(evidence: Evidence, side: Outcome, with_gradients: bool) -> Function | None:
     """Finds the first function of the call that loses precision when it is called alone."""

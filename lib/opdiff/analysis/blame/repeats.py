@@ -1,29 +1,24 @@
 """A result that diverges from itself, on the same inputs and seed."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
-import numpy as np
-
-from ...core.function import Function
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import Name
-from ...execution import runner
-from ...operators import by_design
-from .. import recording
+from ...worker.functions import allocates
+from .. import conditioning, rebuilding, recording
 from ..diagnosis import Fault
 from ..evidence import Evidence
 from ..facts import Fact
 from ..facts.reasons import SecondRunDiffers, Unrepeatable
-from ..facts.remarks import SecondRunExcused, VariesByItself
+from ..facts.remarks import NotRebuilt, SecondRunExcused, VariesByItself
 from ..verdicts import judge_all
 from .common import Rulings, differ, function_of, involved, quoted
 
-_REPEATS = 4
+_MOST_FUNCTIONS = 200  # each costs a few runs
 _QUOTED_TWICE = 4  # elements; of a larger tensor that varies, only the name is given
-_UNINITIALISED = re.compile(r"(new_)?empty\w*|resize\w*|as_strided|\w*seed\w*")
 
 
 def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
@@ -38,7 +33,9 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
         if (each.target.route, each.target.device) == ("eager", "cpu")
         and each.target.framework in evidence.case.frameworks
     ]
-    for outcome, varying in zip(own, evidence.on_each(partial(_varying, evidence), own), strict=True):
+    for outcome, varying in zip(
+        own, evidence.on_each(partial(conditioning.varying, evidence), own), strict=True
+    ):
         if not varying:
             continue
         name, again = varying
@@ -71,41 +68,24 @@ def _second_run(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
             yield SecondRunExcused(target, name, "state")
         elif outcome.target.device != "cpu":
             yield SecondRunExcused(target, name, "gpu")
-        else:
+        elif rebuilding.is_straight(evidence) or _differs_when_rebuilt(evidence, outcome):
             yield Fault(target, "export", SecondRunDiffers(quoted(name, second)), name)
+        else:
+            yield NotRebuilt(target, "export", rebuilding.of_run(evidence, outcome).lines)
 
 
-def _varying(evidence: Evidence, outcome: Outcome) -> tuple[Name, np.ndarray] | None:
-    for litter in range(1, 2 if evidence.is_large else _REPEATS + 1):
-        again = runner.run_as(
-            evidence.case, outcome.target, "functions.run_on_litter", evidence.timeout, litter=litter
-        )
-        for name, y in again.tensors.items():
-            if name in outcome.tensors and differ(y, outcome[name]):
-                return name, y
-    return None
+def _differs_when_rebuilt(evidence: Evidence, outcome: Outcome) -> bool:
+    if not (again := rebuilding.on_route(evidence, outcome)):
+        return False
+    return any(map(differ, again.baseline.artifacts.get("second_run", ()), again.baseline.outputs.values()))
 
 
 def _culprit(evidence: Evidence, outcome: Outcome, name: Name) -> str | None:
-    """The first function whose results differ between two runs in which its arguments did not."""
-    case, target = evidence.case, outcome.target
-    if any(_UNINITIALISED.fullmatch(each.short_name) for each in evidence.recording(outcome).functions):
-        return None
-    for litter in range(1, 2 * _REPEATS, 2):
-        runs = (recording.with_arrays(case, target, evidence.timeout, each) for each in (litter - 1, litter))
-        for first, second in zip(*runs, strict=False):
-            if not _same_arguments(first, second):
-                return None
-            if any(differ(a, b) for a, b in zip(first.results, second.results, strict=False)):
-                return None if by_design.writes_twice(first) or not first.inputs else first.name
-    for function in evidence.functions(outcome) if name.is_gradient else ():  # the forward pass is steady
-        if (part := recording.alone(case, target.framework, function)) and part.grad:
-            alone = Evidence(part, [target], evidence.timeout)
-            if _varying(alone, alone.baseline):
+    """Names the first function whose results or gradients vary when it is called alone."""
+    for function in islice(evidence.functions(outcome), _MOST_FUNCTIONS):
+        part = recording.alone(evidence.case, outcome.target.framework, function, name.is_gradient)
+        if part and not allocates(function.name):
+            alone = Evidence(part, [outcome.target], evidence.timeout)
+            if conditioning.varying(alone, alone.baseline):
                 return function.name
     return None
-
-
-def _same_arguments(first: Function, second: Function) -> bool:
-    arrays = ([x.tobytes() for x in (each.inputs or {}).values()] for each in (first, second))
-    return first.source is not None and first.source == second.source and next(arrays) == next(arrays)

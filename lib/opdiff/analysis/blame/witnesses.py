@@ -1,70 +1,141 @@
 """A route against its own build's eager result, and any target against the case's own reference."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ... import operators
+from ... import backends, operators
 from ...backends.converter import WRITES
-from ...core.case import Case, call_key
+from ...core.case import Case
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import Name
-from ...operators import by_design
-from .. import conditioning, equivalence
+from .. import conditioning, equivalence, rebuilding
 from ..diagnosis import Fault, Judgement
-from ..evidence import Evidence
+from ..evidence import Evidence, once
 from ..facts import Fact
 from ..facts.base import rounded
 from ..facts.judged import RulesDiffer
 from ..facts.reasons import Mismatch, UnlikeEager, UnlikeReference
-from ..facts.remarks import WitnessExcuse, WitnessExcused
-from ..verdicts import judge_all
-from .common import Rulings, function_of, quoted
-
-_CHANGES_A_LAYER = re.compile(
-    r"\.(?!stop_gradient)\w+ *=[^=]|\.(set_value|(load|set)_state_dict)\("
-    r"|\.(data|weight|bias)\.\w+_\(|nn\.init\."
-)
+from ..facts.remarks import NotRebuilt, ReferenceDoubted, WitnessExcuse, WitnessExcused
+from ..verdicts import judge, judge_all
+from . import precision
+from .common import Rulings, differ, function_of, quoted, undefined_input
 
 
 def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
     for outcome in (each for each in evidence.listed if each.ok):
         if outcome.target.route != "eager":
-            yield from _export(evidence, outcome)
+            yield from (_if_shown(evidence, outcome, each) for each in _against_eager(evidence, outcome))
         if "reference" in evidence.case.calls and outcome.target != REFERENCE:
-            yield from _reference(evidence, outcome)
+            yield from _against_reference(evidence, outcome)
 
 
-def _export(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
-    twin = evidence.eager_twin(outcome)
+def _against_eager(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
+    """Yields a fault for each tensor that nothing excuses. It has still to be shown in the rebuilt call."""
+    twin, target = evidence.eager_twin(outcome), str(outcome.target)
     for name, ruling in judge_all(evidence, twin, outcome).items():
-        if not ruling.judgement.diverges or ruling.imprecise == (twin,):
+        if not ruling.judgement.diverges:
             continue
-        excuse = _tracing_changes_it(evidence, outcome)
-        if not excuse and not isinstance(ruling.judgement.why, RulesDiffer):
-            excuse = _is_open(evidence, twin, outcome, name)
-        if excuse:
-            yield WitnessExcused(str(outcome.target), "eager", excuse)
-        else:
+        if ruling.imprecise == (twin,):
+            yield WitnessExcused(target, "eager", "closer")
+        elif evidence.recording(outcome).call_draws and evidence.depends_on_seed(outcome):
+            yield WitnessExcused(target, "eager", "random")
+        elif _trains_a_batch_norm(evidence.case) and not backends.route_of(outcome.target).gradients:
+            yield WitnessExcused(target, "eager", "training")
+        elif evidence.case.trace_inputs and _agrees_when_traced_on_its_inputs(evidence, outcome):
+            yield WitnessExcused(target, "eager", "baked_in")
+        elif isinstance(ruling.judgement.why, RulesDiffer):
             yield _fault(evidence, outcome, twin, name, ruling.judgement)
+        else:
+            yield _is_open(evidence, twin, outcome, name) or _fault(
+                evidence, outcome, twin, name, ruling.judgement
+            )
 
 
-def _reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
-    reference = evidence.outcome_of(REFERENCE)
+def _if_shown(evidence: Evidence, outcome: Outcome, found: Fault | Fact) -> Fault | Fact:
+    """Keeps a fault if the route has one in the rebuilt call too. Otherwise it says what is seen there."""
+    if not isinstance(found, Fault) or rebuilding.is_straight(evidence):
+        return found
+    target, rebuilt = str(outcome.target), rebuilding.of_run(evidence, outcome)
+    if not (again := rebuilding.on_route(evidence, outcome)):
+        return NotRebuilt(target, "export", rebuilt.lines)
+    program, seen = rebuilt.programs[0], list(_against_eager(again, again.baseline))
+    tensors = [each.tensor for each in seen if isinstance(each, Fault) and each.tensor]
+    if any(not name.is_gradient or (found.tensor and found.tensor.is_gradient) for name in tensors):
+        return found
+    if excuse := next((each for each in seen if isinstance(each, WitnessExcused)), None):
+        return excuse
+    eager = evidence.eager_twin(outcome)
+    if program.was_training and _is_its_result_in_eval_mode(outcome, eager, again, program.outputs):
+        return WitnessExcused(target, "eager", "training")
+    return WitnessExcused(target, "eager", "own_code", rebuilt.lines)
+
+
+def _is_its_result_in_eval_mode(
+    outcome: Outcome, eager: Outcome, again: Evidence, outputs: tuple[int, ...]
+) -> bool:
+    """Whether the route's result for the call is what the rebuilt call gives eagerly, in eval mode."""
+    own, due = list(outcome.outputs.values()), again.eager_twin(again.baseline).outputs.values()
+    pairs = zip((own[position] for position in outputs if position < len(own)), due, strict=False)
+    has_changed = any(differ(y, eager[name]) for name, y in outcome.outputs.items() if name in eager.tensors)
+    return has_changed and not any(differ(a, b) for a, b in pairs)
+
+
+def _trains_a_batch_norm(case: Case) -> bool:
+    return case.op == "batch_norm" and operators.settings(case)["training"]
+
+
+@once
+def _agrees_when_traced_on_its_inputs(evidence: Evidence, outcome: Outcome) -> bool:
+    again = Evidence(replace(evidence.case, trace_inputs={}), [outcome.target], evidence.timeout)
+    rulings = judge_all(again, again.eager_twin(again.baseline), again.baseline).values()
+    return again.baseline.ok and not any(each.judgement.diverges for each in rulings)
+
+
+def _against_reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault | Fact]:
+    reference, target = evidence.outcome_of(REFERENCE), str(outcome.target)
     for name, (judgement, _, imprecise) in judge_all(evidence, reference, outcome).items():
         # NumPy promotes dtypes in its own way, and may itself be the side that loses precision.
         dtype_alone = judgement.difference and not judgement.difference.mismatched
         if not judgement.diverges or judgement.verdict == "unstable" or dtype_alone or evidence.is_random:
             continue
-        if judgement.verdict == "precision" and imprecise != (outcome,):
+        if judgement.verdict == "precision" and not (
+            imprecise == (outcome,) and precision.is_one_functions(evidence, outcome, name)
+        ):
             continue
         if _is_rewritten(evidence.case, outcome):
-            yield WitnessExcused(str(outcome.target), "reference", "translated")
+            yield WitnessExcused(target, "reference", "translated")
         elif excuse := _is_open(evidence, reference, outcome, name):
-            yield WitnessExcused(str(outcome.target), "reference", excuse)
+            yield excuse
+        elif _nobody_follows(evidence, name):
+            yield ReferenceDoubted(name)
         else:
-            yield _fault(evidence, outcome, reference, name, judgement)
+            yield _not_the_frameworks(evidence, outcome, name) or _fault(
+                evidence, outcome, reference, name, judgement
+            )
+
+
+def _nobody_follows(evidence: Evidence, name: Name) -> bool:
+    """Whether two frameworks leave the reference, and no target follows it."""
+    reference = evidence.outcome_of(REFERENCE)
+    others = [each for each in evidence.listed if each.ok and each.target != REFERENCE]
+    judgements = (judge(evidence, name, reference, each).judgement for each in others)
+    return len({each.target.framework for each in others}) > 1 and all(
+        each.diverges and not (each.difference and not each.difference.mismatched) for each in judgements
+    )
+
+
+def _not_the_frameworks(evidence: Evidence, outcome: Outcome, name: Name) -> Fact | None:
+    """Says why a result that leaves the reference is not shown to be the work of the framework alone."""
+    if rebuilding.is_straight(evidence):
+        return None
+    eager = evidence.eager_twin(outcome)
+    if eager is not outcome and judge(evidence, name, eager, outcome).judgement.diverges:
+        against_eager = (_if_shown(evidence, outcome, each) for each in _against_eager(evidence, outcome))
+        return next((each for each in against_eager if isinstance(each, Fact)), None)
+    rebuilt = rebuilding.of_run(evidence, eager)
+    is_shown = any(each.is_closed for each in rebuilt.programs)
+    return None if is_shown else NotRebuilt(str(outcome.target), "reference", rebuilt.lines)
 
 
 def _is_rewritten(case: Case, outcome: Outcome) -> bool:
@@ -81,39 +152,20 @@ def _fault(evidence: Evidence, outcome: Outcome, witness: Outcome, name: Name, j
     return Fault(target, "export", UnlikeEager(str(witness.target), mismatch, expected), name, function)
 
 
-def _is_open(evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name) -> WitnessExcuse | None:
+def _is_open(evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name) -> Fact | None:
     """Says why the inputs and the functions' definitions do not settle the result, if they do not."""
-    if conditioning.is_within_reach(evidence, witness, outcome, name):
-        return "jump"
-    if equivalence.is_up_to_basis(evidence, outcome, name):
-        return "basis"
-    is_writing = any(
-        re.fullmatch(by_design.WRITERS, each.short_name) for each in evidence.recording(outcome).functions
+    if ruled_out := undefined_input(evidence, outcome):
+        return ruled_out
+    excuse: WitnessExcuse | None = conditioning.covers(evidence, witness, outcome, name)
+    if not excuse and equivalence.is_up_to_basis(evidence, outcome, name):
+        excuse = "basis"
+    if not excuse and equivalence.is_up_to_ties(evidence, outcome, name):
+        excuse = "ties"
+    if not excuse:
+        return None
+    return WitnessExcused(
+        str(outcome.target), "reference" if witness.target == REFERENCE else "eager", excuse
     )
-    if is_writing and any(map(by_design.writes_twice, evidence.functions(outcome))):
-        return "writes_twice"
-    return None
-
-
-def _tracing_changes_it(evidence: Evidence, outcome: Outcome) -> WitnessExcuse | None:
-    """Says why a traced call need not give the eager result, if it need not."""
-    case, recorded = evidence.case, evidence.recording(outcome)
-    if recorded.call_draws and evidence.depends_on_seed(outcome):
-        return "random"
-    if recorded.keeps_state or _CHANGES_A_LAYER.search(case.calls[call_key(outcome.target)]):
-        return "changes_layer"
-    trains = (
-        each.short_name == "batch_norm" and each.argument(5, "training") is True
-        for each in recorded.functions
-    )
-    if any(trains) or (case.op == "batch_norm" and operators.settings(case)["training"]):
-        return "training"
-    if case.trace_inputs:
-        again = Evidence(replace(case, trace_inputs={}), [outcome.target], evidence.timeout)
-        rulings = judge_all(again, again.eager_twin(again.baseline), again.baseline).values()
-        if again.baseline.ok and not any(each.judgement.diverges for each in rulings):
-            return "baked_in"
-    return None
 
 
 def _mismatch(name: Name, judgement: Judgement) -> Mismatch:

@@ -8,9 +8,8 @@ from typing import Literal
 from ...core.vocabulary import Status
 from ...core.words import listing
 from ...operators import behaviours
+from ...worker.measure.limits import NUDGE_FACTOR
 from .base import OWN_VOICE, Fact, Voice
-
-NUDGE_FACTOR = 100  # a gap must be this many times the reach of a nudge to be anybody's fault
 
 
 def clauses(*parts: str) -> str:
@@ -143,11 +142,13 @@ class RulesDiffer(Fact):
 class FreeAnswer(Fact):
     """Both tensors are right, since the function's definition leaves this choice open."""
 
-    choice: Literal["tied_indices", "tied_gradient", "basis"]
+    choice: Literal["tied_indices", "tied_gradient", "order", "basis"]
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         if self.choice == "tied_indices":
             return "the indices point at equal elements"
+        if self.choice == "order":
+            return "the same elements, in an order that the call leaves open"
         if self.choice == "tied_gradient":
             return "the gradient goes to other elements of the same value"
         return "the same decomposition, up to sign, phase, order or basis"
@@ -199,8 +200,22 @@ class DifferInFloat64(Fact):
 class IntegersJump(Fact):
     """Two tensors of whole numbers differ, and are equal when the inputs are float64."""
 
+    is_shown: bool = True  # a nudge tips those very elements
+
     def words(self, voice: Voice = OWN_VOICE) -> str:
+        if not self.is_shown:
+            return "they agree in float64, but no nudge moves those elements"
         return "they agree in float64: a jump, or ill-conditioned"
+
+
+@dataclass(frozen=True)
+class NotRepeatable(Fact):
+    """Reruns are no evidence about a tensor that changes by itself."""
+
+    target: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{voice.target(self.target)} does not repeat its own result"
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Literal
 
 from ...core.tensors import Name
 from ...core.vocabulary import Verdict
+from ...worker.measure.limits import NUDGE_FACTOR
 from .base import OWN_VOICE, Fact, Voice
-from .judged import NUDGE_FACTOR, off_by
+from .judged import off_by
 
 
 @dataclass(frozen=True)

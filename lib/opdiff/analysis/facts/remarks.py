@@ -51,10 +51,22 @@ class ByDesignIn(Fact):
 
 
 @dataclass(frozen=True)
+class CutsTheGradient(Fact):
+    """An excuse: this function gives no gradient, and a run has shown it to be of a kind that need not."""
+
+    function: str
+    since: Literal["converts", "draws"]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        does = "only converts a tensor" if self.since == "converts" else "draws random numbers"
+        return f"{self.function} {does}, and so need give no gradient"
+
+
+@dataclass(frozen=True)
 class GradientExcused(Fact):
     target: str
     gradient: Name
-    excuses: tuple[ByDesignIn, ...]  # none if every function passes alone
+    excuses: tuple[ByDesignIn | CutsTheGradient, ...]  # none if every function passes alone
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         why = "; ".join(each.words(voice) for each in self.excuses) or (
@@ -132,8 +144,58 @@ class RunsInAnotherSpelling(Fact):
         return f"{voice.target(self.target)} runs the same computation {self.spelling}."
 
 
+@dataclass(frozen=True)
+class UndefinedInput(Fact):
+    """A function is given what its documentation rules out or leaves open. The text is the table's."""
+
+    target: str
+    function: str
+    place: str
+    documented: str
+    link: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        place = voice.either(f", in {self.place}", "") if self.place else ""
+        return (
+            f"On {voice.target(self.target)}, the documentation promises no one result for "
+            f"`{self.function}`{place}: {self.documented} ({self.link})."
+        )
+
+
+@dataclass(frozen=True)
+class ReferenceDoubted(Fact):
+    tensor: Name
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"No target gives the {voice.tensor(self.tensor)} of "
+            f"{voice.either('call.reference', 'the NumPy formula')} in either framework, so doubt it."
+        )
+
+
+@dataclass(frozen=True)
+class NotRebuilt(Fact):
+    """A symptom could not be shown with the framework's own functions alone. That excuses nobody either."""
+
+    target: str
+    kind: FaultKind
+    lines: tuple[str, ...] = ()  # the user's: where a crash happens, or what a straight line leaves out
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        symptoms = {
+            "crash": "crashes",
+            "export": "is not its eager result",
+            "reference": "is not the reference",
+        }
+        lines = f" Look at {listing(self.lines)}." if self.lines else ""
+        return (
+            f"{voice.target(self.target)} {symptoms[self.kind]}, but that could not be shown with the "
+            f"framework's own functions alone, so it proves no bug there.{lines}"
+        )
+
+
 WitnessExcuse = Literal[
-    "jump", "basis", "writes_twice", "random", "changes_layer", "training", "baked_in", "translated"
+    "jump", "closer", "basis", "ties", "random", "own_code", "training", "baked_in", "translated"
 ]
 
 
@@ -144,24 +206,27 @@ class WitnessExcused(Fact):
     target: str
     witness: Literal["eager", "reference"]
     excuse: WitnessExcuse
+    lines: tuple[str, ...] = ()  # of the user's code, which the rebuilt call leaves out
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         witness = "its eager result"
         if self.witness == "reference":
             witness = voice.either("the case's reference", "the NumPy formula")
-        advice = voice.either("; do that in 'setup'", "")
+        lines = f". They leave out {listing(self.lines)}" if self.lines else ""
         excuses = {
             "jump": (
                 "the result sits on a jump or is ill-conditioned, and moves as far with the last bits of "
                 "its numbers"
             ),
             "basis": "it may follow from the signs or the basis that a decomposition is free to choose",
-            "writes_twice": "it writes to one index twice, and which value is kept is not defined",
+            "closer": "it is as close to the exact result as eager is, or closer",
+            "ties": "it may follow from which of some equal elements a selection picks",
             "random": "the call draws random numbers",
-            "changes_layer": f"the call builds or changes a layer while it is traced{advice}",
-            "training": (
-                "a batch norm is in training mode, and an export is made for inference; call eval() first"
+            "own_code": (
+                "the cause is how your code is traced, since the same functions agree when they are called "
+                f"one after another{lines}"
             ),
+            "training": "the call is in training mode, and an export is for inference; call eval() first",
             "baked_in": (
                 "it agrees when traced on the inputs that it runs on, so tracing baked in a size or a value"
             ),

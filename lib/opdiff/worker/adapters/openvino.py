@@ -7,6 +7,7 @@ import openvino
 
 from ..failures import Unsupported, describe
 from ..job import Job, JobResult
+from ..wire import BFLOAT16_BITS
 from .runtime import RuntimeAdapter
 
 
@@ -24,7 +25,15 @@ class OpenVino(RuntimeAdapter):
             raise Unsupported(f"OpenVINO cannot load the exported model: {describe(error)}") from None
 
     def inferred(self, answer: JobResult, variables: dict) -> JobResult:
-        return answer._replace(device="".join(variables["model"].get_property("EXECUTION_DEVICES")).lower())
+        model = variables["model"]
+        # OpenVINO hands out the bits of a bfloat16 in an array that it labels as float16.
+        outputs = [
+            y.view(BFLOAT16_BITS) if port.get_element_type() == openvino.Type.bf16 else y
+            for y, port in zip(answer.outputs, model.outputs)
+        ]
+        return answer._replace(
+            outputs=outputs, device="".join(model.get_property("EXECUTION_DEVICES")).lower()
+        )
 
 
 ADAPTER = OpenVino

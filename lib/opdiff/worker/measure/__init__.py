@@ -6,10 +6,11 @@ limits    every number that a verdict rests on
 elements  which elements are past a tolerance
 sizes     an array's typical size, and one figure for the error of a whole array
 rounding  `judge`: whether the evidence shows a difference to be rounding
+reach     which elements of a difference no evidence excuses, which is what blame asks
 drift     where a row of arrays parts by more than the rounding before it
 """
 
-from . import limits
+from . import limits, reach
 from .elements import CHUNK, Difference, agree, difference_of, gaps_and_scales, mismatches
 from .limits import Tolerance
 from .rounding import Answer, Reruns, allowance, can_nudge, excess, judge, nudge, saturates, saturation_error
@@ -31,6 +32,7 @@ __all__ = [
     "limits",
     "mismatches",
     "nudge",
+    "reach",
     "relative_error",
     "saturates",
     "saturation_error",

@@ -33,6 +33,7 @@ CONSTANTS_ONLY = 32  # times less than a nudge does, is what a kernel's float32 
 KEEPS_ITS_SIZE = 1 / 3  # a mistake has at least this share of its float64 error in the narrower dtype too
 SHARED = 10  # an error this many times the gap between the sides is common to both, and not its cause
 DRAWS = 16  # nudges, at most
+NUDGE_FACTOR = 100  # a gap must be this many times the reach of a nudge to be anybody's fault
 REACH = 2  # times the furthest move in those draws, since a few draws seldom show the extreme
 NOISE_REACH = 100  # the same for an element that is all noise, of which one kernel makes more than another
 # Of the other values, or of 1 if they are larger: less is as good as zero. Paddle's softmax stops at 1.6e-28.

@@ -107,7 +107,7 @@ def excess(result: np.ndarray, exact: np.ndarray, dtype: np.dtype) -> tuple[floa
     flat, exact, typical, found = result.reshape(-1), exact.reshape(-1), None, (0.0, 0)
     for start in range(0, flat.size, CHUNK):
         due = exact[start : start + CHUNK]
-        errors = _errors(flat[start : start + CHUNK], due)
+        errors = errors_against(flat[start : start + CHUNK], due)
         if errors.any():
             typical = sizes.typical_size(exact) if typical is None else typical
             errors /= allowance(due, limits.precision_of(dtype), typical, Tolerance.of(dtype).atol)
@@ -115,7 +115,7 @@ def excess(result: np.ndarray, exact: np.ndarray, dtype: np.dtype) -> tuple[floa
     return found
 
 
-def _errors(result: np.ndarray, exact: np.ndarray) -> np.ndarray:
+def errors_against(result: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """The nearest number of its dtype is no error, and neither is an overflow that is due."""
     return np.where(result == exact.astype(result.dtype), 0.0, gaps_and_scales(result, exact)[0])
 
@@ -211,7 +211,7 @@ class _Comparison:
         return gaps_and_scales(self.exact[0][at], self.exact[1][at])[0]
 
     def _error(self, side: int, at: Places) -> np.ndarray:
-        return _errors(self.own[side][at], self.exact[side][at])
+        return errors_against(self.own[side][at], self.exact[side][at])
 
     def _noise(self, at: Places) -> np.ndarray:
         """The larger of the sides' own rounding errors. An overflow is none."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from contextlib import ExitStack, contextmanager
 from functools import wraps
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 from .. import nested
 from ..adapters.base import Adapter
@@ -16,6 +17,10 @@ from .spelling import numbered
 from .store import Store
 from .tracer import Tracer
 
+# What a whole program needs beside the functions that are always intercepted.
+_OTHER_OPERATORS = ("eq", "ne", "and", "or", "xor", "invert", "lshift", "rshift", "float", "array")
+_VIEWS = ("T", "mT", "H", "mH", "real", "imag")
+
 
 @contextmanager
 def tracing_code(
@@ -24,10 +29,14 @@ def tracing_code(
     variables: dict,
     handle: Callable[[Tracer, Intercepted], Any],
     name_line: Callable[[str, int], str] = sources.source,
+    named: Sequence[str] | None = None,
+    enter_layer: Callable[[], None] = lambda: None,
 ) -> Iterator[Tracer]:
     """While the tracer listens, `handle` is given each call of a function.
 
     A layer's path begins with the name that it has among the `variables`, or else with its class.
+    With the dotted names that the code has `named`, it also sees those outside the framework's main modules,
+    the other operators, and attributes such as `x.T`.
     """
     outermost = sys._getframe(2)  # that of the `with` statement
     paths: dict[int, tuple[Any, str]] = {}  # by id, with the layer so that the id stays its own
@@ -57,6 +66,7 @@ def tracing_code(
                 meet(layer)
             with tracer.layer_call(paths[id(layer)][1], arguments) as position:
                 tracer.amend(position, inputs=tracer.inputs(arguments, keeps()))
+                enter_layer()
                 with tracer.listen(True):
                     result = hand_over(proceed, layer, *args, **kwargs)
                 tracer.note_outputs(position, tracer.tensors_in(result))
@@ -68,9 +78,46 @@ def tracing_code(
     tracer = Tracer(adapter, store, caller)
     with ExitStack() as undo:
         undo.enter_context(intercepting(adapter, call_function))
+        if named is not None:
+            _intercept_the_rest(undo, adapter, named, call_function)
         if adapter.layer_class:
             original = adapter.layer_class.__call__
             wrapper = wraps(original)(lambda *args, **kwargs: call_layer(original, *args, **kwargs))
             replace(undo, adapter.layer_class, "__call__", wrapper)
         yield tracer
     tracer.release()
+
+
+def _intercept_the_rest(
+    undo: ExitStack, adapter: Adapter, named: Sequence[str], handle: Callable[[Intercepted], Any]
+) -> None:
+    def handed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            call = Intercepted(name, function, args, kwargs)
+            # One that takes the user's function, as checkpointing does, is seen through.
+            return call.run() if any(map(callable, [*args, *kwargs.values()])) else handle(call)
+
+        return wrapper
+
+    def view(name: str, held: Any) -> property:
+        def get(tensor: Any) -> Any:
+            return handle(Intercepted("getattr", lambda x, _: held.__get__(x), (tensor, name), {}))
+
+        return property(get, held.__set__)
+
+    tensor = adapter.tensor_class
+    for name in (f"__{each}__" for each in _OTHER_OPERATORS):
+        if inspect.isroutine(function := getattr(tensor, name, None)):
+            replace(undo, tensor, name, handed(f"{adapter.name}.Tensor.{name}", function))
+    for name in _VIEWS:
+        if inspect.isdatadescriptor(held := inspect.getattr_static(tensor, name, None)):
+            replace(undo, tensor, name, view(name, held))
+    for dotted in sorted(set(named)):
+        path, _, name = dotted.rpartition(".")
+        owner: Any = adapter.package
+        for part in path.split(".")[1:]:
+            owner = getattr(owner, part, None)
+        function = getattr(owner, name, None)
+        if path not in adapter.namespaces and inspect.ismodule(owner) and inspect.isroutine(function):
+            replace(undo, owner, name, handed(dotted, function))

@@ -1,0 +1,77 @@
+"""The project at fault is the one whose step goes wrong: the framework, the converter or the runtime."""
+
+import math
+
+from ... import backends
+from ...backends import projects, runtimes
+from ...backends.base import Project
+from ...core.outcome import Outcome
+from ...core.tensors import Name
+from ...execution import runner
+from .. import noise
+from ..diagnosis import Fault
+from ..evidence import Evidence
+from ..verdicts import judge
+from .common import outcome_of
+
+_SAVED_AND_LOADED = "reload"  # the route that runs the file which a converter is given
+_NEARER = 10  # times nearer to one of two results than those are to each other: it sides with that one
+
+
+def known(evidence: Evidence, fault: Fault) -> Project | None:
+    """Gives the project where no further run is needed to tell it."""
+    outcome = outcome_of(evidence, fault)
+    eager = evidence.eager_twin(outcome)
+    if not backends.route_of(outcome.target).export:
+        return projects.of(outcome.target)
+    name = fault.tensor
+    is_eagers_too = eager.faulted or (name and not judge(evidence, name, eager, outcome).judgement.diverges)
+    return projects.of(eager.target) if is_eagers_too else None
+
+
+def found(evidence: Evidence, fault: Fault) -> Project | None:
+    """Runs the exported file with optimisations off, and on a second runtime. None if that does not tell."""
+    outcome = outcome_of(evidence, fault)
+    target, eager = outcome.target, evidence.eager_twin(outcome)
+    if not (export := backends.route_of(target).export):
+        return projects.of(target)
+    own, is_onnx = export.runtime, export.suffix(outcome.version or "") == ".onnx"
+    readers = [(own, False), *([(own, True)] if own.plain_steps else [])]
+    readers += [(each, bool(each.plain_steps)) for each in runtimes.READ_ONNX if is_onnx and each is not own]
+    runs = runner.run_on_runtimes(evidence.case, target, readers, evidence.timeout)
+    if fault.kind == "crash":
+        if runs:
+            return own.project if runs[0].faulted else None
+        return _of_the_file(evidence, outcome, None)
+    if not runs or not (name := fault.tensor) or not runs[0].ok or _sides_with(runs[0], eager, outcome, name):
+        return None
+    wrong, others = runs[0], runs[1:] if is_onnx else [_reloaded(evidence, outcome)]
+    if any(_sides_with(each, eager, wrong, name) for each in others):
+        return own.project
+    return _of_the_file(evidence, wrong, name) if _sides_with(others[-1], wrong, eager, name) else None
+
+
+def _of_the_file(evidence: Evidence, wrong: Outcome, name: Name | None) -> Project:
+    """The file is wrong. That is the converter's doing, unless the framework's own saved model is too."""
+    eager = evidence.eager_twin(wrong)
+    framework, converter = projects.of(eager.target), projects.converter(eager.target.framework)
+    if converter.name == framework.name:
+        return framework
+    saved = _reloaded(evidence, wrong)
+    is_wrong_too = _sides_with(saved, wrong, eager, name) if name else saved.faulted
+    return framework if is_wrong_too else converter
+
+
+def _reloaded(evidence: Evidence, outcome: Outcome) -> Outcome:
+    return evidence.run(evidence.case, outcome.target.via(_SAVED_AND_LOADED))
+
+
+def _sides_with(witness: Outcome, one: Outcome, other: Outcome, name: Name) -> bool:
+    return witness.ok and _NEARER * _gap(witness, one, name) < _gap(one, other, name)
+
+
+def _gap(a: Outcome, b: Outcome, name: Name) -> float:
+    x, y = a.tensors.get(name), b.tensors.get(name)
+    if x is None or y is None:
+        return 0 if x is y else math.inf
+    return noise.gap(x, y) if x.dtype == y.dtype else math.inf
