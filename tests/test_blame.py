@@ -1,5 +1,7 @@
 """A fault is shown by rebuilding it, an excuse needs evidence, and the project is the one that errs."""
 
+from dataclasses import replace
+
 import numpy as np
 import opdiff
 import pytest
@@ -127,7 +129,46 @@ def test_a_reference_that_two_frameworks_leave_is_doubted():
     result = opdiff.check(
         opdiff.call(torch="x.var()", paddle="x.var()", reference="x.var()", x=X), [TORCH, NEW]
     )
-    assert remark(result, remarks.ReferenceDoubted).tensor == "out"
+    assert remark(result, remarks.ReferenceDoubted).since == "alone"
+
+
+def test_a_formula_that_makes_its_own_nan_is_doubted():
+    case = opdiff.call(torch="torch.xlogy(x, x)", reference="x * np.log(x)", x=np.float32([0, 0.5, 2]))
+    assert remark(opdiff.check(case, ["reference", TORCH]), remarks.ReferenceDoubted).since == "nonfinite"
+
+
+@pytest.mark.parametrize(
+    ("torch", "others"),
+    [
+        ("torch.median(x)", "{}.median(x)"),
+        ("torch.median(x, 1)[0]", "{}.median(x, 1)"),
+        ("torch.split(x.flatten(), 2)[0]", "{}.split(x.flatten(), 2)[0]"),
+    ],
+)
+def test_a_namesake_in_numpy_is_no_definition(torch, others):
+    case = opdiff.call(torch=torch, paddle=others.format("paddle"), reference=others.format("np"), x=X)
+    result = opdiff.check(case, [TORCH, NEW])
+    assert remark(result, remarks.ReferenceDoubted) == remarks.ReferenceDoubted("out", "namesake", TORCH)
+    assert not result.is_blameless
+
+
+def test_a_formula_by_hand_that_overflows_is_not_the_frameworks_fault():
+    calls = {"torch": "F.softplus(x)", "paddle": "(1 + x.exp()).log()", "reference": "np.logaddexp(0, x)"}
+    result = opdiff.check(opdiff.call(**calls, x=np.float32([1, 1000])), [TORCH, NEW])
+    assert remark(result, remarks.ReferenceDoubted).since == "formula"
+
+
+def test_a_namesake_still_shows_a_bug_on_special_values():
+    calls = {"torch": "torch.hypot(x, x)", "paddle": "paddle.hypot(x, x)", "reference": "np.hypot(x, x)"}
+    case = opdiff.call(**calls, x=np.array([1e200]))
+    assert blamed(opdiff.check(case, [TORCH, NEW])) == [(NEW, "reference", "Paddle")]
+    assert blamed(opdiff.check(replace(case, trusts_reference=False), [TORCH, NEW])) == []
+
+
+def test_a_function_that_draws_may_give_a_gradient_of_zeros():
+    case = opdiff.call(torch="torch.normal(x, 1.0) + x", paddle="paddle.randn([4]) + 2 * x", x=X, grad="x")
+    excuses = remark(opdiff.check(case, [TORCH, NEW]), remarks.GradientExcused).excuses
+    assert excuses == (remarks.CutsTheGradient("torch.normal", "draws"),)
 
 
 def test_the_users_own_arithmetic_is_not_held_against_a_reference():

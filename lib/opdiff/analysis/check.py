@@ -11,7 +11,7 @@ from ..execution import converter, runner
 from . import blame, explain, notes
 from .diagnosis import Diagnosis, Judgement, Run
 from .evidence import Evidence
-from .facts.remarks import FaultNotRepeated, NotRebuilt
+from .facts.remarks import FaultNotRepeated, NotRebuilt, ReferenceDoubted
 from .verdicts import against_first_holders
 
 
@@ -51,7 +51,9 @@ def weigh(evidence: Evidence) -> Diagnosis:
     faults, descriptions = blame.find_faults(evidence, rulings)
     causes = [*descriptions, *notes.causes(evidence, rulings)]
     remarks = (*causes, *notes.remarks(evidence, rulings, runs))
-    is_explained = bool(causes) and not any(isinstance(each, NotRebuilt) for each in causes)
+    is_explained = bool(causes) and not any(
+        isinstance(each, NotRebuilt | ReferenceDoubted) for each in causes
+    )
     return Diagnosis(evidence.case, runs, tuple(faults), remarks, is_explained)
 
 

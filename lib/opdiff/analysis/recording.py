@@ -66,7 +66,8 @@ def alone(case: Case, framework: str, function: Function, with_gradients: bool =
         return None
     part = Slice(Trace(framework, {}, [], []), [function.call], lambda _, key: function.given(key))
     grad = tuple(function.grad) if with_gradients else ()
-    return replace(case_of([part], function.inputs), grad=grad, seed=case.seed, part_of=case)
+    made = case_of([part], function.inputs)
+    return replace(made, grad=grad, seed=case.seed, route_options=case.route_options, part_of=case)
 
 
 def _page(

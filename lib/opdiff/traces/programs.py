@@ -82,7 +82,7 @@ def _program(
     made = case_of([Slice(trace, calls, given, weight, results, keeps_aliases=True)], inputs.arrays)
     made = replace(made, grad=tuple(grad), seed=case.seed, rtol=case.rtol, atol=case.atol, part_of=case)
     return Program(
-        replace(made, without_passes=case.without_passes),
+        replace(made, without_passes=case.without_passes, route_options=case.route_options),
         tuple(call.name for call in calls),
         tuple(position for position, y in enumerate(whole.results) if y),
         is_closed,

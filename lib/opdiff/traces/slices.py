@@ -96,10 +96,7 @@ class _Writer:
         known = spelling.by_key(variables.__getitem__)
         if call.layer is not None:
             made = self._assign(f"{self.layers[call.layer]}({spelling.arguments(call.arguments, known)})")
-        elif spelling.is_assignment(call.name):
-            self.statements.append(("", spelling.call(call.name, call.arguments, known)))
-            made = variables["0"]
-        elif self.part.keeps_aliases and _returns_what_it_changes(call):
+        elif spelling.is_assignment(call.name) or (self.part.keeps_aliases and _writes_into_first(call)):
             self.statements.append(("", spelling.call(call.name, call.arguments, known)))
             made = variables["0"]
         else:
@@ -151,7 +148,7 @@ def _call(part: Slice) -> str:
     return writer.text(", ".join(sources))
 
 
-def _returns_what_it_changes(call: FunctionCall) -> bool:
+def _writes_into_first(call: FunctionCall) -> bool:
     changed = call.inputs.get("0")
     return bool(call.in_place and changed and [y.memory for y in call.outputs] == [changed.memory])
 

@@ -136,7 +136,7 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
                 if not failure:
                     continue
                 got_none = failure.input in failure.outcome.no_gradient
-                if got_none and (cut := _may_cut(function, failure)):
+                if cut := _may_cut(function, failure):
                     excuses.append(cut)
                     continue
                 excuse = by_design.find(function, failure.input, got_none)
@@ -159,8 +159,12 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
 def _may_cut(function: Function, failure: Failure) -> CutsTheGradient | None:
     """A function that only converts a tensor, or that draws random numbers, may give no gradient."""
     alone, outcome, name, _ = failure
-    if alone.depends_on_seed(outcome):
+    if outcome[tensors.gradient(name)].any():
+        return None
+    if alone.depends_on_seed(outcome):  # PyTorch gives zeros for it
         return CutsTheGradient(function.name, "draws")
+    if name not in outcome.no_gradient:
+        return None
     # On other values too, since many a function leaves some values as they are.
     x = alone.case.inputs[name]
     other = np.random.default_rng(0).normal(0, _WIDE_SPREAD, x.shape).astype(x.dtype)

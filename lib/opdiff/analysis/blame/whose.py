@@ -42,6 +42,8 @@ def found(evidence: Evidence, fault: Fault) -> Project | None:
     if fault.kind == "crash":
         if runs:
             return own.project if runs[0].faulted else None
+        if not is_onnx:  # no converter lies between them
+            return projects.of(eager.target) if _reloaded(evidence, outcome).faulted else own.project
         return _of_the_file(evidence, outcome, None)
     if not runs or not (name := fault.tensor) or not runs[0].ok or _sides_with(runs[0], eager, outcome, name):
         return None

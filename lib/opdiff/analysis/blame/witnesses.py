@@ -16,17 +16,18 @@ from ..facts import Fact
 from ..facts.base import rounded
 from ..facts.judged import RulesDiffer
 from ..facts.reasons import Mismatch, UnlikeEager, UnlikeReference
-from ..facts.remarks import NotRebuilt, ReferenceDoubted, WitnessExcuse, WitnessExcused
+from ..facts.remarks import NotRebuilt, WitnessExcuse, WitnessExcused
 from ..verdicts import judge, judge_all
-from . import precision
+from . import precision, references
 from .common import Rulings, differ, function_of, quoted, undefined_input
 
 
 def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
+    case = evidence.case
     for outcome in (each for each in evidence.listed if each.ok):
         if outcome.target.route != "eager":
             yield from (_if_shown(evidence, outcome, each) for each in _against_eager(evidence, outcome))
-        if "reference" in evidence.case.calls and outcome.target != REFERENCE:
+        if "reference" in case.calls and case.trusts_reference and outcome.target != REFERENCE:
             yield from _against_reference(evidence, outcome)
 
 
@@ -107,22 +108,12 @@ def _against_reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault |
             yield WitnessExcused(target, "reference", "translated")
         elif excuse := _is_open(evidence, reference, outcome, name):
             yield excuse
-        elif _nobody_follows(evidence, name):
-            yield ReferenceDoubted(name)
+        elif doubt := references.doubt(evidence, outcome, name):
+            yield doubt
         else:
             yield _not_the_frameworks(evidence, outcome, name) or _fault(
                 evidence, outcome, reference, name, judgement
             )
-
-
-def _nobody_follows(evidence: Evidence, name: Name) -> bool:
-    """Whether two frameworks leave the reference, and no target follows it."""
-    reference = evidence.outcome_of(REFERENCE)
-    others = [each for each in evidence.listed if each.ok and each.target != REFERENCE]
-    judgements = (judge(evidence, name, reference, each).judgement for each in others)
-    return len({each.target.framework for each in others}) > 1 and all(
-        each.diverges and not (each.difference and not each.difference.mismatched) for each in judgements
-    )
 
 
 def _not_the_frameworks(evidence: Evidence, outcome: Outcome, name: Name) -> Fact | None:

@@ -164,12 +164,26 @@ class UndefinedInput(Fact):
 
 @dataclass(frozen=True)
 class ReferenceDoubted(Fact):
+    """The case's reference is no evidence against a target that leaves it. That excuses nobody either."""
+
     tensor: Name
+    since: Literal["alone", "nonfinite", "formula", "namesake"]
+    target: str = ""  # that leaves it, for the last two
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
+        tensor, formula = voice.tensor(self.tensor), voice.either("call.reference", "the NumPy formula")
+        if self.since == "alone":
+            return f"Neither framework gives the {tensor} of {formula}, so doubt the formula."
+        if self.since == "nonfinite":
+            return f"Where {tensor} differs, {formula} has itself made a NaN or an infinity, so doubt it."
+        if self.since == "formula":
+            return (
+                f"{voice.target(self.target)} computes {tensor} out of other functions than the side that "
+                f"follows {formula}, so the cause may lie in how they are put together."
+            )
         return (
-            f"No target gives the {voice.tensor(self.tensor)} of "
-            f"{voice.either('call.reference', 'the NumPy formula')} in either framework, so doubt it."
+            f"{voice.target(self.target)} and NumPy have functions of one name that give another {tensor} on "
+            "ordinary inputs too, so they may be defined differently. Compare their documentation."
         )
 
 
