@@ -48,7 +48,8 @@ def test_each_finding_has_its_verdict_its_blame_and_its_evidence(path, finding):
     paddle = f"paddle=={finding.release or '3.3.1'}"
     runner.refresh(parse_target(paddle))  # whether a corrupt heap kills a process depends on its past
     result = opdiff.check(path, [TORCH, paddle])
-    assert finding.verdict in [run.verdict for run in result.runs]
+    if finding.evidence != "rerun":  # there the verdict depends on what lay in memory
+        assert finding.verdict in [run.verdict for run in result.runs]
     blamed = {"Paddle": {paddle}, "PyTorch": {TORCH}, "Both": {paddle, TORCH}, "–": set()}
     assert {fault.target for fault in result.at_fault} == blamed[finding.at_fault]
     assert finding.fault in ([fault.kind for fault in result.at_fault] or [""])

@@ -268,6 +268,7 @@ def test_an_infinity_that_only_spoils_the_evidence_is_no_cause():
     assert isolated(case) == "channels last, recompute_scale_factor = true, scale_factor given"
 
 
-def test_a_gradient_that_is_wrong_only_without_weight_and_bias_says_so():
-    case = opdiff.op("group_norm", x=np.float32([[[0.3, 0.7, 1.9]]]), num_groups=1, grad="x")
-    assert isolated(case) == "bias omitted, weight omitted"
+def test_a_gradient_that_is_wrong_only_without_a_weight_says_so():
+    inputs = {"x": np.float32([[[0.3, 0.7, 1.9]]]), "num_groups": 1, "grad": "x"}
+    assert isolated(opdiff.op("group_norm", **inputs)) == "weight omitted"
+    assert isolated(opdiff.op("group_norm", **inputs, bias=np.float32([0.3]))) == "weight omitted"

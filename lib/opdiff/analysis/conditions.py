@@ -146,8 +146,10 @@ def _needed_omissions(case: Case, still_fails: Judge) -> list[str]:
     if not _is_cured_by_giving(case, still_fails):
         return []
     for name in arguments.omitted(case):
-        if len(arguments.omitted(case)) > 1 and (fuller := _given(case, [name])) and still_fails(fuller):
-            case = fuller
+        if len(arguments.omitted(case)) > 1 and (fuller := _given(case, [name])):
+            # A framework may refuse the gradient of one such input alone, which says nothing of the failure.
+            frozen = edits.changed(fuller, {"grad": case.grad}) if fuller.grad != case.grad else None
+            case = next((each for each in (fuller, frozen) if each and still_fails(each)), case)
     return arguments.omitted(case)
 
 
