@@ -125,7 +125,8 @@ def test_a_script_that_raises_as_the_worker_did_is_confirmed_whatever_its_messag
 @pytest.mark.releases
 def test_an_export_is_held_against_eager_mode():
     issue = written("inplace_add_export", [NEW, f"{NEW}:static"]).texts()["issue.md"]
-    assert issue.startswith("# `Tensor.add_`: result with `paddle.jit.to_static` differs from eager mode\n")
+    called = "`Tensor.__add__` and `Tensor.add_`"  # nothing shows that either can be left out
+    assert issue.startswith(f"# {called}: result with `paddle.jit.to_static` differs from eager mode\n")
     assert not re.search(OUR_WORDS, sentences(issue))
 
 
