@@ -405,3 +405,29 @@ def test_beside_such_a_layer_a_bias_still_shows_the_wrong_layout(saved, tmp_path
 def test_one_square_that_was_transposed_does_not_put_the_others_in_the_wrong():
     right = {f"fc{n}.weight": GRID[:, :4] + n for n in range(3)}
     assert diverging(right, right | {"fc1.weight": right["fc1.weight"].T}) == ["fc1.weight"]
+
+
+NET = {"fc.weight": GRID, "fc.bias": GRID[:, 0]}
+OPTIMIZER = {"state": {0: {"step": np.float32(1), "exp_avg": GRID}}, "param_groups": [{"lr": 0.1}]}
+
+
+@pytest.mark.parametrize(
+    ("beside", "verdict"),
+    [
+        ({"train": OPTIMIZER}, "agree"),
+        ({"train": OPTIMIZER | {"ema": {"fc.weight": GRID + 1}}}, "diverge"),
+        ({"codebook": GRID.tolist()}, "diverge"),
+        ({"fc._extra_state": {"scale": 0.5}}, "diverge"),
+        ({"np_state": np.random.RandomState(0).get_state()}, "agree"),
+    ],
+)
+def test_only_the_state_of_training_is_left_out(tmp_path, beside, verdict):
+    for name, content in (("a.pkl", NET), ("b.pkl", NET | beside)):
+        (tmp_path / name).write_bytes(pickle.dumps(content))
+    assert opdiff.compare(tmp_path / "a.pkl", tmp_path / "b.pkl", weights=True).verdict == verdict
+
+
+def test_between_two_sides_in_one_layout_the_transposed_square_is_the_wrong_one():
+    first = NET | {"mix.weight": GRID[:, :4], "mix.bias": GRID[:, 1]}
+    compared = opdiff.compare(first, first | {"mix.weight": GRID[:, :4].T}, weights=True)
+    assert [name for name, pair in compared.pairs.items() if pair.judgement.diverges] == ["mix.weight"]

@@ -21,8 +21,11 @@ _OPTIMIZERS_ENTRY = re.compile(
     )""",
     re.VERBOSE,
 )
-# The same for a scheduler or a loss scaler, whose state has no tensor of several values.
+# Whatever an optimizer's state holds, after its name. Any other tensor there was put beside it.
+_OF_AN_OPTIMIZER = re.compile(r"(state|param_groups|master_weights|LR_Scheduler)\..+|\w+\.[wb]_\d+_\w+")
+# An entry that only a scheduler or a loss scaler has. Their state has no tensor of several values.
 _SCHEDULERS_ENTRY = re.compile(r"(.+)\.(last_epoch|_growth_tracker|incr_every_n_steps)")
+_RANDOM_STATES = {("uint32", 624), ("uint8", 5056)}  # NumPy's, and PyTorch's on a CPU
 _RANDOM_WORDS = re.compile(r"(?<![a-z])(rng|random)(?![a-z])")
 
 
@@ -38,16 +41,26 @@ def find(side: Dump, paired: Set[str]) -> dict[str, str]:
     )
     spare = {}
     for name in held.keys() - paired:
-        states = optimizers if name in tensors and held[name].size > 1 else optimizers | schedulers
+        if name in tensors and held[name].size > 1:
+            states = {x for x in optimizers if _OF_AN_OPTIMIZER.fullmatch(name.removeprefix(f"{x}."))}
+        else:
+            states = optimizers | schedulers
         if state := next((prefix for prefix in _prefixes(name) if prefix in states), None):
             spare[name] = state
         elif name.rpartition(".")[2] == _COUNTER:
             spare[name] = _COUNTER
         elif _is_second_name(name, held) or _is_random_state(name, held[name]):
             spare[name] = name
-        elif name in side.untyped and (held[name].ndim == 0 or (side.is_file and tensors)):
+        elif name in side.untyped and _is_a_setting(name, held[name], bool(side.is_file and tensors)):
             spare[name] = name  # Python's own numbers, such as the epoch or the settings of the run
     return spare
+
+
+def _is_a_setting(name: str, numbers: np.ndarray, is_beside_tensors: bool) -> bool:
+    """A table of numbers is data, and a layer's extra state is part of the model."""
+    if "_extra_state" in name.split("."):
+        return False
+    return numbers.ndim == 0 or (numbers.ndim == 1 and is_beside_tensors)
 
 
 def _prefixes(name: str) -> list[str]:
@@ -64,6 +77,7 @@ def _is_second_name(name: str, held: Arrays) -> bool:
 
 
 def _is_random_state(name: str, array: np.ndarray) -> bool:
-    """A generator's state is a row of bytes or of unsigned words."""
-    is_words = array.ndim == 1 and array.dtype.kind == "u"
-    return is_words and bool(_RANDOM_WORDS.search(name.lower()))
+    """A generator's state is a row of bytes or of unsigned words, with a telling name or a telling length."""
+    if array.ndim != 1 or array.dtype.kind != "u":
+        return False
+    return (array.dtype.name, len(array)) in _RANDOM_STATES or bool(_RANDOM_WORDS.search(name.lower()))

@@ -105,8 +105,17 @@ def pair_weights(first: Dump, second: Dump, rtol: float | None, atol: float | No
         for name, partner in partners.items()
         if _mismatched(pairs[name])
     }
+    unproven = []
     for name, note in _diagnosed(wrong, rtol, atol):
         pairs[name] = replace(pairs[name], judgement=replace(pairs[name].judgement, why=note))
+        has_a_class = first.parameters.get(name) or second.parameters.get(others[name])
+        if note.is_linear and isinstance(note.found, facts.NeedsTransposing) and not has_a_class:
+            unproven.append(name)
+    if unproven:
+        notes.append(
+            f"Only their names or their biases say that these belong to a Linear: {some(unproven)}. "
+            "The matrix of any other layer is right as it is."
+        )
 
     notes += _misnamed(first, second)
     if turned := sum(partner.transposed for partner in partners.values()):
@@ -198,9 +207,11 @@ def _crosses_frameworks(first: Dump, second: Dump, matrices: dict[str, str]) -> 
             return True
         if is_kept or is_turned:
             turned.append(is_turned)
-    if turned.count(True) >= max(turned.count(False), 1):
+    frameworks, lead = _frameworks(first, second), turned.count(True) - turned.count(False)
+    look_alike = len(frameworks) == 1 and "" not in frameworks
+    if any(turned) and (lead > 0 or (lead == 0 and not look_alike)):
         return True
-    return True if _frameworks(first, second) == set(state_dicts.FRAMEWORKS) else None
+    return True if frameworks == set(state_dicts.FRAMEWORKS) else None
 
 
 def _in_layout(
