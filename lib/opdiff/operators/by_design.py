@@ -8,10 +8,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.function import Function
-from ..worker import nested
 from .base import paddle_page, torch_page
 
-WRITERS = r"scatter|index_copy|index_put|put|put_along_axis|__setitem__"
 _ONE_TRIANGLE = (
     "it reads one triangle of a matrix, and its gradient takes the matrix to be symmetric or triangular"
 )
@@ -34,38 +32,6 @@ def _reads_padding(function: Function, variable: str, got_none: bool) -> bool:
 
 def _rescales_rows(function: Function, variable: str, got_none: bool) -> bool:
     return bool(function.argument(3, "max_norm") or function.argument(5, "scale_grad_by_freq") is True)
-
-
-def writes_twice(function: Function, *_: object) -> bool:
-    """Whether a call writes to one index twice, so that the value which is kept is arbitrary.
-
-    With `accumulate`, `reduce="add"` or `overwrite=False` the values add up, and that has a derivative.
-    """
-    if not re.fullmatch(WRITERS, function.short_name):
-        return False
-    if function.argument(None, "overwrite") is False or function.argument(None, "accumulate") is True:
-        return False
-    if any(isinstance(each, str) and each in ("add", "sum") for each in function.values.values()):
-        return False
-    arguments = [value for key, value in function.values.items() if key != "0"]
-    if function.short_name == "__setitem__":  # the other argument is the value that is written
-        arguments = [function.argument(1)]
-    indices = [np.asarray(each) for each in nested.find(arguments, _may_be_an_index).values()]
-    if not (indices := [each for each in indices if each.dtype.kind in "iu" and each.size > 1]):
-        return False
-    axis = function.argument(3 if function.short_name == "put_along_axis" else 1, "dim", "axis")
-    if function.short_name in ("scatter", "put_along_axis") and isinstance(axis, int):
-        return has_ties(
-            function.argument(1 if function.short_name == "put_along_axis" else 2, "index", "indices"), axis
-        )
-    # A negative index may name the same element as one that is not.
-    rows = np.stack(np.broadcast_arrays(*indices), -1).reshape(-1, len(indices))
-    return len(np.unique(rows, axis=0)) < len(rows) or bool(rows.min() < 0 <= rows.max())
-
-
-def _may_be_an_index(value: object) -> bool:
-    is_integers = isinstance(value, list) and all(type(each) is int for each in value)
-    return is_integers or isinstance(value, np.ndarray)
 
 
 def has_ties(values: np.ndarray, axis: int | None = None) -> bool:
@@ -104,18 +70,6 @@ TABLE = (
         "max_norm changes the table, and scale_grad_by_freq the gradient alone",
         torch_page("nn.functional.embedding"),
         _rescales_rows,
-    ),
-    ByDesign(
-        WRITERS,
-        "with repeated indices, the value that is kept is arbitrary, and the gradient goes to all",
-        torch_page("Tensor.scatter_"),
-        writes_twice,
-    ),
-    ByDesign(
-        r"max_unpool\dd",
-        "with repeated indices, the value that is kept is arbitrary, and the gradient goes to all",
-        torch_page("Tensor.scatter_"),
-        lambda function, *_: has_ties(function.argument(1, "indices")),
     ),
     ByDesign(
         r"ctc_loss",

@@ -11,8 +11,9 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.function import Function
+from ..worker import nested
 from .base import paddle_page, torch_page
-from .by_design import WRITERS, has_ties, writes_twice
+from .by_design import has_ties
 
 _SHIFTS_IN_CPP = "https://en.cppreference.com/w/cpp/language/operator_arithmetic"
 
@@ -27,6 +28,36 @@ class Undefined(NamedTuple):
 
 def _first(function: Function) -> np.ndarray:
     return np.asarray(function.argument(0, "input", "x", "A"))
+
+
+def _writes_twice(function: Function) -> bool:
+    """Whether a call writes to one index twice, so that the value which is kept is arbitrary.
+
+    With `accumulate`, `reduce="add"` or `overwrite=False` the values add up, and that has a derivative.
+    """
+    if function.argument(None, "overwrite") is False or function.argument(None, "accumulate") is True:
+        return False
+    if any(isinstance(each, str) and each in ("add", "sum") for each in function.values.values()):
+        return False
+    arguments = [value for key, value in function.values.items() if key != "0"]
+    if function.short_name == "__setitem__":  # the other argument is the value that is written
+        arguments = [function.argument(1)]
+    indices = [np.asarray(each) for each in nested.find(arguments, _may_be_an_index).values()]
+    if not (indices := [each for each in indices if each.dtype.kind in "iu" and each.size > 1]):
+        return False
+    axis = function.argument(3 if function.short_name == "put_along_axis" else 1, "dim", "axis")
+    if function.short_name in ("scatter", "put_along_axis") and isinstance(axis, int):
+        return has_ties(
+            function.argument(1 if function.short_name == "put_along_axis" else 2, "index", "indices"), axis
+        )
+    # A negative index may name the same element as one that is not.
+    rows = np.stack(np.broadcast_arrays(*indices), -1).reshape(-1, len(indices))
+    return len(np.unique(rows, axis=0)) < len(rows) or bool(rows.min() < 0 <= rows.max())
+
+
+def _may_be_an_index(value: object) -> bool:
+    is_integers = isinstance(value, list) and all(type(each) is int for each in value)
+    return is_integers or isinstance(value, np.ndarray)
 
 
 def _is_unsorted(function: Function) -> bool:
@@ -87,10 +118,10 @@ TABLE = (
         _shifts_too_far,
     ),
     Undefined(
-        WRITERS,
+        r"scatter|index_copy|index_put|put|put_along_axis|__setitem__",
         "it writes to one index twice, and which value is kept is not defined",
         torch_page("Tensor.scatter_"),
-        writes_twice,
+        _writes_twice,
     ),
     Undefined(
         r"max_unpool\dd",

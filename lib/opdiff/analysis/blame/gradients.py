@@ -11,7 +11,7 @@ from ...core import dtypes, tensors
 from ...core.case import Case
 from ...core.function import Function
 from ...core.outcome import Outcome
-from ...operators import by_design
+from ...operators import by_design, undefined
 from ...worker.upstream import upstream
 from .. import gradcheck, recording
 from ..diagnosis import Fault
@@ -139,6 +139,9 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
                 if cut := _may_cut(function, failure):
                     excuses.append(cut)
                     continue
+                if entry := undefined.find(function):
+                    excuses.append(_excuse(function, entry))
+                    continue
                 excuse = by_design.find(function, failure.input, got_none)
                 if excuse and excuse.through:
                     through = replace(
@@ -212,7 +215,7 @@ def _second_order(case: Case, function: Function, differentiator: str) -> Case |
     )
 
 
-def _excuse(function: Function, excuse: by_design.ByDesign) -> ByDesignIn:
+def _excuse(function: Function, excuse: by_design.ByDesign | undefined.Undefined) -> ByDesignIn:
     return ByDesignIn(function.name, excuse.fact, excuse.link)
 
 
