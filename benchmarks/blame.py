@@ -41,7 +41,7 @@ started = spent()
 """
 WORKS = {
     "100 checks that agree": "assert not any(opdiff.check(agreeing, targets).exit_code for _ in range(100))",
-    "a sweep of 2,000 cases": "opdiff.sweep([], targets, cases=2000, out=sys.argv[1], shrink=False)",
+    "a sweep of 2,000 cases": "opdiff.sweep(targets, sys.argv[1], cases=2000, jobs=1, shrink=False)",
     "a check that blames an export": (
         f"assert opdiff.check({str(CASES / 'inplace_add_export.toml')!r}, "
         f"[{PADDLE!r}, {PADDLE + ':static'!r}]).at_fault"

@@ -145,17 +145,41 @@ def test_a_formula_that_makes_its_own_nan_is_doubted():
         ("torch.split(x.flatten(), 2)[0]", "{}.split(x.flatten(), 2)[0]"),
     ],
 )
-def test_a_namesake_in_numpy_is_no_definition(torch, others):
+def test_two_definitions_that_the_converter_knows_blame_nobody(torch, others):
     case = opdiff.call(torch=torch, paddle=others.format("paddle"), reference=others.format("np"), x=X)
     result = opdiff.check(case, [TORCH, NEW])
-    assert remark(result, remarks.ReferenceDoubted) == remarks.ReferenceDoubted("out", "namesake", TORCH)
+    assert remark(result, remarks.ReferenceDoubted) == remarks.ReferenceDoubted("out", "converter", TORCH)
     assert not result.is_blameless
 
 
 def test_a_formula_by_hand_that_overflows_is_not_the_frameworks_fault():
     calls = {"torch": "F.softplus(x)", "paddle": "(1 + x.exp()).log()", "reference": "np.logaddexp(0, x)"}
     result = opdiff.check(opdiff.call(**calls, x=np.float32([1, 1000])), [TORCH, NEW])
-    assert remark(result, remarks.ReferenceDoubted).since == "formula"
+    assert remark(result, remarks.ReferenceDoubted).since == "converter"
+
+
+def test_a_setting_that_the_reference_lacks_is_not_the_frameworks_fault():
+    calls = {"torch": "F.hardsigmoid(x)", "paddle": "F.hardsigmoid(x, slope=0.2)"}
+    result = opdiff.check(opdiff.call(**calls, reference="np.clip(x / 6 + 0.5, 0, 1)", x=X), [TORCH, NEW])
+    assert remark(result, remarks.ReferenceDoubted).since == "converter"
+
+
+def test_a_namesake_in_numpy_is_no_definition():
+    result = opdiff.check(opdiff.call(torch="x.std()", reference="np.std(x)", x=X), ["reference", TORCH])
+    assert remark(result, remarks.ReferenceDoubted).since == "ordinary"
+
+
+def test_a_call_may_ask_for_fewer_digits_than_its_reference():
+    call = "t.astype('bfloat16').astype('float32').sin()"
+    case = opdiff.call(paddle=call, reference="np.sin(t)", t=np.float32([257, 1001, 3003]))
+    assert remark(opdiff.check(case, ["reference", NEW]), remarks.WitnessExcused).excuse == "narrowed"
+
+
+def test_reading_a_sparse_result_is_no_crash():
+    case = opdiff.call(torch="F.relu(x).to_sparse()", paddle="F.relu(x).to_sparse_coo(2)", x=X)
+    result = opdiff.check(case, [TORCH, NEW])
+    np.testing.assert_array_equal(result[NEW]["out"], np.maximum(X, 0))
+    assert result.exit_code == 0
 
 
 def test_a_namesake_still_shows_a_bug_on_special_values():

@@ -65,10 +65,11 @@ def distance(y: np.ndarray, centre: np.ndarray, dtype: np.dtype) -> float:
 
 def covers(
     evidence: Evidence, witness: Outcome, outcome: Outcome, name: Name
-) -> Literal["closer", "jump"] | None:
+) -> Literal["closer", "narrowed", "jump"] | None:
     """Says what excuses every element in which a tensor differs from the witness's, if anything does.
 
-    A route may be as close to the exact result as eager is. Otherwise a nudge must move that very element.
+    A route may be as close to the exact result as eager is, and a call may ask for fewer digits than its
+    reference keeps. Otherwise a nudge must move that very element.
     """
     if name not in witness.tensors or name not in outcome.tensors:
         return None
@@ -85,11 +86,28 @@ def covers(
         precision = limits.precision_of(narrowest(evidence, witness, dtype)) or str(dtype)
         if not len(places := reach.further_than(actual, centre, exact, places, precision)):
             return "closer"
+    if witness.target == REFERENCE and not len(
+        places := _left_uncast(evidence, outcome, name, centre, places)
+    ):
+        return "narrowed"
     rounds = (_nudged_results(evidence, witness, outcome, name, turn) for turn in range(_ROUNDS))
     gaps = reach.gaps_at(centre, actual, places)
     return (
         None if len(reach.beyond_reach(centre, places, gaps, limits.precision_of(dtype), rounds)) else "jump"
     )
+
+
+def _left_uncast(evidence: Evidence, side: Outcome, name: Name, due: np.ndarray, places: Places) -> Places:
+    """Those of the places that still differ once the call's own casts to fewer digits are taken out."""
+    eager = evidence.eager_twin(side)
+    given = [x.dtype for x in evidence.case.inputs.values() if dtypes.is_inexact(x.dtype)]
+    dtype = min(given, key=dtypes.eps, default=np.dtype("float32"))
+    if name not in eager.tensors or narrowest(evidence, eager, dtype) == dtype:
+        return places
+    exact = _unrounded(evidence, eager, name)
+    if exact is None or exact.shape != due.shape:
+        return places
+    return np.intersect1d(places, reach.past_allowance(due, exact, dtype))
 
 
 def narrowest(evidence: Evidence, side: Outcome, working: np.dtype) -> np.dtype:

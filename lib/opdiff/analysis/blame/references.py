@@ -1,17 +1,21 @@
 """Whether a case's reference can stand as the truth against a target that leaves it."""
 
 import ast
-import re
 from dataclasses import replace
 from textwrap import dedent
 
 import numpy as np
 
+from ... import backends
+from ...backends.converter import READS, WRITES
 from ...core import dtypes, syntax
+from ...core.case import call_key
+from ...core.errors import Unavailable
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import Name
-from ...worker.measure import reach
+from ...execution import converter
+from ...worker.measure import agree, reach
 from .. import rebuilding
 from ..evidence import Evidence
 from ..facts.remarks import ReferenceDoubted
@@ -20,9 +24,6 @@ from .common import differ
 
 _ORDINARY = (0.5, 2)  # the range of floats on which functions have no special cases
 _ORDINARY_WHOLE = 100  # whole numbers are ordinary from 0 up to this
-_ONLY_MOVES = re.compile(
-    r"__getitem__|astype|cast|to|(to_)?tensor|clone|reshape|view|flatten|(un)?squeeze|transpose|permute"
-)
 
 
 def doubt(evidence: Evidence, outcome: Outcome, name: Name) -> ReferenceDoubted | None:
@@ -32,20 +33,39 @@ def doubt(evidence: Evidence, outcome: Outcome, name: Name) -> ReferenceDoubted 
             return ReferenceDoubted(name, "alone")
         if _breaks_down(evidence, outcome, name):
             return ReferenceDoubted(name, "nonfinite")
-    if rebuilding.is_straight(evidence):
+    # Where another release or route of the framework follows the formula, the same call can mean it.
+    if rebuilding.is_straight(evidence) or any(
+        call_key(x.target) == call_key(outcome.target) for x in followers
+    ):
         return None
-    own = _computing(evidence, outcome)
-    if followers and all(len(own - _computing(evidence, each)) > 1 for each in followers):
-        return ReferenceDoubted(name, "formula", str(outcome.target))
-    if _is_a_namesake(evidence, outcome, name):
-        return ReferenceDoubted(name, "namesake", str(outcome.target))
+    is_known = _converter_tells_them_apart(evidence, outcome, followers[0], name) if followers else None
+    if is_known:
+        return ReferenceDoubted(name, "converter", str(outcome.target))
+    may_be_another_definition = is_known is None and (followers or _is_a_namesake(evidence, outcome))
+    if may_be_another_definition and _differs_on_ordinary_inputs(evidence, outcome, name):
+        return ReferenceDoubted(name, "ordinary", str(outcome.target))
     return None
 
 
-def _computing(evidence: Evidence, outcome: Outcome) -> set[str]:
-    """The functions of the call that do more than move values, by names that two frameworks share."""
-    names = (each.short_name for each in evidence.recording(outcome).functions if each.dtypes)
-    return {name.replace("_", "") for name in names if not _ONLY_MOVES.fullmatch(name)}
+def _converter_tells_them_apart(evidence: Evidence, a: Outcome, b: Outcome, name: Name) -> bool | None:
+    """Whether Paddle gives PyTorch's result once Paddle's own converter has written its call.
+
+    Then the case's two calls do not mean the same, as its makers know. None if that cannot be tried.
+    """
+    sides = {each.target.framework: each for each in (a, b)}
+    if sides.keys() != {READS, WRITES} or a.target.call or b.target.call:
+        return None
+    if evidence.case.conversion:
+        return False
+    try:
+        translated = converter.translated(evidence.case, sides[WRITES].version)
+    except Unavailable:
+        return None
+    expected = sides[READS].tensors.get(name)
+    actual = evidence.run(translated, sides[WRITES].target).tensors.get(name)
+    if expected is None or actual is None:
+        return None
+    return actual.shape == expected.shape and agree(actual, expected, evidence.tolerance(expected.dtype))
 
 
 def _ran(evidence: Evidence) -> list[Outcome]:
@@ -69,17 +89,20 @@ def _breaks_down(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
     return bool(is_made.all())
 
 
-def _is_a_namesake(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
-    """Whether the reference only calls NumPy's functions of the same names, which are defined otherwise.
-
-    A bug shows on special values. Two definitions, as of the median of an even count, differ on any.
-    """
-    case = evidence.case
-    tree = syntax.parse(dedent(case.calls[REFERENCE.framework]))
+def _is_a_namesake(evidence: Evidence, outcome: Outcome) -> bool:
+    """Whether the call is a release's, and the reference has NumPy's function of each of its names."""
+    if outcome.target.python or not backends.framework(outcome.target.framework).wheels:
+        return False  # a build of one's own may well be wrong throughout
+    tree = syntax.parse(dedent(evidence.case.calls[REFERENCE.framework]))
     in_numpy = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     called = {each.short_name for each in evidence.recording(outcome).functions}
-    if not (called := {each for each in called if not each.startswith("__")}) or not called <= in_numpy:
-        return False
+    called = {each for each in called if not each.startswith("__")}
+    return bool(called) and called <= in_numpy
+
+
+def _differs_on_ordinary_inputs(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
+    """A bug shows on special values. Two definitions, as of the median of an even count, differ on any."""
+    case = evidence.case
     generator = np.random.default_rng(case.seed)
     ordinary = replace(case, inputs={key: _ordinary(x, generator) for key, x in case.inputs.items()})
     expected, actual = (

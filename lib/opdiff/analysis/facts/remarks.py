@@ -167,7 +167,7 @@ class ReferenceDoubted(Fact):
     """The case's reference is no evidence against a target that leaves it. That excuses nobody either."""
 
     tensor: Name
-    since: Literal["alone", "nonfinite", "formula", "namesake"]
+    since: Literal["alone", "nonfinite", "converter", "ordinary"]
     target: str = ""  # that leaves it, for the last two
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
@@ -176,14 +176,15 @@ class ReferenceDoubted(Fact):
             return f"Neither framework gives the {tensor} of {formula}, so doubt the formula."
         if self.since == "nonfinite":
             return f"Where {tensor} differs, {formula} has itself made a NaN or an infinity, so doubt it."
-        if self.since == "formula":
+        target = voice.target(self.target)
+        if self.since == "converter":
             return (
-                f"{voice.target(self.target)} computes {tensor} out of other functions than the side that "
-                f"follows {formula}, so the cause may lie in how they are put together."
+                f"{target} is not {formula}, but the two calls do not mean the same: Paddle gives "
+                f"PyTorch's {tensor} when its own converter writes the call."
             )
         return (
-            f"{voice.target(self.target)} and NumPy have functions of one name that give another {tensor} on "
-            "ordinary inputs too, so they may be defined differently. Compare their documentation."
+            f"{target} and {formula} differ in {tensor} on ordinary inputs too, so they may be defined "
+            "differently. Compare the documentation."
         )
 
 
@@ -209,7 +210,7 @@ class NotRebuilt(Fact):
 
 
 WitnessExcuse = Literal[
-    "jump", "closer", "basis", "ties", "random", "own_code", "training", "baked_in", "translated"
+    "jump", "closer", "narrowed", "basis", "ties", "random", "own_code", "training", "baked_in", "translated"
 ]
 
 
@@ -234,6 +235,7 @@ class WitnessExcused(Fact):
             ),
             "basis": "it may follow from the signs or the basis that a decomposition is free to choose",
             "closer": "it is as close to the exact result as eager is, or closer",
+            "narrowed": "the call casts to fewer digits, and gives that result without the cast",
             "ties": "it may follow from which of some equal elements a selection picks",
             "random": "the call draws random numbers",
             "own_code": (

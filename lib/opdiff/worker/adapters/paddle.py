@@ -106,6 +106,8 @@ class Paddle(Adapter):
     def to_array(self, value: Any) -> np.ndarray:
         if not isinstance(value, paddle.Tensor):
             return super().to_array(value)
+        if value.is_sparse():  # it has no memory that NumPy could read, and to try is a crash
+            value = value.to_dense()
         return self.from_feed(value.numpy().reshape(value.shape))  # 2.5 makes a 0-D tensor 1-D
 
     def cast(self, tensor: Any, dtype: str) -> Any:
