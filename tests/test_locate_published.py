@@ -138,3 +138,25 @@ def test_labels_that_one_side_shifts_are_named(having, inputs):
     (place,) = located.places
     assert "cross_entropy" in place.function, located
     assert any("shift" in hint for hint in place.hints), located
+
+
+def test_resnet_gets_torchvisions_weights(having, inputs):
+    targets = having("torchvision"), NEW
+    located = locate(
+        "resnet_in_torchvision", "resnet_in_paddle", inputs("densenet"), targets, copy_weights=True
+    )
+    assert located.verdict == "agree", located
+    # 20 convolutions, as many batch norms of four weights, and the Linear's two.
+    assert (len(located.weights.copied), located.weights.missing, located.weights.unused) == (102, (), ())
+    assert [each.weight for each in located.weights.copied if each.is_transposed] == ["fc.weight"]
+
+
+def test_llama_in_bfloat16_agrees_with_each_layers_cost(having, inputs):
+    models = "in_transformers('llama')", "in_transformers('llama', dtype='bfloat16')"
+    located = locate(*models, inputs("llama"), [having("transformers")] * 2)
+    assert located.verdict == "agree", located
+    costs = {each.layer: each.cost for each in located.costs}
+    assert {"lm_head", "model.embed_tokens", "model.layers.0.self_attn", "model.layers.1.mlp.up_proj"} <= {
+        *costs
+    }
+    assert 0 < max(costs.values()) < located.error

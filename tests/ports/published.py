@@ -40,14 +40,14 @@ def values(name, shape):
     return draw(name, *shape) + np.float32(is_gain)
 
 
-def in_transformers(kind, use_cache=False):
+def in_transformers(kind, use_cache=False, dtype="float32"):
     import torch
     import transformers
 
     built = getattr(transformers, KINDS[kind][0])
     model = built(built.config_class(**KINDS[kind][3], use_cache=use_cache))
     model.load_state_dict({k: torch.tensor(values(k, x.shape)) for k, x in model.state_dict().items()})
-    return model.eval()
+    return model.to(getattr(torch, dtype)).eval()
 
 
 def in_paddlenlp(kind, **changes):
@@ -85,14 +85,35 @@ def _models_of_paddlenlp(module):
     return importlib.import_module(f"paddlenlp.transformers.{module}.modeling")
 
 
-def densenet_in_torchvision():
-    import torch
-
+def _torchvision():
     # Its compiled operators, such as nms, are built for CUDA and don't load beside a CPU build of PyTorch.
     sys.modules["torchvision._meta_registrations"] = types.ModuleType("unused")
     import torchvision
 
-    model = torchvision.models.densenet121()
+    return torchvision
+
+
+def resnet_in_torchvision():
+    import torch
+
+    model = _torchvision().models.resnet18()
+    for number, weight in enumerate(x for x in model.state_dict().values() if x.ndim):
+        weight.copy_(torch.tensor(_nth_weight(number, weight.shape)))
+    return model.eval()
+
+
+def resnet_in_paddle():
+    import paddle
+
+    model = paddle.vision.models.resnet18()
+    model.eval()
+    return model
+
+
+def densenet_in_torchvision():
+    import torch
+
+    model = _torchvision().models.densenet121()
     weights = [x for x in model.state_dict().values() if x.ndim]
     for number, weight in enumerate(weights):
         weight.copy_(torch.tensor(_nth_weight(number, weight.shape)))

@@ -29,6 +29,12 @@ def locate(
     inputs: Inputs = None,
     grad: Annotated[bool, typer.Option("--grad", help="Compare the backward pass too.")] = False,
     pairs: Annotated[Path | None, typer.Option(help="A file that says which layers belong together.")] = None,
+    copy_weights: Annotated[
+        bool, typer.Option("--copy-weights", help="Give the second model the first one's weights.")
+    ] = False,
+    trace_inputs: Annotated[
+        list[str] | None, typer.Option("--trace-input", help="As --input: export at this, and run at that.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Write each place's case, and the result, here.")] = None,
     figure: Annotated[Path | None, typer.Option(help="Draw the error by depth into this file.")] = None,
     as_json: common.Json = False,
@@ -49,6 +55,8 @@ def locate(
         targets,
         grad=grad,
         pairs=pairs,
+        copy_weights=copy_weights,
+        trace_inputs=trace_inputs or None,
         out=out,
         timeout=timeout,
         size_limit=arrays.parse_size(size_limit),

@@ -10,6 +10,12 @@ def run(request: Request) -> Located:
     """Compare two eager models, one live model on two routes, or one saved model on two targets."""
     saved = [model for model in (request.baseline, request.other) if model.saved]
     routed = [target for target in request.targets if target.route != "eager"]
+    if request.copies_weights and (saved or routed or request.other is request.baseline):
+        raise InputError("--copy-weights needs two models that are given as code, on eager targets")
+    if request.trace_inputs and (saved or not routed):
+        raise InputError(
+            "--trace-input needs a model's code, and a target that exports it, such as torch:onnx"
+        )
     if not saved and not routed:
         from . import eager
 

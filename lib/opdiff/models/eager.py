@@ -7,6 +7,8 @@ from dataclasses import replace
 from ..execution import scratch
 from ..worker import measure
 from ..worker.measure import limits
+from . import narrow
+from .copying.conversion import WeightCopy
 from .explanation import places, summary, unexplained
 from .request import pairs
 from .request.given import InputsRejected, Request
@@ -26,7 +28,9 @@ def compare(request: Request) -> Located:
         sides = [stack.enter_context(closing(ModelSide(request, index, folder))) for index in (0, 1)]
         located = Located([side.model.label for side in sides], [str(side.target) for side in sides])
         try:
+            copy = WeightCopy(request, sides) if request.copies_weights else None
             located = _compare(request, sides, located)
+            located = copy.completed(located) if copy else located
         except Unfinished as stop:
             located = replace(
                 located,
@@ -52,14 +56,26 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
             return _crashed(located, runs, sides[0], backward=True)
     verdict = _knowing_the_functions(verdict)
 
+    narrowed = None
+    if (dtype := narrow.dtype_of(verdict, 1)) and not verdict.failure(False):
+        narrowed = narrow.NarrowSearch(verdict, dtype)
+        verdict = narrowed.verdict
+
     search = LayerSearch(verdict)
-    found, faults = places.find(request, search.forward, search.backward) if search.forward else ([], [])
+    forward, backward = search.forward, search.backward
+    if narrowed:
+        forward, backward = narrowed.without_rounding(forward), narrowed.without_rounding(backward)
+    found, faults = places.find(request, forward, backward) if forward else ([], [])
+    if narrowed:
+        found = narrowed.places(found)
     if not found and _has_only_a_remainder(verdict, search):
         excused = verdict.under(replace(verdict.circumstances, is_inexact_in_float64=True))
         if not excused.diverging:
             verdict = excused
     found += unexplained.places(verdict, search, found)
-    return summary.completed(replace(located, places=found, at_fault=faults), verdict, search)
+    located = summary.completed(replace(located, places=found, at_fault=faults), verdict, search)
+    located = replace(located, remarks=[*located.remarks, *narrow.remarks(verdict)])
+    return narrowed.completed(located) if narrowed else located
 
 
 def _knowing_the_functions(verdict: Verdict) -> Verdict:

@@ -28,6 +28,8 @@ def locate(
     *,
     grad: bool = False,
     pairs: Mapping[str, str] | str | os.PathLike[str] | None = None,
+    copy_weights: bool = False,
+    trace_inputs: Any = None,
     out: str | os.PathLike[str] | None = None,
     timeout: float = defaults.MODEL_TIMEOUT,
     size_limit: int = arrays.SIZE_LIMIT,
@@ -43,7 +45,10 @@ def locate(
     if out is not None:
         require_free(Path(out))
     given = model_inputs.read(inputs, size_limit)
-    located = _run(Request(first, second, given, parsed, grad, users_pairs.read(pairs), timeout))
+    request = Request(first, second, given, parsed, grad, users_pairs.read(pairs), timeout)
+    if trace_inputs is not None:
+        request = replace(request, trace_inputs=model_inputs.read_traced(trace_inputs, given, size_limit))
+    located = _run(replace(request, copies_weights=copy_weights, keeps_checkpoint=out is not None))
     return located if out is None else located.write(out)
 
 

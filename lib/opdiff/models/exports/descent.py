@@ -31,6 +31,11 @@ class LocatedCause(NamedTuple):
     position: float  # among the function calls, to sort by
 
 
+def _accounts_for(gap: PartGap, inner: LocatedCause) -> bool:
+    """Whether an inner cause may be all that is wrong with a layer. A wrong shape makes later steps fail."""
+    return inner.cause.gap.is_like(gap) or (inner.cause.gap.kind == "shape" and gap.failed is not None)
+
+
 class Descent:
     """One search through a live model. A layer call is known by its `number`, its position in the trace."""
 
@@ -83,7 +88,7 @@ class Descent:
         if gap and not gap.diverges:
             return []
         inner = [culprit for culprit in found if number in self._ancestry(culprit.call)]
-        is_explained = bool(gap and any(culprit.cause.gap.is_like(gap) for culprit in inner))
+        is_explained = bool(gap and any(_accounts_for(gap, culprit) for culprit in inner))
         matches = self._matches_playback(number) if gap and is_explained and not gap.failed else None
         if matches:
             return []
@@ -95,7 +100,7 @@ class Descent:
                 below += self._in_own_code(child, found)
         if matches is False and not below:  # no place: a route that reads stray memory never matches itself
             self.notes.append(notes.MayHoldMore(call.path))
-        if not gap or is_explained or any(culprit.cause.gap.is_like(gap) for culprit in below):
+        if not gap or is_explained or any(_accounts_for(gap, culprit) for culprit in below):
             return below
         if not inner and self._is_excused(number, gap):
             return below
@@ -119,6 +124,8 @@ class Descent:
     def _is_covered(self, number: int, trusts_containers: bool) -> bool:
         """Whether the playback accounts for a layer: all its code is the framework's, and was traced."""
         call = self.calls[number]
+        if self._program(number).is_traced_elsewhere:  # the playback is exported at the sizes that it runs at
+            return False
         is_plain = all(layer.constructor for layer in self.eager.trace.layers_within(call.path))
         is_one_call = [each.layer for each in self.eager.calls_of(call).values()] == [call.path]
         return is_one_call or (is_plain and trusts_containers and self._playback(number).is_complete)

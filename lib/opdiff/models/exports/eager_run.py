@@ -40,6 +40,9 @@ class EagerRun:
     grad: bool
     evaluated: bool  # the model was put into eval mode once it was built
     other_results: Sequence[str]  # the keys of what the model returns beside tensors
+    traced: "EagerRun | None" = (
+        None  # the run on the inputs that the model is exported at, if those are others
+    )
 
     @cached_property
     def weights(self) -> set[str]:
@@ -67,6 +70,15 @@ class EagerRun:
         """
         return {n: self._writable[n] for n in range(call.start, call.stop) if n in self._writable}
 
+    def traced_call(self, position: int) -> LayerCall | None:
+        """That layer call in the run that is exported, if only its tensors' sizes and values differ."""
+        call = self.trace.layer_calls[position]
+        twin = self.traced and self.traced._calls_by_key.get(call.key)
+        if not twin or twin.arguments != call.arguments:
+            return None
+        kinds = ([(x.dtype, len(x.shape)) for x in each.inputs.values()] for each in (call, twin))
+        return twin if next(kinds) == next(kinds) else None
+
     def kind(self, call: FunctionCall) -> str:
         """A function's name, or a layer's class."""
         return call.name if call.layer is None else self.trace.layers[call.layer].kind
@@ -79,7 +91,12 @@ class EagerRun:
         results = () if _is_only_its_outputs(call) else whole.outputs
         setup = [*(["net.eval()"] if self.evaluated else []), *self._giving(drawn)]
         part = Slice(self.trace, [whole], self._given, self._weight, results, from_model=True, setup=setup)
-        return self._case(part, inputs, [each.outputs[0] for each in drawn])
+        case = self._case(part, inputs, [each.outputs[0] for each in drawn])
+        if not self.traced or not (twin := self.traced_call(position)):
+            return case
+        pairs = ((x, twin.inputs[key]) for key, x in call.inputs.items() if x.file != twin.inputs[key].file)
+        traced = {self.variable(x): array_of(self.traced.store, other) for x, other in pairs}
+        return replace(case, trace_inputs=traced)
 
     def replay_case(self, calls: Sequence[FunctionCall], inputs: Arrays, outputs: Sequence[str]) -> Case:
         """It needs only the framework: it builds the layers anew, and holds the other weights itself."""
@@ -131,6 +148,10 @@ class EagerRun:
             yield f"{function} = draw_{number}"
 
     @cached_property
+    def _calls_by_key(self) -> dict[tuple[str, int], LayerCall]:
+        return {call.key: call for call in self.trace.layer_calls}
+
+    @cached_property
     def _weight_numbers(self) -> set[int]:
         return {weight.number for weight in self.trace.weights_within("").values()}
 
@@ -159,6 +180,13 @@ def _is_only_its_outputs(call: LayerCall) -> bool:
 
 def run(request: Request, folder: Path, in_full: bool, evaluate: bool = False) -> EagerRun:
     """On the baseline's build. With `evaluate`, the model is put into eval mode first."""
+    if request.trace_inputs:
+        eager = run(replace(request, trace_inputs={}), folder, in_full, evaluate)
+        at_export = replace(request, inputs={**request.inputs, **request.trace_inputs}, trace_inputs={})
+        try:
+            return replace(eager, traced=run(at_export, folder, in_full, evaluate))
+        except InputsRejected as rejection:
+            raise InputError(f"trace inputs: {rejection}") from None
     store = Store(tempfile.mkdtemp(dir=folder))
     model, target = request.baseline, request.targets[0].via("eager")
     arguments: dict[str, Any] = {

@@ -21,7 +21,7 @@ from ..result import hints, notes, omissions
 from ..result.hints import Hint
 from ..result.located import Located, Place
 from ..result.omissions import Omission
-from . import draws, eager_run, parts, passes, places
+from . import baking, draws, eager_run, parts, passes, places
 from .descent import Descent, LocatedCause
 from .eager_run import EagerRun
 from .parts import Alone, Playback
@@ -50,6 +50,8 @@ def _require_fitting(request: Request) -> None:
         raise InputError(
             f"one model belongs to one framework, not to {words.listing(sorted(map(str, frameworks)))}"
         )
+    if request.trace_inputs and not request.baseline.builder:
+        raise InputError("a model object cannot be exported at other inputs; give it as FILE.py:NAME")
     for target in request.targets:
         if request.grad and not backends.route_of(target).gradients:
             raise InputError(f"target '{target}' has no backward pass; leave out --grad")
@@ -200,6 +202,10 @@ def _place(eager: EagerRun, group: list[LocatedCause]) -> Place:
     elif functions := [call for call in _calls(culprit) if call.layer is None]:
         function, source = functions[-1].name, functions[-1].source
     causes = tuple(_hints(culprit))
+    if isinstance(program, Alone) and (kept := baking.find(program, gap)):
+        causes = places.symptom(gap), kept.hint
+        if kept.call and kept.call.source:
+            function, source = kept.call.name if kept.call.layer is None else None, kept.call.source
     return Place(
         path,
         path,

@@ -136,6 +136,12 @@ class Alone(_OfCases[Whole]):
     def case(self, span: Span, inputs: Arrays) -> Case:
         return self.eager.layer_case(self.position, inputs)
 
+    @property
+    def is_traced_elsewhere(self) -> bool:
+        """Whether it is exported at other inputs than it runs on."""
+        twin = self.eager.traced_call(self.position)
+        return bool(twin and any(x.file != twin.inputs[key].file for key, x in self.call.inputs.items()))
+
     def draws(self, position: int) -> bool:
         """No step counts as drawing, since the case gives the layer the draws of the eager run."""
         return False

@@ -49,6 +49,9 @@ class Request:
     grad: bool = False
     pairs: Mapping[str, str] = field(default_factory=dict)  # the other's path, or "", by the baseline's
     timeout: float = 600.0
+    trace_inputs: Mapping[str, Any] = field(default_factory=dict)  # an export's, in place of some inputs
+    copies_weights: bool = False  # the other model gets the baseline's first
+    keeps_checkpoint: bool = False  # of those copies
 
 
 def read_model(given: Any) -> Model:

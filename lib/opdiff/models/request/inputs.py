@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core import arrays, syntax
-from ...core.errors import InputError, within
+from ...core.errors import InputError, require_known, within
 from ...formats import arrayfiles
 from ...worker import nested
 
@@ -44,6 +44,29 @@ def read(given: Any, size_limit: int = arrays.SIZE_LIMIT) -> dict[str, Any]:
         raise InputError("give the model's inputs, such as -i x=x.npy or -i inputs.npz")
     arrays.require_fits(sum(x.nbytes for x in arrays_in(inputs)), size_limit)
     return inputs
+
+
+def read_traced(given: Any, inputs: Mapping[str, Any], size_limit: int) -> dict[str, Any]:
+    """The inputs to export at. Each stands for one of `inputs`, with other sizes or values."""
+
+    def outline(value: Any) -> dict[str, object]:
+        leaves = nested.walk(value)
+        return {
+            nested.dotted(keys): (x.dtype, x.ndim) if isinstance(x, np.ndarray) else x for keys, x in leaves
+        }
+
+    with within("trace inputs"):
+        traced = read(given, size_limit)
+        if len(traced) == len(inputs) == 1:
+            traced = dict(zip(inputs, traced.values(), strict=True))
+        require_known("input", traced, inputs)
+        for name, value in traced.items():
+            if outline(value) != outline(inputs[name]):
+                raise InputError(
+                    f"{name} may differ from the input only in sizes and values of tensors, "
+                    "and not in a dtype, a rank or a plain value"
+                )
+    return traced
 
 
 def arrays_in(inputs: Mapping[str, Any]) -> list[np.ndarray]:

@@ -44,6 +44,8 @@ class Located(Tabled, Survey):
         places = []
         with output.together(Path(folder), marks=_MARKS) as draft_of:
             result = draft_of(_RESULT)
+            for file, content in self.files.items():
+                draft_of(file).write_bytes(content)
             for name, place in self._by_folder(Path(folder)).items():
                 if place.case:
                     casefile.write_drafts(place.case, draft_of, f"{name}/case.toml")
@@ -60,7 +62,7 @@ class Located(Tabled, Survey):
         """Each place under the first name where none of the user's files is in the way."""
         chosen: dict[str, Place] = {}
         for place in self.places:
-            free = (name for name in _folder_names(place) if name not in (_RESULT, *chosen))
+            free = (name for name in _folder_names(place) if name not in (_RESULT, *self.files, *chosen))
             chosen[next(name for name in free if _has_room(folder, name, place))] = place
         return chosen
 

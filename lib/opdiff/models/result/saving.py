@@ -35,6 +35,8 @@ def write(survey: Survey, draft: Path) -> None:
         "places": [_encode_place(place) for place in survey.places],
         "steps": [vars(step) for step in survey.steps],
         "costs": [vars(cost) for cost in survey.costs],
+        "weights": survey.weights and factfields.encode(survey.weights),
+        "files": {},
         "at_fault": [encoding.encode_fault(fault) for fault in survey.at_fault],
         "notes": survey.notes,
         "remarks": [factfields.encode(remark) for remark in survey.remarks],
@@ -47,12 +49,14 @@ def write(survey: Survey, draft: Path) -> None:
 def decode(document: Entry) -> Survey:
     # A fact can be decoded only once its class is defined. That takes a tenth of a second for all of them,
     # which `opdiff.load` should not spend on other kinds of result.
-    from . import hints, narrowing, notes, omissions, onnx_files  # noqa: F401
+    from . import baked, copies, hints, narrowing, notes, omissions, onnx_files  # noqa: F401
 
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],
         "steps": [_built(Step, entry) for entry in document["steps"]],
         "costs": [_built(Cost, entry) for entry in document.get("costs", ())],
+        "weights": factfields.decode(document.get("weights")),
+        "files": {},
         "at_fault": [encoding.decode_fault(entry) for entry in document["at_fault"]],
         "remarks": _facts(document.get("remarks"), document["notes"]),
         "omissions": _facts(document.get("omissions"), document["not_run"]),

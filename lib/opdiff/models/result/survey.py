@@ -14,6 +14,7 @@ from ...core.case import Case
 from ...core.errors import unknown
 from ...core.vocabulary import EXIT_CODES, Overall
 from .costs import Cost
+from .weight_map import WeightMap
 
 Direction = Literal["forward", "backward"]
 
@@ -100,6 +101,8 @@ class Survey:
     costs: Sequence[Cost] = ()  # where the sides differ in precision, the costliest first
     keep: Sequence[str] = ()  # the layers to leave in float32, as the user's converter names them
     error_if_kept: float | None = None  # of the model's output, in a run that left them so
+    weights: WeightMap | None = None  # if the baseline's were copied
+    files: Mapping[str, bytes] = field(default_factory=dict)  # to be written beside the result, and not in it
 
     @property
     def verdict(self) -> Overall:
@@ -146,6 +149,7 @@ class Survey:
             "not_run": self.not_run,
             "layers": [step.to_json() for step in self.steps],
             **(self._costs_to_json() if self.costs else {}),
+            **({"weights": self.weights.to_json()} if self.weights else {}),
         }
 
     def _costs_to_json(self) -> dict[str, Any]:

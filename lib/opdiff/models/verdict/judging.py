@@ -21,6 +21,8 @@ from ..request.pairs import Pairs
 from . import conventions, counterparts
 from .runs import Role, Runs
 
+_NO_DIGIT = 1.0  # an error of this many times a value's size
+
 
 @dataclass(frozen=True, eq=False)
 class Compared:
@@ -47,6 +49,9 @@ class Circumstances:
     saturates: bool = False  # they call tanh, erf or their kin
     keeps_float32: bool = False  # in float64 too, since the code asks for it by name
     is_inexact_in_float64: bool = False  # a kernel or table has float32's digits, and no layer differs
+    healthy: float = 0.0  # the relative error that the other side's lower precision explains
+    is_narrow_in_float64: bool = False  # so that run cannot tell its rounding from a mistake
+    needs_no_search: bool = False  # every layer has been measured, and only quantised ones differ
 
 
 @dataclass(eq=False)
@@ -143,6 +148,7 @@ class Verdict:
         """Whether there is something for a search to explain, forward and backward."""
         in_first_call = [each for each in self.diverging if each.role != "again"]
         forward = bool(self.failure(False)) or any(each.role != "gradients" for each in in_first_call)
+        forward = forward and not self.circumstances.needs_no_search
         return forward, self.has_backward and bool(in_first_call or self.failure(True))
 
     def alone(self, side: int) -> list[str]:
@@ -269,7 +275,21 @@ class Verdict:
             stays_in_float64=self.circumstances.is_inexact_in_float64,
         )
         answer = measure.judge(*arrays, tolerance, reruns)
+        if self.circumstances.healthy and not is_exact:
+            answer = self._in_lower_precision(compared, arrays, answer)
         return replace(compared, kind=answer.kind, answer=answer)
+
+    def _in_lower_precision(
+        self, compared: Compared, arrays: tuple[np.ndarray, np.ndarray], answer: measure.Answer
+    ) -> measure.Answer:
+        """The answer for a narrow model, whose rounding builds up and would drown a small mistake."""
+        wide = None if self.circumstances.is_narrow_in_float64 else self.arrays(compared, wide=True)
+        if wide and measure.relative_error(*wide) > limits.SINE_TABLES:
+            return measure.Answer("value", "float64")
+        is_healthy = measure.relative_error(*arrays) <= self.circumstances.healthy and not _is_gross(*arrays)
+        if is_healthy and (answer.kind == "unstable" or (answer.kind == "value" and not wide)):
+            return measure.Answer("rounding", "size")
+        return answer
 
     def _differs_by_convention(self, compared: Compared, arrays: tuple[np.ndarray, np.ndarray]) -> bool:
         (our_path, _, our_name), (their_path, _, their_name) = (key.rpartition(".") for key in compared.keys)
@@ -279,6 +299,12 @@ class Verdict:
         before = self.runs.store[self.inventories[0].held[compared.keys[0]]]
         after = {our_name: arrays[0], their_name: arrays[1]}
         return conventions.differ_by_bias(before, after, layers[0], self.precision(0))
+
+
+def _is_gross(expected: np.ndarray, actual: np.ndarray) -> bool:
+    """Whether an element has no correct digit, held against its own size and the typical one."""
+    tolerance = Tolerance(_NO_DIGIT, _NO_DIGIT * measure.typical_size(expected))
+    return not measure.agree(expected, actual, tolerance)
 
 
 def _have_one_shape(a: Tensor, b: Tensor) -> bool:

@@ -10,11 +10,11 @@ from ...core import dtypes
 from ...core.errors import OwnFailure
 from ...execution.process import Reply
 from ...worker.measure import limits
-from ...worker.models.running.subject import Manner
+from ...worker.models.running.subject import Manner, unrounded_name
 from ...worker.models.running.untouched import Inventory, UntouchedRun
 from ...worker.nested import joined
 from ...worker.tracing.trace import Tensor
-from . import hosting
+from . import hosting, unrounding
 from .hosting import ModelSide
 
 Role = Literal["outputs", "again", "state", "gradients"]  # the field of an UntouchedRun that holds a result
@@ -42,6 +42,25 @@ class Runs:
                 side.manner = side.manner._replace(shares_draws=True)
             self._made.clear()
         self.inventories: list[Inventory | None] = [self.store.read(f"inventory-{n}") for n in (0, 1)]
+        self.unrounded = [unrounding.Unrounded({}, True)] * 2  # of each side
+        if (first := self.inventories[0]) and (second := self.inventories[1]):
+            self._suit_short_weights(0, first, second)
+            self._suit_short_weights(1, second, first)
+
+    def _suit_short_weights(self, index: int, own: Inventory, other: Inventory) -> None:
+        """A side whose weights alone are short may need short inputs, and in float64 the wider weights."""
+        side, dtype = self.sides[index], precision_of_weights(own)
+        if not limits.is_short(dtype) or limits.is_short(precision_of_weights(other)):
+            return
+        self.unrounded[index] = unrounding.of(self.store, own, other)
+        self.store.write(unrounded_name(index), self.unrounded[index].sources)
+        side.manner = side.manner._replace(is_unrounded=True)
+        if self.of()[index].failure and (index, False) not in self.crashes:
+            usual, before = side.manner, dict(self._made)
+            side.manner = usual._replace(feeds=dtype)
+            self._made.clear()
+            if self.of()[index].failure:
+                side.manner, self._made = usual, before
 
     def of(self, wide: bool = False, backward: bool = False) -> list[UntouchedRun]:
         """Each side's. One that raised or crashed has a failure."""
@@ -104,6 +123,10 @@ class Runs:
             raise OwnFailure(f"while it ran {side}, in {self.store.folder}: {reply.detail}")
         if reply.status != "ok":
             raise Unfinished(side, reply)
+
+
+def precision_of_weights(inventory: Inventory) -> str:
+    return limits.narrowest(x.dtype for layer in inventory.layers.values() for x in layer.weights.values())
 
 
 def _with_unequal_lengths(baseline: UntouchedRun, other: UntouchedRun) -> list[UntouchedRun]:

@@ -36,6 +36,7 @@ class Adapter:
     nn: Any = None  # the module of its layers, with `Linear` and `functional`
     generator_classes: tuple = ()  # of random numbers, each with get_state and set_state
     linear_inputs_first = False  # the weight of a Linear is [in, out]
+    checkpoint_suffix = ".checkpoint"  # of a file that `save_weights` writes
     uniform_bounds: tuple = (("low", 0.0), ("high", 1.0))  # the names and defaults of the ends of `uniform_`
 
     def __init__(self, device: str = "cpu") -> None:
@@ -201,6 +202,10 @@ class Adapter:
     def state_dict(self, model: Any) -> dict[str, Any]:
         """The very tensors that the framework would save, under its names for them."""
         return model.state_dict()
+
+    def save_weights(self, model: Any, path: str) -> None:
+        """Write the checkpoint that the model's users would load."""
+        self.package.save(model.state_dict(), path)
 
     def arguments(self, layer: Any, kind: type) -> dict[str, Any]:
         """Those that would build one of the framework's own layers as it now is."""

@@ -37,6 +37,7 @@ class Paddle(Adapter):
     inner_modules = (importlib.import_module("paddle.tensor"),)
     tensor_class, layer_class, nn = paddle.Tensor, paddle.nn.Layer, paddle.nn
     linear_inputs_first = weight_names.inputs_first("paddle")
+    checkpoint_suffix = ".pdparams"
     uniform_bounds = (("min", -1.0), ("max", 1.0))
 
     # The process

@@ -33,6 +33,7 @@ class PyTorch(Adapter):
     layer_modules = ("torch.nn.modules.",)
     tensor_class, layer_class, nn = torch.Tensor, torch.nn.Module, torch.nn
     generator_classes = (torch.Generator,)
+    checkpoint_suffix = ".pt"
     uniform_bounds = (("from", 0.0), ("to", 1.0))
 
     @property

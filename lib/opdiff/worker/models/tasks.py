@@ -6,16 +6,17 @@ Each leaves what it measured in the store, and returns a small answer of plain d
 from __future__ import annotations
 
 import gc
+import math
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
-from .. import adapter as steps
-from .. import failures
+from .. import failures, steps
 from ..adapters.base import Adapter
 from ..job import Job
 from ..packing import packable, unpacked
 from ..tracing.store import Store
 from ..tracing.trace import Trace
+from . import copying, narrow
 from .running import loading, untouched
 from .running.subject import Manner, Subject
 from .search import comparison, pairing
@@ -73,7 +74,7 @@ def on_model(adapter: Adapter, model: Any, inputs: dict, store: Store, **asked: 
 
 
 def _take(subject: Subject, step: str, manner: list, **arguments: Any) -> dict:
-    subject.manner, subject.wide = Manner(*manner), False
+    subject.adopt(Manner(*manner))
     return {**_STEPS[step](subject, **arguments), "version": subject.adapter.version}
 
 
@@ -96,7 +97,7 @@ def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject]
 
 def run(subject: Subject, name: str, wide: bool, flows: list[str] | None, twice: bool | None) -> dict:
     """Run the model untouched, and store the run under `name`. The first run stores its inventory too."""
-    if not wide and flows is None:
+    if not wide and flows is None and not subject.manner.is_unrounded:
         subject.store.write(f"inventory-{subject.store.side}", untouched.inventory(subject))
     subject.wide = wide
     subject.store.note_whereabouts("untouched")
@@ -152,7 +153,7 @@ def compare(
     if searches[0]:
         forward = comparison.search(subject, traces, start, False, has_failed[0])
     else:
-        forward = comparison.survey(subject, traces[False], start, False)
+        forward = comparison.survey(subject, traces[False], _for_a_survey(subject, start), False)
 
     plain = forward.plain
     pairs = {
@@ -169,9 +170,14 @@ def compare(
         if searches[1]:
             backward = comparison.search(subject, traces, settled, True, has_failed[1])
         else:
-            backward = comparison.survey(subject, traces[False], settled, True)
+            backward = comparison.survey(subject, traces[False], _for_a_survey(subject, settled), True)
         store.write("backward", _report(backward))
     return {"patches": [[*plain.calls[n].key, each] for n, each in plain.patches.items()]}
+
+
+def _for_a_survey(subject: Subject, plan: Plan) -> Plan:
+    """A survey replaces only rounding, and a narrow model's is far larger than the baseline's dtype says."""
+    return plan._replace(ceiling=math.inf) if subject.manner.is_narrow else plan
 
 
 def _by_key(replay: Replay) -> dict[GapKey, Gap]:
@@ -194,4 +200,6 @@ def _report(examined: comparison.Examined) -> SearchReport:
     )
 
 
-_STEPS: dict[str, Callable[..., dict]] = {x.__name__: x for x in (run, nudge, functions, trace, compare)}
+_STEPS: dict[str, Callable[..., dict]] = {
+    x.__name__: x for x in (run, nudge, functions, trace, compare, *copying.STEPS, *narrow.STEPS)
+}

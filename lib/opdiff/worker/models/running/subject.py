@@ -36,6 +36,20 @@ class Manner(NamedTuple):
     grad_mode: bool = False  # it takes gradients itself
     casts: bool = False  # it asks for float32 by name, so in float64 each layer's inputs are widened again
     shares_draws: bool = False
+    has_copies: bool = False  # it takes the weights of the store's document `copied_name`
+    is_unrounded: bool = False  # in float64, it takes those of the document `unrounded_name`
+    feeds: str = ""  # the short dtype in which it must get the floats among its inputs
+    is_narrow: bool = False  # it has fewer digits than the baseline, so its rounding is larger
+
+
+def copied_name(side: int) -> str:
+    """Of the document with the baseline's weights for this side: Tensors, by the paths that take them."""
+    return f"copied-{side}"
+
+
+def unrounded_name(side: int) -> str:
+    """Of the document with the values that this side's short weights were rounded from, in the same form."""
+    return f"unrounded-{side}"
 
 
 class Nudge(NamedTuple):
@@ -58,6 +72,8 @@ class Subject:
         self.described = describe(adapter, self.layers, self.keep)
         self.snapshot = Snapshot(adapter, model)
         self.manner = Manner()
+        self.unrounded: dict[int, Tensor] = {}  # by the identity of a short weight
+        self._has_copies = False
         self.wide = False  # the runs are in float64
         self.fed: dict = {}  # the inputs of the current run, with tensors for the arrays
         self._calling: Any = None  # the frame that calls the model, while it does
@@ -67,6 +83,33 @@ class Subject:
     def is_in_the_model(self) -> bool:
         """As against making its inputs."""
         return self._calling is not None
+
+    def adopt(self, manner: Manner) -> None:
+        """Run in this manner from now on. A live model's owner puts its own weights back afterwards."""
+        self.manner, self.wide = manner, False
+        if manner.has_copies and not self._has_copies:
+            held, self._has_copies = self.held(), True
+            for path, tensor in self.store.read(copied_name(self.store.side)).items():
+                self.adapter.rebind(held[path], self.store[tensor])
+            self.described = describe(self.adapter, self.layers, self.keep)
+            self.snapshot = Snapshot(self.adapter, self.model)
+        if manner.is_unrounded and not self.unrounded:
+            self._unround(self.store.read(unrounded_name(self.store.side)))
+
+    def _unround(self, sources: dict[str, Tensor]) -> None:
+        """The layers are described with those values too, so that their rounding is taken for no mistake."""
+        held = self.held()
+        self.unrounded = {id(held[path]): source for path, source in sources.items() if path in held}
+        for path, layer in self.described.items():
+            for name, own in layer.weights.items():
+                if source := sources.get(nested.joined(path, name)):
+                    layer.weights[name] = own._replace(file=source.file, fingerprint=source.fingerprint)
+
+    def widen(self, tensor: Any, dtype: str) -> None:
+        """Give this very tensor more digits, and if it is a weight that was rounded, those that it had."""
+        self.adapter.retype(tensor, dtype)
+        if source := self.unrounded.get(id(tensor)):
+            self.adapter.rebind(tensor, self.store[source])
 
     def keep(self, tensor: Any) -> Tensor:
         kept = self.store.keep(self.adapter.values_of(tensor), self.adapter.dtype(tensor))
@@ -100,8 +143,13 @@ class Subject:
             if nudge and adapter.is_float(x):
                 adapter.rebind(x, measure.nudge(adapter.values_of(x), nudge.size, generator))
             if self.wide and adapter.is_float(x):
-                adapter.retype(x, "float64")
+                self.widen(x, "float64")
             return x
+
+        def given(array: np.ndarray) -> Any:
+            x = prepared(adapter.tensor_of(array))
+            is_cast = self.manner.feeds and not self.wide and adapter.is_float(x)
+            return adapter.cast(x, self.manner.feeds) if is_cast else x
 
         def feed() -> tuple[list, dict]:
             """Anew for each call, since a model may change its inputs in place."""
@@ -109,7 +157,7 @@ class Subject:
             adapter.seed()
             random.seed(0)
             np.random.seed(0)
-            self.fed = self._with_tensors(lambda array: prepared(adapter.tensor_of(array)))
+            self.fed = self._with_tensors(given)
             for x in nested.find(self.fed, adapter.is_tensor).values():
                 if grad and adapter.is_float(x):
                     adapter.track(x)

@@ -23,6 +23,7 @@ class Inventory(NamedTuple):
     layers: dict  # by path
     held: dict  # its weights, buffers and other Tensors, by their paths
     declared: list  # the paths of the weights and the buffers
+    quantised: dict  # the dtype of each layer that keeps its weights packed or as integers, by its path
 
 
 @packable
@@ -50,7 +51,20 @@ def inventory(subject: Subject) -> Inventory:
         for path, x in subject.layers.items()
         for name in subject.adapter.buffer_names(x)
     ]
-    return Inventory(subject.described, held, [*weights, *empty])
+    return Inventory(subject.described, held, [*weights, *empty], _quantised(subject))
+
+
+def _quantised(subject: Subject) -> dict:
+    found = {}
+    for path, layer in subject.layers.items():
+        weights = subject.described[path].weights.values()
+        # A FloatFunctional lives beside the quantised layers, and computes in floats.
+        if ".quantized." in type(layer).__module__ and "Float" not in type(layer).__name__:
+            is_half = str(getattr(getattr(layer, "_packed_params", None), "dtype", "")).endswith("float16")
+            found[path] = "float16" if is_half else "int8"
+        elif any(x.dtype == "int8" and len(x.shape) > 1 for x in weights):
+            found[path] = "int8"
+    return {path: x for path, x in found.items() if not path or path.rpartition(".")[0] not in found}
 
 
 def run(subject: Subject, flows: list | None, twice: bool | None) -> UntouchedRun:

@@ -1,0 +1,1 @@
+"""`--copy-weights`: give the other model the baseline's weights, before the two are compared."""

@@ -1,0 +1,41 @@
+"""Models in lower precision, healthy or with one planted weakness."""
+
+from collections import OrderedDict
+
+import torch
+from torch import nn
+
+
+class Norm(nn.Module):
+    def __init__(self, upcast):
+        super().__init__()
+        self.weight, self.upcast = nn.Parameter(torch.rand(16) + 0.5), upcast
+
+    def forward(self, x):
+        h = x.float() if self.upcast else x
+        squares = h * h
+        return self.weight * (h * torch.rsqrt(squares.mean(-1, keepdim=True) + 1e-30)).to(x.dtype)
+
+
+class Autocast(nn.Sequential):
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return super().forward(x).to(x.dtype)
+
+
+def net(dtype="float32", gain=1.0, upcast=True, approximate="none", outlier=False):
+    """`gain` scales what `norm` gets. With `outlier`, one channel that `mix` ignores dwarfs the rest."""
+    torch.manual_seed(0)
+    layers = OrderedDict(up=nn.Linear(16, 16, bias=outlier), norm=nn.Identity() if outlier else Norm(upcast))
+    layers |= {
+        "mix": nn.Linear(16, 16, bias=False),
+        "act": nn.GELU(approximate),
+        "head": nn.Linear(16, 4, False),
+    }
+    model = (Autocast if dtype == "autocast" else nn.Sequential)(layers).eval()
+    model.up.weight.data *= gain
+    if outlier:
+        model.up.bias.data[0], model.mix.weight.data[:, 0] = 250, 0
+    if dtype == "int8":
+        return torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    return model if dtype == "autocast" else model.to(getattr(torch, dtype))
