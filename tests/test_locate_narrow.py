@@ -96,3 +96,10 @@ def test_gradients_in_bfloat16_are_healthy_too():
 def test_a_narrow_baseline_is_told_to_come_second():
     located = opdiff.locate(f"{FILE}:net('bfloat16')", f"{FILE}:net", X, [TORCH, TORCH])
     assert located.verdict == "agree" and "Give the wider model first" in located.notes[-1], located
+
+
+@SLOW
+def test_a_residual_sum_overflows_in_one_block_and_must_stay_wide_up_to_the_last_norm():
+    located = opdiff.locate(f"{FILE}:residual('float32')", f"{FILE}:residual('float16')", X, [TORCH, TORCH])
+    assert [(place.layers, place.function) for place in located.places] == [(("2",), "torch.Tensor.__add__")]
+    assert (sorted(located.keep), located.error_if_kept < 1e-2) == (["2", "3", "4"], True)

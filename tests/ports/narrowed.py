@@ -39,3 +39,20 @@ def net(dtype="float32", gain=1.0, upcast=True, approximate="none", outlier=Fals
     if dtype == "int8":
         return torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
     return model if dtype == "autocast" else model.to(getattr(torch, dtype))
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.linear = nn.LayerNorm(16), nn.Linear(16, 16)
+        self.linear.bias.data[0] = 3e4
+
+    def forward(self, x):
+        return x + self.linear(self.norm(x))
+
+
+def residual(dtype):
+    """Each block adds 30,000 to one channel, so the third sum passes 65,504."""
+    torch.manual_seed(0)
+    model = nn.Sequential(*(Block() for _ in range(4)), nn.LayerNorm(16), nn.Linear(16, 2))
+    return model.to(getattr(torch, dtype)).eval()

@@ -353,7 +353,9 @@ class NarrowSearch:
             for path, x in by_path.items()
             if self._is_broken(x) or (x.is_starved and (x.cost or 0) > self.healthy)
         ]
-        return [by_path[path] for path in costs.to_keep(self._costs(), self.dtype, broken)]
+        chosen = [by_path[path] for path in costs.to_keep(self._costs(), self.dtype, broken)]
+        inside = tuple(f"{layer.other}." for layer in chosen)  # a container is kept with all that it holds
+        return [layer for layer in chosen if not layer.other.startswith(inside)]
 
     def _error_if_kept(self, keep: Iterable[_NarrowLayer]) -> float | None:
         """None if there is nothing to keep, or if the model cannot be run so."""

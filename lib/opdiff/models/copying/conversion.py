@@ -4,13 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...analysis.facts import Fact
-from ...core.errors import InputError, OwnFailure
-from ...execution.process import Reply
+from ...core.errors import InputError
 from ...worker.models.copying import WeightUses, uses_name
 from ...worker.models.running.subject import copied_name
 from ...worker.tracing.trace import Tensor
@@ -20,7 +18,7 @@ from ..result.located import Located
 from ..result.weight_map import CopiedWeight, WeightMap
 from ..verdict import hosting
 from ..verdict.hosting import ModelSide
-from ..verdict.runs import Unfinished
+from ..verdict.runs import require_done
 from . import matching, units
 from .matching import UnitPair
 from .units import Held, Unit
@@ -31,7 +29,7 @@ class WeightCopy:
 
     def __init__(self, request: Request, sides: Sequence[ModelSide]) -> None:
         self.request, self.side, self.store = request, sides[1], sides[1].store
-        hosting.on_each(lambda side: _done(side, side.ask("weight_uses")), sides)
+        hosting.on_each(lambda side: require_done(side, side.ask("weight_uses")), sides)
         self.uses: list[WeightUses] = [self.store.read(uses_name(side.index)) for side in sides]
         self.units = [units.of_model(each) for each in self.uses]
         given = {path: other for path, other in request.pairs.items() if path in self.uses[0].layers}
@@ -54,7 +52,7 @@ class WeightCopy:
         """The result with the mapping and its notes, and with the checkpoint if that is wanted."""
         mapping, files = self._mapping(), {}
         if self.request.keeps_checkpoint:
-            name = _done(self.side, self.side.ask("checkpoint"))["file"]
+            name = require_done(self.side, self.side.ask("checkpoint"))["file"]
             files = {
                 name: Path(self.store.folder, name).read_bytes(),
                 "weights.json": json.dumps(mapping.to_json(), indent=1).encode(),
@@ -155,11 +153,3 @@ def _flips(pairs: Sequence[UnitPair]) -> dict[tuple[str, str], set[bool]]:
             if flip is not None and 1 not in source.shape("weight"):
                 found.setdefault((source.kind, target.kind), set()).add(flip)
     return found
-
-
-def _done(side: ModelSide, reply: Reply) -> dict[str, Any]:
-    if reply.status in ("error", "unsupported") and not reply.has_exited:
-        raise OwnFailure(f"while it copied the weights, in {side}: {reply.detail}")
-    if reply.status != "ok":
-        raise Unfinished(side, reply)
-    return reply.value

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -97,7 +97,7 @@ class Runs:
                 reply = self.sides[side].ask(
                     "nudge", name=name, flows=flows, twice=twice, size=size, seeds=seeds
                 )
-                self._require_done(self.sides[side], reply)
+                require_done(self.sides[side], reply)
                 self._nudges[asked] = self.store.read(name)
             moved = self._nudges[asked]
             if value := (getattr(moved, role) or (moved.outputs if role == "again" else {})).get(key):
@@ -113,16 +113,19 @@ class Runs:
         if hosting.has_died(reply) or (wide and reply.status == "crash"):  # float64 may just not fit
             self.crashes |= {} if wide else {(side.index, backward): reply}
             return UntouchedRun({}, {}, {}, None, False, list(side.manner), reply.detail)
-        self._require_done(side, reply)
+        require_done(side, reply)
         run: UntouchedRun = self.store.read(name)
         side.manner = Manner(*run.manner)
         return run
 
-    def _require_done(self, side: ModelSide, reply: Reply) -> None:
-        if reply.status in ("error", "unsupported") and not reply.has_exited:
-            raise OwnFailure(f"while it ran {side}, in {self.store.folder}: {reply.detail}")
-        if reply.status != "ok":
-            raise Unfinished(side, reply)
+
+def require_done(side: ModelSide, reply: Reply) -> dict[str, Any]:
+    """The answer to a step that the verdict cannot do without."""
+    if reply.status in ("error", "unsupported") and not reply.has_exited:
+        raise OwnFailure(f"while it ran {side}, in {side.store.folder}: {reply.detail}")
+    if reply.status != "ok":
+        raise Unfinished(side, reply)
+    return reply.value
 
 
 def precision_of_weights(inventory: Inventory) -> str:
