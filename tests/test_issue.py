@@ -93,7 +93,7 @@ def test_only_what_the_difference_needs_is_named():
 
 def test_the_sign_is_not_named_where_the_size_matters():
     issue = written(opdiff.call("v.erfinv()", v=np.float32([-3]))).texts()["issue.md"]
-    title = "`Tensor.erfinv`: result is inf when `v` has values outside [-1, 1], unlike PyTorch"
+    title = "`Tensor.erfinv`: result is -inf when `v` has values outside [-1, 1], unlike PyTorch"
     assert issue.replace("\\", "").startswith(f"# {title}\n") and "negative" not in issue
 
 
@@ -113,6 +113,13 @@ def test_a_title_names_the_function_that_raises_and_none_that_would_follow():
     call = "y = {0}.abs(x)\nz = {0}.clip(y, 2.0, 1.0)\n{0}.sin(z)"
     case = opdiff.call(torch=call.format("torch"), paddle=call.format("paddle"), x=np.float32([0.5]))
     assert written(case).texts()["issue.md"].startswith("# `paddle.clip`: raises `ValueError`")
+
+
+def test_two_calls_of_one_layer_are_named_by_the_arguments_that_differ():
+    setups = {f"torch.{name}": f"net = torch.nn.LayerNorm(2, eps={eps})" for name, eps in ("a1", "b2")}
+    case = opdiff.call(torch={"a": "net(x)", "b": "net(x)"}, setup=setups, x=np.float32([0.2, 0.7]))
+    issue = written(case, [TORCH, TORCH]).texts()["issue.md"]
+    assert issue.startswith("# `torch.nn.LayerNorm` with `eps=2`: result differs from the call with `eps=1`")
 
 
 def test_a_script_that_raises_as_the_worker_did_is_confirmed_whatever_its_message_quotes():

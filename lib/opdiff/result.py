@@ -156,10 +156,12 @@ class Shrunk(Tabled):
         return self._reproduction.save(Path(folder))
 
     def _summary(self) -> str:
-        size = words.count(sum(np.size(x) for x in self.case.inputs.values()), "element")
+        size = sum(np.size(x) for x in self.case.inputs.values())
+        elements, attempts = words.count(size, "element"), words.count(self.attempts, "attempt")
         ending = "" if self.finished else " The time budget ran out, so a smaller case may exist."
-        attempts = words.count(self.attempts, "attempt")
-        return f"Shrunk from {self.original_size:,} to {size} in {attempts}.{ending}"
+        if size >= self.original_size:
+            return f"No smaller case was found in {attempts}. It has {elements}.{ending}"
+        return f"Shrunk from {self.original_size:,} to {elements} in {attempts}.{ending}"
 
     def _table(self) -> Block:
         return tables.of_reproduction(self._reproduction, [self._summary()])

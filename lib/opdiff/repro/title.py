@@ -84,15 +84,25 @@ def _function(report: Report) -> str:
 
 
 def _call_beside(report: Report, own: Outcome, other: Outcome) -> str:
-    """Names one of two calls in a framework: by its text, or by the functions that the other lacks."""
+    """Names one of two calls in a framework: by its text, or by what the other lacks."""
     framework = own.target.framework
     cases = [report.diagnosis.case.for_run(each.target) for each in (own, other)]
     call, other_call = (dedent(each.calls[framework]).strip() for each in cases)
     if len(call) <= _QUOTED and "\n" not in call and call != other_call:
         return code(call)
-    if distinct := [name for name in report.called(own) if name not in report.called(other)]:
+    distinct = [name for name in report.called(own) if name not in report.called(other)]
+    if distinct and own.ok and other.ok:  # a call that fails is not traced to its end
         return _listed(distinct)
-    return f"the call {code(own.target.call)}"
+    given, also_given = (
+        keywords.spelt(f"{dedent(each.setups.get(framework, ''))}\n{dedent(each.calls[framework])}")
+        for each in cases
+    )
+    unlike = ", ".join(f"{key}={value}" for key, value in given.items() if also_given.get(key) != value)
+    is_quoted = 0 < len(unlike) <= _QUOTED
+    named = f"the call with {code(unlike)}" if is_quoted else f"the call {code(own.target.call)}"
+    if own is not report.subject or not (called := report.called(own)):
+        return named
+    return f"{_listed(called)} with {code(unlike)}" if is_quoted else f"{_listed(called)} in {named}"
 
 
 def _listed(called: Sequence[str]) -> str:
@@ -124,7 +134,7 @@ def _symptom(report: Report) -> _Symptom:
         wrong = "wrong" if name in report.differences else "not the derivative of the result"
         return _Symptom(f"{what} is {_special(report, name) or wrong}{device}")
     if kind == "precision":
-        verb = "overflows" if _special(report, name) == "inf" else "loses precision"
+        verb = "overflows" if _special(report, name) in ("inf", "-inf") else "loses precision"
         is_dtype_told = any(each.trait.kind in DTYPE_KINDS for each in report.conditions)
         return _Symptom(f"{what} {verb}" if is_dtype_told else f"{what} {verb} in {subject[name].dtype}")
     if report.rules:
@@ -149,7 +159,7 @@ def _failure(report: Report) -> str:
     return _SIGNALS.get(subject.signal or "", "killed") + stage
 
 
-def _special(report: Report, name: Name) -> Literal["", "None", "NaN", "inf", "all zeros"]:
+def _special(report: Report, name: Name) -> Literal["", "None", "NaN", "inf", "-inf", "all zeros"]:
     """Says what the subject gives in place of a number, if it does."""
     subject, witness = report.subject, report.witness
     if name.input in subject.no_gradient:
@@ -161,8 +171,8 @@ def _special(report: Report, name: Name) -> Literal["", "None", "NaN", "inf", "a
         return ""
     if (np.isnan(own) & ~np.isnan(other)).any():
         return "NaN"
-    if (np.isinf(own) & ~np.isinf(other)).any():
-        return "inf"
+    if (infinities := own[np.isinf(own) & ~np.isinf(other)]).size:
+        return "-inf" if (infinities == -np.inf).all() else "inf"
     return "all zeros" if other.any() and not own.any() and name.is_gradient else ""
 
 
