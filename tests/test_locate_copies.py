@@ -6,6 +6,7 @@ import numpy as np
 import opdiff
 import pytest
 from helpers import NEW, ROOT, TORCH, assert_refused, cli, targets, with_both_frameworks
+from opdiff.worker.models.search.layouts import align
 
 FILE = ROOT / "tests/ports/unloaded.py"
 X = np.random.RandomState(0).normal(size=(2, 5, 8)).astype("float32")
@@ -112,3 +113,14 @@ def test_one_model_is_refused(tmp_path):
         "locate", f"{FILE}:original", "-i", tmp_path / "x.npy", *targets(TORCH, TORCH), "--copy-weights"
     )
     assert_refused(done, "--copy-weights needs two models")
+
+
+def test_a_flat_weight_of_ones_is_only_reshaped():
+    """Paddle keeps a LayerNorm's weight flat, and a fresh one has no values that would show its layout."""
+    layout = align(np.ones(40), np.ones((5, 8)))
+    assert np.array_equal(layout.apply(np.arange(40)), np.arange(40).reshape(5, 8))
+
+
+@pytest.mark.releases
+def test_gradients_agree_once_a_fresh_port_is_copied_into_the_original():
+    assert locate("ported", "original", (NEW, TORCH), grad=True).verdict == "agree"

@@ -70,7 +70,9 @@ def align(baseline: np.ndarray, other: np.ndarray, habit: Sequence[int] = ()) ->
 def likeliest(source: Shape, target: Shape, habit: Sequence[int] = ()) -> Layout:
     """The likeliest layout by the shapes alone: the habitual one if it is possible, else the plainest."""
     layouts = _layouts(source, target)
-    fitting = [x for x in layouts if tuple(x.split[axis] for axis in x.axes) == target] or layouts
+    # Into more axes, only a split that also transposes would seem to fit, and a plain reshape is likelier.
+    has_its_rank = layouts if len(source) == len(target) else []
+    fitting = [x for x in has_its_rank if tuple(x.split[axis] for axis in x.axes) == target] or layouts
     return next((x for x in layouts if tuple(x.axes) == tuple(habit)), fitting[0])
 
 
