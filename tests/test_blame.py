@@ -79,6 +79,12 @@ def test_a_crash_that_takes_two_functions_is_shown_in_the_rebuilt_call():
     assert blamed(opdiff.check(case, [TORCH, NEW])) == [(NEW, "crash", "Paddle")]
 
 
+def test_a_crash_on_empty_tensors_is_shown_too():
+    calls = {each: f"{each}.stack([x, y])" for each in ("torch", "paddle")}
+    case = opdiff.call(**calls, x=np.float32([]), y=np.float32([]), grad="x")
+    assert [each.function for each in opdiff.check(case, [TORCH, NEW]).at_fault] == ["paddle.stack"]
+
+
 def test_a_branch_on_tracing_is_how_the_code_is_traced():
     case = opdiff.call(torch="z = x.sin()\nif torch.jit.is_tracing():\n    z = z + 1\nz", x=X)
     found = remark(opdiff.check(case, [TORCH, ONNX]), remarks.WitnessExcused)
@@ -164,9 +170,17 @@ def test_a_setting_that_the_reference_lacks_is_not_the_frameworks_fault():
     assert remark(result, remarks.ReferenceDoubted).since == "converter"
 
 
-def test_a_namesake_in_numpy_is_no_definition():
-    result = opdiff.check(opdiff.call(torch="x.std()", reference="np.std(x)", x=X), ["reference", TORCH])
-    assert remark(result, remarks.ReferenceDoubted).since == "ordinary"
+@pytest.mark.parametrize(
+    ("target", "call", "reference"),
+    [
+        (TORCH, "x.std()", "np.std(x)"),
+        (TORCH, "torch.lgamma(x)", "(x - 0.5) * np.log(x) - x + 0.9189385332"),
+        (NEW, "paddle.linalg.matrix_exp(x)", "np.eye(3) + x + x @ x / 2 + x @ x @ x / 6"),
+    ],
+)
+def test_another_definition_or_an_approximation_is_no_evidence(target, call, reference):
+    case = opdiff.call(**{target.partition("=")[0]: call}, reference=reference, x=X[:, :3] + 2)
+    assert remark(opdiff.check(case, ["reference", target]), remarks.ReferenceDoubted).since == "ordinary"
 
 
 def test_a_call_may_ask_for_fewer_digits_than_its_reference():
@@ -186,6 +200,7 @@ def test_a_namesake_still_shows_a_bug_on_special_values():
     calls = {"torch": "torch.hypot(x, x)", "paddle": "paddle.hypot(x, x)", "reference": "np.hypot(x, x)"}
     case = opdiff.call(**calls, x=np.array([1e200]))
     assert blamed(opdiff.check(case, [TORCH, NEW])) == [(NEW, "reference", "Paddle")]
+    assert blamed(opdiff.check(case, ["reference", NEW])) == [(NEW, "reference", "Paddle")]
     assert blamed(opdiff.check(replace(case, trusts_reference=False), [TORCH, NEW])) == []
 
 
@@ -196,8 +211,8 @@ def test_a_function_that_draws_may_give_a_gradient_of_zeros():
 
 
 def test_the_users_own_arithmetic_is_not_held_against_a_reference():
-    call = "torch.from_numpy(x.numpy() * 3) + 1"
-    result = opdiff.check(opdiff.call(torch=call, reference="x * 2 + 1", x=X), ["reference", TORCH])
+    call = "torch.from_numpy(np.abs(x.numpy())) + 1"
+    result = opdiff.check(opdiff.call(torch=call, reference="x + 1", x=X), ["reference", TORCH])
     assert remark(result, remarks.NotRebuilt).kind == "reference"
 
 
@@ -251,6 +266,12 @@ def test_a_runtime_is_not_named_for_running_a_wrong_file(route):
     result = opdiff.check(opdiff.call(paddle="F.gelu(x * 3, approximate=True)", x=X), [NEW, f"{NEW}:{route}"])
     assert blamed(result) == [(f"{NEW}:{route}", "export", "Paddle2ONNX")]
     assert result.to_json()["at_fault"][0]["project"] == "Paddle2ONNX"
+
+
+def test_a_runtime_that_alone_differs_is_named():
+    """OpenVINO computes 64-bit integers in 32 bits."""
+    result = opdiff.check(opdiff.call(torch="x * 3", x=np.array([2**30, 5])), [TORCH, f"{TORCH}:openvino"])
+    assert blamed(result) == [(f"{TORCH}:openvino", "export", "OpenVINO")]
 
 
 def test_a_converter_is_not_named_for_converting_a_wrong_program():

@@ -34,9 +34,9 @@ def test_a_fault_that_a_fresh_worker_does_not_repeat_blames_nobody(tmp_path):
     mark = f"pathlib.Path({str(tmp_path / 'first')!r})"
     in_one_process = (
         f"import os, pathlib\nif not {mark}.exists():\n    {mark}.write_text(str(os.getpid()))\n"
-        f"x + ({mark}.read_text() == str(os.getpid()))"
+        f"x + (x < 0) * ({mark}.read_text() == str(os.getpid()))"
     )
-    result = opdiff.check(opdiff.call(torch="x * 1", reference=in_one_process, x=[1]), ["reference", TORCH])
+    result = opdiff.check(opdiff.call(torch="x * 1", reference=in_one_process, x=[-1]), ["reference", TORCH])
     assert result.at_fault == ()
     assert "only one of two runs" in repr(result)
 

@@ -1,26 +1,23 @@
 """Whether a case's reference can stand as the truth against a target that leaves it."""
 
-import ast
 from dataclasses import replace
-from textwrap import dedent
 
 import numpy as np
 
 from ... import backends
 from ...backends.converter import READS, WRITES
-from ...core import dtypes, syntax
+from ...core import dtypes
 from ...core.case import call_key
 from ...core.errors import Unavailable
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import Name
 from ...execution import converter
-from ...worker.measure import agree, reach
+from ...worker.measure import Tolerance, agree, reach
 from .. import rebuilding
 from ..evidence import Evidence
 from ..facts.remarks import ReferenceDoubted
 from ..verdicts import judge
-from .common import differ
 
 _ORDINARY = (0.5, 2)  # the range of floats on which functions have no special cases
 _ORDINARY_WHOLE = 100  # whole numbers are ordinary from 0 up to this
@@ -41,8 +38,9 @@ def doubt(evidence: Evidence, outcome: Outcome, name: Name) -> ReferenceDoubted 
     is_known = _converter_tells_them_apart(evidence, outcome, followers[0], name) if followers else None
     if is_known:
         return ReferenceDoubted(name, "converter", str(outcome.target))
-    may_be_another_definition = is_known is None and (followers or _is_a_namesake(evidence, outcome))
-    if may_be_another_definition and _differs_on_ordinary_inputs(evidence, outcome, name):
+    # A build of one's own may well be wrong throughout.
+    is_released = backends.framework(outcome.target.framework).wheels and not outcome.target.python
+    if is_known is None and is_released and _differs_on_ordinary_inputs(evidence, outcome, name):
         return ReferenceDoubted(name, "ordinary", str(outcome.target))
     return None
 
@@ -61,11 +59,10 @@ def _converter_tells_them_apart(evidence: Evidence, a: Outcome, b: Outcome, name
         translated = converter.translated(evidence.case, sides[WRITES].version)
     except Unavailable:
         return None
-    expected = sides[READS].tensors.get(name)
-    actual = evidence.run(translated, sides[WRITES].target).tensors.get(name)
-    if expected is None or actual is None:
+    expected, actual = sides[READS], evidence.run(translated, sides[WRITES].target)
+    if name not in expected.tensors or not actual.ok:
         return None
-    return actual.shape == expected.shape and agree(actual, expected, evidence.tolerance(expected.dtype))
+    return _gives(actual, expected, name, evidence.tolerance(expected[name].dtype))
 
 
 def _ran(evidence: Evidence) -> list[Outcome]:
@@ -89,26 +86,21 @@ def _breaks_down(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
     return bool(is_made.all())
 
 
-def _is_a_namesake(evidence: Evidence, outcome: Outcome) -> bool:
-    """Whether the call is a release's, and the reference has NumPy's function of each of its names."""
-    if outcome.target.python or not backends.framework(outcome.target.framework).wheels:
-        return False  # a build of one's own may well be wrong throughout
-    tree = syntax.parse(dedent(evidence.case.calls[REFERENCE.framework]))
-    in_numpy = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
-    called = {each.short_name for each in evidence.recording(outcome).functions}
-    called = {each for each in called if not each.startswith("__")}
-    return bool(called) and called <= in_numpy
-
-
 def _differs_on_ordinary_inputs(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
-    """A bug shows on special values. Two definitions, as of the median of an even count, differ on any."""
-    case = evidence.case
-    generator = np.random.default_rng(case.seed)
+    """A release's bug shows on special values. Another definition, or an approximation, differs on any."""
+    case, generator = evidence.case, np.random.default_rng(evidence.case.seed)
     ordinary = replace(case, inputs={key: _ordinary(x, generator) for key, x in case.inputs.items()})
-    expected, actual = (
-        evidence.run(ordinary, each).tensors.get(name) for each in (REFERENCE, outcome.target)
-    )
-    return expected is not None and actual is not None and differ(expected, actual)
+    tolerance = evidence.tolerance(outcome[name].dtype if name in outcome.tensors else np.dtype("float32"))
+    for wide in (True, False):
+        expected, actual = (evidence.run(ordinary, each, wide) for each in (REFERENCE, outcome.target))
+        if expected.ok and actual.ok:
+            return not _gives(actual, expected, name, tolerance)
+    return False
+
+
+def _gives(a: Outcome, b: Outcome, name: Name, tolerance: Tolerance) -> bool:
+    x, y = a.tensors.get(name), b.tensors.get(name)
+    return x is not None and y is not None and x.shape == y.shape and agree(x, y, tolerance)
 
 
 def _ordinary(x: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -183,8 +183,8 @@ class ReferenceDoubted(Fact):
                 f"PyTorch's {tensor} when its own converter writes the call."
             )
         return (
-            f"{target} and {formula} differ in {tensor} on ordinary inputs too, so they may be defined "
-            "differently. Compare the documentation."
+            f"{target} and {formula} differ in {tensor} on ordinary inputs too, so the formula may be "
+            "another definition, or an approximation. A second framework that follows it would tell."
         )
 
 

@@ -115,7 +115,8 @@ class Paddle(Adapter):
         return tensor if self.dtype(tensor) == dtype else tensor.astype(dtype)
 
     def has_values(self, tensor: Any) -> bool:
-        return tensor._is_initialized()
+        """An empty tensor counts as not initialised."""
+        return tensor._is_initialized() or (0 in tensor.shape and tensor._is_dense_tensor_hold_allocation())
 
     def dtype(self, tensor: Any) -> str:
         name = super().dtype(tensor)
@@ -209,7 +210,7 @@ class Paddle(Adapter):
         self._view(tensor).copy_(self.tensor_of(array, self.dtype(tensor)), True)
 
     def remember(self, tensor: Any) -> Callable[[], None]:
-        if not self.has_values(tensor) or not tensor.is_dense():
+        if not tensor._is_initialized() or not tensor.is_dense():
             return lambda: None
         memory, stops_gradient, gradient = self._view(tensor), tensor.stop_gradient, self._gradient(tensor)
         gradients_memory = None if gradient is None else self._view(gradient)
