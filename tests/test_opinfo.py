@@ -57,7 +57,7 @@ def test_the_folder_resumes_and_since_shows_only_what_is_new(found, tmp_path):
     (tmp_path / "sweep.json").write_text(json.dumps(earlier))
     again = opdiff.sweep([TORCH, NEW], found.folder, OPS, cases=CASES, shrink=False, since=tmp_path)
     assert again.counts == found.counts and {group.op for group in again.shown} == {"torch.cross"}
-    assert [each["op"] for each in again.vanished] == ["torch.roll"]
+    assert [each["op"] for each in again.to_json()["vanished"]] == ["torch.roll"]
 
 
 def test_a_pattern_takes_no_alias_and_a_name_may_be_one():
