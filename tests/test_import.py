@@ -8,7 +8,6 @@ import pytest
 from helpers import NEW, ROOT, TORCH, assert_refused, cli, findings_of
 from opdiff.backends.targets import parse_target
 from opdiff.importing import import_script, source
-from opdiff.importing.steps import Flattener
 
 SCRIPTS = ROOT / "tests/scripts"
 slow = pytest.mark.releases  # a script with both frameworks imports PyTorch anew
@@ -75,10 +74,26 @@ def test_a_gpu_becomes_a_target(tmp_path):
         ("import torch\nx = (1,\n", "line 2: syntax error"),
         ("import numpy\n", "neither PyTorch nor Paddle"),
         ("import torch\nx = np.load('absent.npy')\nprint(torch.tensor(x))\n", "line 2: .*absent.npy"),
-        ("import torch\nprint(torch.ones(2).exp())\n", "line 2: .*two ways"),
+        ("import torch\nprint(torch.__version__)\n", "line 2: .*no framework has computed"),
+        ("x = torch.ones(2)\nprint(x.exp())\nprint((x * gain).exp())\n", "line 3: .*NameError: name 'gain'"),
+        ("x = torch.ones(2)\nprint(x.tanh() - torch.tahn(x))\n", "line 2: .*no attribute 'tahn'"),
         (
-            "x = torch.ones(2)\nfor n in 1, 2:\n    print(x * n - x.mul(n))\n",
-            "line 2: .*inside this statement",
+            "def f(x):\n    return x + shift\nprint(torch.ones(2).exp(), torch.vmap(f)(torch.ones(2)))\n",
+            "line 2: .*shift",
+        ),
+        (
+            "x = torch.ones(2)\ntry:\n    print(x.exp() - y)\nexcept Exception:\n    print(x.exp())\n",
+            "line 3: .*'y'",
+        ),
+        ("import absent\nx = torch.ones(2)\nprint(x.exp(), absent.exp(x))\n", "line 1: .*'absent'"),
+        (  # what the script finds cannot be seen in the values
+            "x = torch.rand(2, 3)\na, b = x.t().exp(), x.t().contiguous().exp()\n"
+            "torch.testing.assert_close(a, b, check_stride=True)\n",
+            "line 3: it fails on equal values",
+        ),
+        (
+            "x = torch.ones(2)\ndef f(x):\n    return print(x.exp()) or x\nf(x)\ntorch.jit.trace(f, x)\n",
+            "line 5: no result of what it compiles",
         ),
         (
             "x = torch.rand(50)\na = F.dropout(x)\nb = x * 2\nprint(a - b)\n",
@@ -88,11 +103,6 @@ def test_a_gpu_becomes_a_target(tmp_path):
         pytest.param(
             BOTH + "a = torch.randn(3)\nb = paddle.randn([3])\nprint(a.erf(), b.erf())\n",
             "line 3: .*other random numbers than line 2",
-            marks=slow,
-        ),
-        pytest.param(
-            BOTH + "for n in 1, 2:\n    a, b = torch.eye(n), paddle.eye(n)\n",
-            "line 2: .*inside this statement",
             marks=slow,
         ),
     ],
@@ -120,31 +130,6 @@ def test_pasted_text_is_read_with_its_line_numbers(pasted):
         "x = torch.ones(1)",
         3,
     )
-
-
-def test_functions_written_in_place_keep_their_meaning():
-    script = """
-import torch
-x, log = 10, []
-def scaled(x, by=2):
-    print(x)
-    if x > 5:
-        return x * by
-    x = x + 1
-    return x
-def twice(log):
-    y = scaled(scaled(3), by=x)
-    log.append(y)
-    return y, x
-a, b = twice(log)
-a, b = b, a + scaled(x, 3)
-"""
-    variables = {}
-    for step in Flattener(source.read(script).body[1:]).steps:
-        if all(variables.get(name) is wanted for name, wanted in step.guards):
-            assert "scaled(" not in ast.unparse(step.statement) or not step.is_simple
-            exec(ast.unparse(step.statement), variables)
-    assert [variables[name] for name in ("a", "b", "x", "log")] == [10, 35, 10, [5]]
 
 
 def test_the_command_overwrites_nothing_unasked(tmp_path):

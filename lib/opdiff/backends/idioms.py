@@ -3,36 +3,75 @@
 import re
 
 # Functions that make a tensor from data, and from nothing.
-MAKES = re.compile(r"to_tensor|to_variable|tensor|as_tensor|asarray|from_numpy|([A-Z]\w+)?Tensor")
-DRAWS = re.compile(r"(rand(n|int|perm)?|empty|uniform|(standard_)?normal|bernoulli)(_|_like)?")
-MARKS = re.compile(r"requires_grad|stop_gradient|[Pp]arameter\(")  # as needing a gradient
-CASTS = {"float", "double", "half", "bfloat16", "int", "long", "bool", "to", "type", "astype", "cast"}
-# Methods that keep every value.
-KEEPS = {"detach", "clone", "cpu", "contiguous", "requires_grad_", "numpy", "item", "tolist", "copy"}
-WRAPS = {"array", "asarray", "float", "Variable", "Parameter", "deepcopy"}  # and functions
-COMPARES = re.compile(r"(?i).*(close|equal|assert|same|diff|compare|check).*")
-PRINTS = re.compile(r"p?print|display|assert.*|info|debug|warning|save[zt]\w*|imshow")
-TRAINS = {"step", "minimize", "backward", "forward"}
-READS_GRADIENTS = {"grad", "gradient", "step", "minimize"}
+MAKES = re.compile(r"to_tensor|to_variable|tensor|as_tensor|asarray|from_numpy|Variable|([A-Z]\w+)?Tensor")
+DRAWS = re.compile(
+    r"(rand(n|int|perm|om|om_sample)?|empty|uniform|(standard_)?normal|bernoulli|integers|choice)(_|_like)?"
+)
+READS = re.compile(r"load(txt)?|fromfile|genfromtxt|imread")
+# Functions, methods and attributes that give the same values in another form.
+CONVERTS = {
+    *("float", "double", "half", "bfloat16", "int", "long", "bool", "to", "type", "astype", "cast"),
+    *("detach", "clone", "cpu", "contiguous", "numpy", "item", "tolist", "copy", "data"),
+    *("array", "deepcopy", "Parameter", "float32", "float64"),
+}
+MARKS = {"requires_grad", "requires_grad_", "stop_gradient"}  # a tensor, as needing a gradient or not
+COMPARES = re.compile(
+    r"(?i)(?!greater|less|not_|assertLess|assertGreater).*(close|equal|equiv|assert|same|compare).*"
+)
+MEASURES_A_GAP = re.compile(r"sub(tract)?|eq|ne|.*_loss|cosine\w*|dist|corrcoef|dot")
+PRINTS = re.compile(r"p?print|display|info|debug|warning|save[zt]\w*|imshow")
+WRITES = re.compile(
+    r"(?i)(?!set).*(save|export|dump|serialize|write|quantize|convert).*"
+)  # a file, if given one
+
+DIFFERENTIATES = {"backward", "grad", "gradients", "minimize"}  # as functions
+READS_GRADIENTS = re.compile(r"grad|gradient|step|minimize|clip_grad\w*")
+CLEARS_GRADIENTS = re.compile(r"zero_grad|clear_grad(ients?)?")
+
 # Statements that a case does without: the target has its device, and the case its seed.
 CHOOSES_DEVICE = {"set_device", "set_default_device", "synchronize", "empty_cache"}
-IS_NEEDLESS = re.compile(r"(manual_)?seed(_all)?|set_printoptions|run_check|(en|dis)able_static")
+SEEDS = re.compile(r"(manual_)?seed")
+IS_NEEDLESS = re.compile(r"(manual_)?seed(_all)?|set_printoptions|run_check|show|reset|set_logs")
+SWITCHES_MODE = {"enable_static", "disable_static"}
 
-WRAPPERS = {"torch.compile": "compile", "to_static": "static"}
-# By the end of a dotted name. A later one wins: a model is saved before it is deployed.
+# By the end of a dotted name: what gives a model or a function back in another form.
+WRAPPERS = {
+    "torch.compile": "compile",
+    "to_static": "static",
+    "export.export": "static",
+    "jit.trace": "jit-trace",
+    "jit.script": "jit-script",
+    "jit.freeze": "jit-freeze",
+}
+LOADS = {"jit.load": "reload", "export.load": "reload"}
+# A later one wins: a model is saved before it is deployed.
 ROUTES = {
     **WRAPPERS,
-    "export.export": "static",
     "Executor": "pir",
-    "jit.save": "reload",
-    "jit.load": "reload",
-    "export.load": "reload",
+    **LOADS,
     "create_predictor": "predictor",
+    "disable_mkldnn": "predictor-plain",
+    "disable_onednn": "predictor-plain",
     "enable_mkldnn": "predictor-onednn",
+    "enable_onednn": "predictor-onednn",
     "onnx.export": "onnx",
     "InferenceSession": "onnx",
+    "ReferenceEvaluator": "onnx-reference",
     "compile_model": "openvino",
 }
+# Keywords of those functions that only say what is exported, where to, or what is printed.
+NO_OPTIONS = {
+    *("model", "args", "f", "path", "layer", "function", "example_input", "example_inputs", "dynamo"),
+    *("input_names", "output_names", "verbose", "providers", "device_name", "input_spec", "full_graph"),
+    *("export_params", "save_file", "output_model"),
+}
+# Defaults that change results, with the value that doesn't.
+LOSSY_DEFAULTS = {
+    "save_model": ("compress_to_fp16", False, "stores the weights in float16"),
+    "compile_model": ("config", {"INFERENCE_PRECISION_HINT": "f32"}, "may compute in 16 bits"),
+}
+# A process that has compiled one function often falls back on eager.
+BEFORE_A_ROUTE = {"compile": "torch.compiler.reset()"}
 
 # The routes that take `route_options`, with the keywords that a case takes over from a script.
 ROUTE_OPTIONS = {

@@ -26,7 +26,7 @@ def import_script(
     ] = defaults.SCRIPT_TIMEOUT,
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
 ) -> None:
-    """Turn a script that compares two frameworks, or two ways in one, into a case file.
+    """Turn a script into case files, one for each comparison that it makes.
 
     It runs the script's code with your rights. Read a stranger's script first.
     """
@@ -47,5 +47,8 @@ def import_script(
         raise InputError(f"--out: expected the name of a .toml file to write, and got {out}")
     files.require_folder(out.parent)
     imported = importing.import_script(script, builds, timeout, limit)
-    imported.save(out)
-    print(*imported.notes, f"Wrote {out}. Next: {imported.command(out)}", sep="\n")
+    reports = [
+        "\n".join([*each.notes, f"Wrote {file}. Next: {each.command(file)}"])
+        for file, each in imported.save(out).items()
+    ]
+    print(*reports, sep="\n\n")

@@ -1,39 +1,63 @@
-"""A pasted script as a case. docs/import.md tells what it takes, and how.
+"""A pasted script as cases. docs/import.md tells what it takes, and how.
 
-source → steps → running → trace → results and leaves → sides and inputs → drafts → checking
+source, rewriting, running  the script runs once, and leaves a trace of its own calls
+lineage, routes, results    what it compared or printed, by which ways, and how that came out
+sides, inputs, statements,
+layout, drafts              the calls behind each result, as a case
+gradients, outcomes,
+checking, attempts          the plainest case that tells what the script told
 """
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..core import arrays, defaults, files, progress, words
+from ..analysis.facts.base import Fact
+from ..core import arrays, defaults, files, output, progress
 from ..core.case import Case
 from ..core.errors import InputError, within
 from ..core.target import Target
 from ..execution import scratch
-from ..execution.copies import FILE_LIMIT
 from ..formats import casefile
-from . import running, source
+from . import endings, gradients, notes, running, source
+from .attempts import Attempts, CheckedCase
 from .checking import Checker
-from .separation import Separation
-from .steps import Flattener
-from .trace import ScriptLog
+from .lineage import Lineage
+from .results import Finder
+from .rewriting import Program
+from .routes import Routes
+
+CASE_LIMIT = 12
 
 
 @dataclass(frozen=True)
 class Imported:
     case: Case
-    targets: list[str]  # that stand for the script's two sides
-    notes: list[str]
+    targets: list[str]  # that stand for the script's sides
+    facts: Sequence[Fact]
+    others: Sequence["Imported"] = ()  # the cases of its other comparisons
+
+    @property
+    def notes(self) -> list[str]:
+        return [each.words() for each in self.facts]
 
     def command(self, path: Path) -> str:
+        """The command to run next. With one target there is nothing to compare but its releases."""
+        if len(self.targets) == 1:
+            return shlex.join(["opdiff", "history", str(path), "-t", self.case.frameworks[0]])
         return shlex.join(["opdiff", "check", str(path), *(x for each in self.targets for x in ("-t", each))])
 
-    def save(self, path: Path) -> None:
-        casefile.write(self.case, path, [*self.notes, self.command(Path(path.name))])
+    def save(self, path: Path) -> dict[Path, "Imported"]:
+        """Writes the case, and the others as STEM-2.toml and so on. Gives each by its file."""
+        written = {path: self}
+        written |= {path.with_stem(f"{path.stem}-{n}"): each for n, each in enumerate(self.others, 2)}
+        with output.together(path.parent, [path.name]) as draft_of:
+            for file, each in written.items():
+                comments = [*each.notes, each.command(Path(file.name))]
+                casefile.write_drafts(each.case, draft_of, file.name, f"{file.stem}.", comments)
+        return written
 
 
 def import_script(
@@ -42,39 +66,56 @@ def import_script(
     timeout: float = defaults.SCRIPT_TIMEOUT,
     size_limit: int = arrays.SIZE_LIMIT,
 ) -> Imported:
-    """Runs the script, on these builds or the default ones. Raises InputError if no case gives its values."""
+    """Runs the script, on these builds or the default ones. Gives first a case whose sides differ, if any do.
+
+    Raises InputError if no case tells what the script told.
+    """
     chosen = {each.framework: each for each in builds}
     if len(chosen) < len(builds) or any(each != each.via("eager").on("cpu") for each in builds):
         raise InputError("a script runs on one build of each framework: give no route and no device")
     with within(path), scratch.folder() as folder:
         script = source.read(files.read_text(path))
-        steps = Flattener(script.body).steps
-        wanted = [chosen.get(each, Target(each)) for each in script.frameworks]
+        program = Program.of(script.body)
         progress.say(f"Running {path}: its code runs with your rights")
-        used, borrowed = running.in_one_process(wanted, timeout)
-        answers, left_out = running.run(steps, path, used[-1], borrowed, folder, timeout, size_limit)
-        uncopied = [_uncopied(left_out, size_limit)] if left_out else []
-        checker = Checker(ScriptLog(steps, answers, folder, size_limit), path, timeout, size_limit)
-        separation = Separation(checker, used, script.on_gpu)
+        used = running.in_one_process([chosen.get(each, Target(each)) for each in script.frameworks])
+        run = running.run(program, path, used, folder, timeout, size_limit)
+        uncopied = [notes.NotCopied(tuple(map(os.path.relpath, run.left_out)), size_limit)] * bool(
+            run.left_out
+        )
+        lineage = Lineage(run.trace, run.store, size_limit)
+        versions = {each.framework: running.about(each).version for each in used}
+        finder = Finder(lineage, Routes(lineage, program.definitions, versions), script.frameworks)
         try:
-            case, targets = separation.case_and_targets()
+            checker = Checker(lineage, path, timeout)
+            cases, remarks = _cases(program, finder, checker, {x.framework: x for x in used}, script.on_gpu)
         except InputError as refusal:
-            raise InputError(". ".join([str(refusal), *uncopied])) from None
-        if checker.has_written_files:
-            case = checker.in_a_folder_of_its_own(case, used)
-            separation.notes.append("Its code writes files, so the case runs it in a temporary folder.")
-    closeness = "bit for bit" if checker.is_exact else "within rounding"
-    checked = f"Checked: the case's code gives the script's own values, {closeness}."
-    notes = [checked, *separation.notes, *uncopied]
-    if case.grad:
-        notes.append("Its gradients are now taken with a random upstream gradient, in place of the script's.")
-    if script.on_gpu:
-        notes.append("The script names a GPU, and was run on the CPU. For a GPU, add :gpu to a target.")
-    return Imported(replace(case, title=path.name), [*map(str, targets)], notes)
-
-
-def _uncopied(paths: Sequence[Path], size_limit: int) -> str:
-    return (
-        f"The script ran without {words.listing(os.path.relpath(path) for path in paths)}: it works on "
-        f"copies, and gets at most {FILE_LIMIT:,} readable files and {size_limit:,} bytes (--size-limit)."
+            raise InputError(". ".join([str(refusal), *(each.words() for each in uncopied)])) from None
+    remarks += [notes.NamesAGpu()] * script.on_gpu + uncopied
+    first, *others = (
+        Imported(replace(each.case, title=path.name), [*map(str, each.targets)], each.notes) for each in cases
     )
+    return replace(first, facts=[*first.facts, *remarks], others=others)
+
+
+def _cases(
+    program: Program, finder: Finder, checker: Checker, builds: Mapping[str, Target], on_gpu: bool
+) -> tuple[list[CheckedCase], list[notes.Note]]:
+    comparisons = gradients.grouped(finder, finder.comparisons())
+    remarks = endings.require_sound(program, finder, comparisons)
+    attempts = [Attempts(finder, checker, builds, each, on_gpu) for each in comparisons]
+    attempts.sort(key=lambda each: (not each.outcome.differs, each.comparison.holds is not False))
+    cases: list[CheckedCase] = []
+    refusals: list[InputError] = []
+    for each in attempts[:CASE_LIMIT]:
+        if refusals and not cases and not each.outcome.differs and attempts[0].outcome.differs:
+            break  # cases for only the controls would tell another story
+        try:
+            cases.append(each.case())
+        except InputError as refusal:
+            refusals.append(refusal)
+    if not cases:
+        raise refusals[0]
+    remarks += [notes.NoCaseFor(each) for each in dict.fromkeys(map(str, refusals))]
+    if left := attempts[CASE_LIMIT:]:
+        remarks.append(notes.TooManyComparisons(len(left), sum(each.outcome.differs for each in left)))
+    return cases, remarks

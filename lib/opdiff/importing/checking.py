@@ -3,140 +3,126 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ..backends import idioms
-from ..core import dtypes, syntax
-from ..core.case import Case, call_key, framework_of
-from ..core.errors import InputError, Unavailable
+from ..core import dtypes
+from ..core.case import Case
+from ..core.errors import Unavailable
 from ..core.outcome import Outcome
 from ..core.target import Target
 from ..execution import runner, scratch
 from ..execution.copies import Copies
 from ..worker.measure import Tolerance, agree
+from ..worker.scripts.record import Failure
 from . import trees
-from .drafts import CaseDraft
-from .trace import CRASH, Event, Part, ScriptLog
-
-
-class Complaint(NamedTuple):
-    """A way in which a case departs from its script, at one step."""
-
-    event: Event
-    kind: Literal["other_ending", "fails", "other_outputs", "other_values"]
-    outcome: Outcome
-
-    def words(self) -> str:
-        if self.kind == "other_ending":
-            ending = self.outcome.detail or "runs"
-            return f"it fails ({self.event.failure}), and the case does not in that way: {ending}"
-        target = self.outcome.target
-        if self.kind == "fails":
-            return f"set apart from the script, its code fails on {target}: {self.outcome.detail}"
-        what = "outputs" if self.kind == "other_outputs" else "values"
-        return f"set apart from the script, its code gives other {what} on {target}"
+from .drafts import Output, expected
+from .lineage import Lineage, operands, positions
 
 
 class Checker:
-    """Runs drafts of a case, on copies of the user's files, and holds them against the script."""
+    """Runs the drafts of one case, on copies of the user's files, and holds them against the script."""
 
-    def __init__(self, trace: ScriptLog, script: Path, timeout: float, size_limit: int) -> None:
+    def __init__(self, lineage: Lineage, script: Path, timeout: float) -> None:
         self.origins = [Path.cwd(), script.absolute().parent]  # of the files that are copied
-        self.trace, self.timeout, self.size_limit = trace, timeout, size_limit
-        self.has_written_files = False  # some case has, by a relative path
+        self.lineage, self.timeout = lineage, timeout
+        self.start()
+
+    def start(self) -> None:
+        """Forgets what the runs of another draft have shown."""
+        self.is_exact = True  # every value has had the script's own bits
+        self.has_written_files = False  # by a relative path
+        self._has_copies = False
         self._folders: set[str] = set()  # the user's that it wrote into
-        self.is_exact = True  # so far, every value has had the script's own bits
 
-    def require(self, draft: CaseDraft, targets: Sequence[Target], failure: Event | None = None) -> None:
-        """Raises InputError unless each side gives the script's values on one of its targets.
+    def require(
+        self, case: Case, target: Target, outputs: Sequence[Output], failure: Failure | None = None
+    ) -> Outcome:
+        """Raises InputError unless the run gives the script's values, or fails as the script did."""
+        wanted = [expected(self.lineage, each) for each in outputs]
+        outcome, line = self.run(case, target), outputs[0].line
+        if failure := failure or next((each for each in wanted if isinstance(each, Failure)), None):
+            if not _fails_alike(outcome, failure):
+                reason = f"it fails ({failure.message}), and on {target} the case {_ending(outcome)}"
+                raise trees.refusal(failure.line, reason)
+            return outcome
+        apart = f"set apart from the script, on {target} its code"
+        if not outcome.ok:
+            raise trees.refusal(line, f"{apart} {_ending(outcome)}")
+        if len(given := in_order(outcome)) != len(wanted):
+            raise trees.refusal(line, f"{apart} gives other outputs")
+        for y, output, array in zip(given, outputs, wanted, strict=True):
+            assert isinstance(array, np.ndarray)
+            if not self._is_as(y, array, case):
+                raise self._drawing(output) or trees.refusal(output.line, f"{apart} gives other values")
+        return outcome
 
-        `failure` is a backward pass of the script that the case must fail at too.
-        """
-        for side, results in draft.results.items():
-            first, *others = [each for each in targets if call_key(each) == side]
-            is_own = failure and framework_of(side) in failure.frameworks(failure.expression)
-            failed = failure if is_own else None
-            complaint = self.complaint(draft.case, first, results, failed)
-            if complaint and all(self.complaint(draft.case, each, results, failed) for each in others):
-                raise self._refusal(complaint, draft.events[side])
-
-    def complaint(
-        self, case: Case, target: Target, results: Sequence[Part], failure: Event | None = None
-    ) -> Complaint | None:
-        outcome = self._run(case, target)
+    def run(self, case: Case, target: Target) -> Outcome:
+        """Runs the case on copies of the user's files, as the script was run."""
+        code = "\n".join([*case.setups.values(), *case.calls.values()])
+        with scratch.folder() as root:
+            folder = Copies(code, self.origins, root, self.lineage.size_limit).folder
+            before = _times_of_change(root)
+            outcome = runner.run(replace(case, working_folder=folder), target, self.timeout)
+            changed = {path for path, _ in _times_of_change(root).items() ^ before.items()}
+            holders = {x.parent for x in changed if x.parent in before and folder in x.parents[1:]}
         if outcome.status == "skipped":
             raise Unavailable(f"{target}: {outcome.detail}")
-        if failure := failure or next((x.event for x in results if x.has_failed), None):
-            return None if _fails_alike(outcome, failure) else Complaint(failure, "other_ending", outcome)
-        if not outcome.ok:
-            return Complaint(results[0].event, "fails", outcome)
-        wanted = [(part, array) for part in results for array in self._arrays(part)]
-        outputs = [y for _, y in sorted(outcome.outputs.items(), key=lambda entry: entry[0].position)]
-        if len(outputs) != len(wanted):
-            return Complaint(results[0].event, "other_outputs", outcome)
-        for y, (part, expected) in zip(outputs, wanted, strict=True):
-            a, b = dtypes.widen(y), dtypes.widen(expected)
-            if not agree(a, b.astype(a.dtype), Tolerance.of(y.dtype)):
-                return Complaint(part.event, "other_values", outcome)
-            self.is_exact &= np.array_equal(a, b, equal_nan=True)
-        return None
+        self.has_written_files |= bool(changed)
+        self._has_copies |= any(folder in path.parents for path in before)
+        self._folders |= {str(path.relative_to(folder)) for path in holders}
+        return outcome
 
-    def in_a_folder_of_its_own(self, case: Case, builds: Sequence[Target]) -> Case:
+    def in_a_folder_of_its_own(self, case: Case, targets: Sequence[Target], line: int) -> Case:
         """Has the setup move to a temporary folder, so that the case's files replace none of the user's."""
         lines = ["import os, tempfile", "os.chdir(tempfile.mkdtemp())"]
         lines += [f"os.makedirs({folder!r})" for folder in sorted(self._folders)]
         setups = {side: "\n".join([*lines, case.setups.get(side, "")]).strip() for side in case.calls}
         moved = replace(case, setups=setups)
-        for build in case.runs_on(builds):
-            if self._run(moved, build).status != self._run(case, build).status:
-                raise InputError("its results come from code that both reads your files and writes new ones")
+        for target in targets if self._has_copies else ():
+            if self.run(moved, target).status != self.run(case, target).status:
+                raise trees.refusal(
+                    line, "its results come from code that both reads your files and writes new ones"
+                )
         return moved
 
-    def _run(self, case: Case, target: Target) -> Outcome:
-        """Runs the case on copies of the user's files, as the script was run."""
-        code = "\n".join([*case.setups.values(), *case.calls.values()])
-        with scratch.folder() as root:
-            folder = Copies(code, self.origins, root, self.size_limit).folder
-            before = _times_of_change(root)
-            outcome = runner.run(replace(case, working_folder=folder), target, self.timeout)
-            changed = {path for path, _ in _times_of_change(root).items() ^ before.items()}
-            holders = {
-                path.parent for path in changed if path.parent in before and folder in path.parents[1:]
-            }
-        self.has_written_files |= bool(changed)
-        self._folders |= {str(path.relative_to(folder)) for path in holders}
-        return outcome
+    def _is_as(self, y: np.ndarray, wanted: np.ndarray, case: Case) -> bool:
+        """Tiny values get an absolute allowance of their own size, which a stated one only tightens."""
+        a, b = dtypes.widen(y), dtypes.widen(wanted)
+        if y.dtype != wanted.dtype:
+            return False
+        rtol, atol = Tolerance.of(y.dtype)
+        largest = float(np.abs(b[np.isfinite(b)]).max(initial=0)) if dtypes.is_inexact(y.dtype) else 0
+        if not agree(
+            a, b, Tolerance(rtol, min(atol, rtol * largest * 10, atol if case.atol is None else case.atol))
+        ):
+            return False
+        self.is_exact &= np.array_equal(a, b, equal_nan=True)
+        return True
 
-    def _arrays(self, part: Part) -> list[np.ndarray]:
-        values = [each for each in part.value.within() if each.digest or each.is_number]
-        return [self.trace.array(x) if x.digest else np.asarray(_number(x.literal)) for x in values]
-
-    def _refusal(self, complaint: Complaint, kept: set[Event]) -> Exception:
-        drawing = (x for x in kept if x.draws and any(each.has_tensors for each in x.probes.values()))
-        running = [
-            x for x in drawing if not any(idioms.DRAWS.fullmatch(trees.called(node)) for node in x.probes)
-        ]
-        if running and complaint.kind == "other_values":
-            reason = (
-                "it draws random numbers as it computes; call eval(), or build layers and noise beforehand"
-            )
-            return trees.refusal(min(each.line for each in running), reason)
-        return trees.refusal(complaint.event.line, complaint.words())
+    def _drawing(self, output: Output) -> Exception | None:
+        calls = (self.lineage.calls[each] for each in positions(self.lineage.behind([output.use])))
+        for call in calls:
+            if call.draws and operands(call) and not idioms.DRAWS.fullmatch(call.name):
+                advice = "call eval(), or build layers and noise beforehand"
+                return trees.refusal(call.line, f"it draws random numbers as it computes; {advice}")
+        return None
 
 
-def _fails_alike(outcome: Outcome, event: Event) -> bool:
-    if event.exception == CRASH:
+def in_order(outcome: Outcome) -> list[np.ndarray]:
+    return [y for _, y in sorted(outcome.outputs.items(), key=lambda entry: entry[0].position)]
+
+
+def _ending(outcome: Outcome) -> str:
+    return "runs" if outcome.ok else f"fails: {outcome.detail}"
+
+
+def _fails_alike(outcome: Outcome, failure: Failure) -> bool:
+    if failure.is_a_crash:
         return outcome.status == "crash"
-    return not outcome.ok and outcome.status != "crash" and outcome.exception == event.exception
+    return outcome.status in ("error", "unsupported") and outcome.exception == failure.exception
 
 
 def _times_of_change(folder: Path) -> dict[Path, int]:
     return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
-
-
-def _number(literal: str) -> complex:
-    if literal.lstrip("-") in ("nan", "inf"):
-        return float(literal)
-    return complex(literal) if "j" in literal else syntax.literal(literal)

@@ -1,190 +1,155 @@
-"""From each side's results to a case."""
+"""From each side's results to a case that has not been checked yet."""
 
-import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import backends
-from ..core import dtypes, words
-from ..core.case import Case, framework_of
-from . import gradients, layout, trees
+from ..backends import idioms
+from ..core import dtypes
+from ..core.case import Case
+from ..worker.scripts.record import Failure
+from ..worker.tracing.spelling import Unspellable
+from . import layout, notes, trees
 from .inputs import Input, Inputs
-from .leaves import Leaves
-from .sides import SideExtractor, SideLine
-from .trace import Event, Part, ScriptLog
+from .lineage import Calls, Lineage, Use
+from .results import NUMPY
+from .routes import Routes
+from .sides import Manner, Side, draws_behind
+from .statements import Statements
 
-Results = Mapping[str, Sequence[Part]]  # by the key that each side has among the case's calls
+
+class Output(NamedTuple):
+    """A result of the script's, with the shape and the dtype that the case gives it if those are others."""
+
+    use: Use
+    line: int
+    shape: Sequence[int] | None = None
+    dtype: str = ""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a case is to be made of."""
+
+    outputs: Mapping[str, Sequence[Output]]  # by the key that each side has among the case's calls
+    shared: Calls = 0  # that both of the script's sides depend on
+    manner: Manner = field(default_factory=Manner)
+    holders: Mapping[str, Sequence[Use]] = field(default_factory=dict)  # whose gradients are compared
+    overrides: Mapping[int, dict[str, Any]] = field(default_factory=dict)  # other arguments for some calls
 
 
 @dataclass(frozen=True)
 class CaseDraft:
-    """A case that has not been checked yet, with the parts of the script that it stands for."""
-
     case: Case
-    results: Results
-    events: Mapping[str, set[Event]]  # that each side keeps
-    notes: list[str]
+    sides: Mapping[str, Side]
+    inputs: Inputs
+    notes: list[notes.Note]
 
 
-def _as_tuple(results: list[ast.expr]) -> ast.expr:
-    return results[0] if len(results) == 1 else ast.Tuple(results, ast.Load())
+def expected(lineage: Lineage, output: Output) -> np.ndarray | Failure:
+    """Gives what the script had for an output."""
+    if failure := lineage.failure(output.use):
+        return failure
+    if not output.use.held.tensor:
+        raise trees.refusal(output.line, "its result cannot be read as an array")
+    array = lineage.array(output.use.held)
+    array = array if output.shape is None else array.reshape(output.shape)
+    with np.errstate(all="ignore"):
+        return array.astype(dtypes.parse(output.dtype)) if output.dtype else array
 
 
-class Drafter:
-    """Writes the results that a script compares as the calls of a case."""
+def draft(routes: Routes, recipe: Recipe) -> CaseDraft:
+    inputs, written = Inputs(routes.lineage), {}
+    for key, outputs in recipe.outputs.items():
+        side = Side(routes, key, [each.use for each in outputs], recipe.shared, recipe.manner)
+        for output in outputs:
+            if side.takes_as_given(output.use):
+                raise trees.refusal(
+                    output.line, "its result cannot be followed back to the calls that compute it"
+                )
+        try:
+            written[key] = Statements(side, inputs, recipe.overrides)
+        except Unspellable as error:
+            raise trees.refusal(outputs[0].line, f"a case cannot spell the {error} that this needs") from None
+    taken = {"self", *backends.provided_names()}
+    for each in written.values():
+        taken |= {*each.bound, *(line.split()[1].partition(".")[0] for line in each.imports)}
+    inputs.choose_names(taken)
+    taken = {"self", *backends.provided_names(), *(each.name for each in inputs.shared)}
+    grad, layers = _grad(recipe, written, inputs, taken)
 
-    def __init__(self, trace: ScriptLog, leaves: Leaves) -> None:
-        self.trace, self.leaves = trace, leaves
-
-    def as_written(self, results: Results, is_eager: bool) -> CaseDraft:
-        """Drafts a case that keeps any backward pass in its calls, and so gives the script's own values."""
-        code = (event.step.statement for event in self.trace.events)
-        goes_backward = any(trees.called(x) in ("backward", "grad") for each in code for x in ast.walk(each))
-        inputs = Inputs(self.trace, self.leaves, goes_backward)
-        return self._draft(results, inputs, *self._lines(results, inputs, is_eager))
-
-    def with_grad(self, results: Results, is_eager: bool) -> CaseDraft | None:
-        """Drafts a case whose `grad` replaces the script's backward pass.
-
-        It gives None unless every side has one such pass, for the same inputs and weights.
-        """
-        found = {side: [gradients.of(each, self.trace) for each in parts] for side, parts in results.items()}
-        passes = {side: [*filter(None, each)] for side, each in found.items()}
-        if not all(passes.values()) or any(
-            len({x.root.value.identity for x in each}) > 1 for each in passes.values()
-        ):
-            return None
-        if len({each[0].is_averaged for each in passes.values()}) > 1:
-            return None  # the reductions may be the very difference
-        is_one_framework = len(set(map(framework_of, results))) < len(results)
-        if is_one_framework and any(each[0].is_weighted for each in passes.values()):
-            return None  # and so may the upstream gradients
-        forward = {
-            side: [part for part, each in zip(results[side], found[side], strict=True) if not each]
-            for side in results
-        }
-        if not all(
-            passes[side][0].root.value.identity in [x.value.identity for x in forward[side]]
-            for side in results
-        ):
-            forward = {side: [*parts, passes[side][0].root] for side, parts in forward.items()}
-        if len({len(each) for each in forward.values()}) > 1:
-            return None
-
-        inputs = Inputs(self.trace, self.leaves, keeps_backward=False)
-        lines, events = self._lines(forward, inputs, is_eager)
-        if any(trees.attributes(x.statement) & {"backward", "grad"} for each in lines.values() for x in each):
-            return None
-        live = self.leaves.differentiated
-        marked = [each for each in inputs.shared if any(x.value.identity in live for x in each.uses)]
-        uses = [use for each in marked for use in each.uses]
-        if any(each.sides != results.keys() for each in marked) or any(
-            x.value.identity not in live for x in uses
-        ):
-            return None
-        known = {use.value.identity for use in uses}
-        holders = {
-            side: [x for each in passes[side] for x in each.holders if x.value.identity not in known]
-            for side in results
-        }
-        weights = {side: [_weight(each) for each in parts] for side, parts in holders.items()}
-        paths = {tuple(path for _, path in each) for each in weights.values()}
-        if (
-            len(paths) > 1
-            or not all(next(iter(paths)))
-            or any(len({x for x, _ in each}) > 1 for each in weights.values())
-        ):
-            return None
-        for side, each in weights.items():  # the two layers need one name
-            lines[side] = [
-                layout.renamed(line, {layer: "__layer" for layer, _ in each}) for line in lines[side]
-            ]
-        grad = [*(each.placeholder for each in marked), *(f"__layer{path}" for path in paths.pop())]
-        return self._draft(forward, inputs, lines, events, grad) if grad else None
-
-    def _lines(
-        self, results: Results, inputs: Inputs, is_eager: bool
-    ) -> tuple[dict[str, list[SideLine]], dict[str, set[Event]]]:
-        sides = {name: SideExtractor(name, self.trace, self.leaves, inputs, is_eager) for name in results}
-        lines = {
-            name: side.lines(results[name], _result_names(results[name])) for name, side in sides.items()
-        }
-        return lines, {name: side.events | {x.event for x in results[name]} for name, side in sides.items()}
-
-    def _draft(
-        self,
-        results: Results,
-        inputs: Inputs,
-        lines: dict[str, list[SideLine]],
-        events: dict[str, set[Event]],
-        grad: Sequence[str] = (),
-    ) -> CaseDraft:
-        placeholders = {each.placeholder for each in inputs.shared}
-        for side, own in lines.items():
-            filled = [
-                SideLine(trees.rebuilt(x.statement, inputs.expression), x.contexts, x.changes, x.computes)
-                for x in own
-            ]
-            lines[side] = layout.without_aliases(filled, placeholders)
-        taken = {
-            "self",
-            *backends.provided_names(),
-            *(name for each in lines.values() for name in layout.reserved(each, placeholders)),
-        }
-        names = inputs.names(taken)
-        if any(each.startswith("__layer") for each in grad):
-            names["__layer"] = trees.unused("net", taken)
-        names |= {
-            each: trees.unused("result", taken) for each in _result_names(max(results.values(), key=len))
-        }
-
-        setups, calls = {}, {}
-        for side, own in lines.items():
-            result = _as_tuple([ast.Name(names[each], ast.Load()) for each in _result_names(results[side])])
-            setups[side], calls[side] = layout.split(
-                framework_of(side), layout.with_names(own, names), result
-            )
-        case = Case(
-            {names[each.placeholder]: each.array for each in inputs.shared},
-            calls,
-            tuple(names[name] + dot + path for name, dot, path in (each.partition(".") for each in grad)),
-            setups={side: each for side, each in setups.items() if each},
-        )
-        return CaseDraft(
-            case, results, events, _on_unshared(inputs.shared, names) if len(results) > 1 else []
-        )
+    setups, calls = {}, {}
+    for key, each in written.items():
+        results = [_finished(*pair, each) for pair in zip(each.results, recipe.outputs[key], strict=True)]
+        setup, calls[key] = layout.split(each, results, inputs.expression, taken, layers.get(key, {}))
+        route = routes.taken(sum(1 << position for position in each.side.kept))
+        if not recipe.manner.is_eager and route in idioms.BEFORE_A_ROUTE:
+            setup = f"{idioms.BEFORE_A_ROUTE[route]}\n{setup}".strip()
+        setups |= {key: setup} if setup else {}
+    arrays = {each.name: each.array for each in inputs.shared}
+    case = Case(arrays, calls, grad, setups=setups, trusts_reference=NUMPY not in calls)
+    remarks = _on_unshared(routes.lineage, inputs.shared) if len(calls) > 1 else []
+    return CaseDraft(case, {key: each.side for key, each in written.items()}, inputs, remarks)
 
 
-def _result_names(results: Sequence[Part]) -> list[str]:
-    return [f"__result_{number}" for number in range(len(results))]
+def _finished(source: str, output: Output, side: Statements) -> str:
+    is_a_tensor = output.use.held.kind == "tensor" and side.side.framework != NUMPY
+    if not is_a_tensor and (output.use.held.kind == "number" or output.dtype or output.shape is not None):
+        source = f"np.asarray({source}, {output.dtype!r})" if output.dtype else f"np.asarray({source})"
+    elif output.dtype:
+        source = side.idioms.cast.format(source, output.dtype)
+    return source if output.shape is None else f"{source}.reshape({list(output.shape)})"
 
 
-def _weight(holder: Part) -> tuple[str, str]:
-    """The layer and the rest of `net.conv.weight`, with an empty rest for anything else."""
-    layer = trees.head(holder.node)
-    path = ast.unparse(holder.node).removeprefix(layer).replace("[", ".").replace("]", "")
-    is_a_layer = holder.at(ast.Name(layer)).value.kind == "layer"
-    return layer, path if is_a_layer and path.replace(".", "_").isidentifier() else ""
+def _grad(
+    recipe: Recipe, written: Mapping[str, Statements], inputs: Inputs, taken: set[str]
+) -> tuple[tuple[str, ...], dict[str, dict[str, str]]]:
+    """Gives the case's `grad`, and for each side the one name that the layers in it then need."""
+    layers: dict[str, dict[str, str]] = {key: {} for key in recipe.holders}
+    found = []
+    for key, holders in recipe.holders.items():
+        names = []
+        for held in (each.held for each in holders):
+            if held.is_weight and held.access:
+                layer = layers[key].setdefault(f"__value_{held.made_by}", "net" + "_" * len(layers[key]))
+                is_free = layer not in taken and layer not in written[key].bound
+                names.append(is_free and layer + held.access.replace("[", ".").replace("]", ""))
+            else:
+                names.append((given := inputs.holding(key, held.identity)) and held.is_leaf and given.name)
+        found.append(names)
+    taken.update(name for each in layers.values() for name in each.values())
+    if any(each != found[0] or not all(each) for each in found):
+        line = next(iter(recipe.outputs.values()))[0].line
+        raise trees.refusal(line, "the two sides take the gradients of different things")
+    return tuple(dict.fromkeys(map(str, found[0]))) if found else (), layers
 
 
-def _on_unshared(inputs: Sequence[Input], names: Mapping[str, str]) -> list[str]:
+def _on_unshared(lineage: Lineage, inputs: Sequence[Input]) -> list[notes.Note]:
     """Notes the inputs that only one side has. Raises InputError if each side drew its own at random."""
     lone = [each for each in inputs if len(each.sides) == 1 and dtypes.is_inexact(each.array.dtype)]
     apart = [(a, b) for a, b in combinations(lone, 2) if a.sides != b.sides and a.array.size == b.array.size]
     for a, b in apart:
-        for first, second in product(a.uses, b.uses):
-            if (only_first := first.draws - second.draws) and (only_second := second.draws - first.draws):
-                early, late = sorted(
-                    min(each.line for each in events) for events in (only_first, only_second)
-                )
-                what = "weights" if first.weight else "numbers"
+        for first, second in product(a.starts, b.starts):
+            draws = draws_behind(lineage, first.use), draws_behind(lineage, second.use)
+            if draws[0] - draws[1] and draws[1] - draws[0] and not _has_twins(lineage, *draws):
+                early, late = sorted(lineage.calls[min(x - y)].line for x, y in (draws, draws[::-1]))
+                what = "weights" if a.is_a_weight else "numbers"
                 raise trees.refusal(
                     late,
                     f"it draws other random {what} than line {early} does, so the two sides cannot agree; "
                     f"draw them once, and give both sides the same",
                 )
-    involved = [names[each.placeholder] for pair in apart for each in pair]
-    if not apart:
-        return []
-    return [f"The sides start from different arrays, which may be the cause: {words.listing(involved)}."]
+    return [notes.UnlikeInputs(tuple(each.name for pair in apart for each in pair))] if apart else []
+
+
+def _has_twins(lineage: Lineage, first: set[int], second: set[int]) -> bool:
+    """Whether two sides drew the same numbers, each after the same seed."""
+    files = [
+        {x.tensor.file for position in draws for x in lineage.calls[position].outputs[:1] if x.tensor}
+        for draws in (first - second, second - first)
+    ]
+    return bool(files[0]) and files[0] == files[1]

@@ -1,111 +1,93 @@
 """A script's backward pass, as a case's `grad`. opdiff then takes the gradients, and can check them."""
 
-import ast
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from . import trees
-from .leaves import unwrapped
-from .trace import Part, ScriptLog
+from ..worker.tracing.trace import NOWHERE
+from .lineage import Lineage, Use, has, operands, positions, slots
+from .results import Comparison, Finder, Result
 
-_UPSTREAM_KEYWORDS = ("gradient", "grad_tensor", "grad_outputs")
+_UPSTREAM = ("gradient", "grad_tensor", "grad_outputs")
 
 
 class Gradient(NamedTuple):
-    """One backward pass of the script, and the tensors whose gradients are a result."""
+    """A result that comes straight from one backward pass."""
 
-    scalar: Part  # what the script differentiates
-    holders: list[Part]
-    is_weighted: bool  # the script gives an upstream gradient of its own
-
-    @property
-    def root(self) -> Part:
-        """What the case differentiates."""
-        return _unreduced(self.scalar)
-
-    @property
-    def is_averaged(self) -> bool:
-        """Whether `root` leaves out a closing mean, which scales the gradient as a sum does not."""
-        return self.root != self.scalar and trees.called((self.scalar.origin or self.scalar).node) == "mean"
+    position: int  # of that pass
+    root: Use  # what it differentiates
+    holders: list[Use]  # the tensor whose gradient it is; if the pass failed, all that it would have reached
+    upstream: str  # the file of the script's own upstream gradient, if it gives one
 
 
-def of(part: Part, trace: ScriptLog) -> Gradient | None:
-    """Finds the plain backward pass that a result is the gradient from, or that itself failed."""
-    while inner := part.origin or (unwrapped(part) if part.value.is_data else None):
-        part = inner
-    node, name, subject = part.node, trees.called(part.node), trees.receiver(part.node)
-    if name == "backward" and subject:
-        return Gradient(part.at(subject), [], _is_weighted(node))
-    if isinstance(node, ast.Attribute) and node.attr == "grad":
-        return _held_by(part.at(node.value), trace)
-    if name == "gradient" and subject and part.at(subject).value.kind == "tensor":
-        return _held_by(part.at(subject), trace)
-    calls = [each for each in trace.parts() if trees.called(each.node) == "grad"]
-    for call in [part] if name == "grad" else calls:
-        roots, holders = (_argument(call, *each) for each in enumerate(("outputs", "inputs")))
-        if (
-            len(roots) == 1
-            and "create_graph=True" not in ast.unparse(call.node)
-            and len({*map(_side, calls)}) >= len(calls)
-        ):
-            returned = [each.identity for each in call.value.parts.values()]
-            if call is part or part.value.identity in returned:
-                chosen = holders if call is part else holders[returned.index(part.value.identity) :][:1]
-                return Gradient(roots[0], chosen, _is_weighted(call.node, 2))
-    return None
-
-
-def _side(part: Part) -> frozenset[str]:
-    return part.frameworks
-
-
-def _held_by(holder: Part, trace: ScriptLog) -> Gradient | None:
-    name = trees.head(holder.node)
-    history = holder.event.before[name].history if name in holder.event.before else ()
-    passes = [
-        event
-        for event in history[1:]
-        if event.before[name].value.each("grad") != event.after[name].value.each("grad")
-    ]
-    if not passes:  # the gradient never arrived, which may be the bug
-        earlier = trace.events[: holder.event.position]
-        passes = [each for each in earlier if trees.called(each.expression) == "backward"]
-        passes = [each for each in passes if each.frameworks(each.expression) == holder.frameworks]
-    if len(passes) != 1 or trees.called(passes[0].expression) != "backward":
+def of(lineage: Lineage, result: Result) -> Gradient | None:
+    held = result.use.held
+    passes = [*positions(lineage.behind([result.use]) & lineage.differentiating)]
+    if len(passes) != 1 or held.made_by == NOWHERE or lineage.changes(result.use):
         return None
-    root = trees.receiver(passes[0].expression)
-    if not root or not Part(passes[0], root).value.has_tensors:
+    maker, call = lineage.calls[held.made_by], lineage.calls[position := passes[0]]
+
+    def argument(*names: str) -> list[Use]:
+        return [Use(call.inputs[key], position) for name in names for key in slots(call.arguments.get(name))]
+
+    if call.name == "backward" and "subject" in call.inputs:
+        roots, upstream = [Use(call.inputs["subject"], position)], argument("0", *_UPSTREAM)
+        if call.failure:
+            given = (use for each in positions(lineage.before(position)) for use in lineage.uses(each))
+            holders = list({use.held.identity: use for use in given if use.held.is_leaf}.values())
+        else:
+            is_read = maker.name in ("grad", "gradient")
+            holders = [Use(each, held.made_by) for each in operands(maker)[:1] if is_read]
+    elif maker is call and call.name == "grad":
+        roots, upstream, holders = (
+            argument("0", "outputs"),
+            argument("2", *_UPSTREAM),
+            argument("1", "inputs"),
+        )
+        holders = holders if call.failure else holders[int(held.access.strip("[]") or 0) :][:1]
+    else:
         return None
-    return Gradient(Part(passes[0], root), [holder], _is_weighted(passes[0].expression))
+    if len(roots) != 1 or not holders:
+        return None
+    files = [each.held.tensor.file for each in upstream if each.held.tensor]
+    return Gradient(position, roots[0], holders, "".join(files))
 
 
-def _is_weighted(call: ast.AST | None, position: int = 0) -> bool:
-    """Whether a call of `backward` or `grad` is given an upstream gradient, at this position or by name."""
-    assert isinstance(call, ast.Call)
-    return len(call.args) > position or any(each.arg in _UPSTREAM_KEYWORDS for each in call.keywords)
+def unreduced(lineage: Lineage, root: Use) -> tuple[str, Use]:
+    """Gives the name of a closing `sum` or `mean`, and what it reduces. Its even gradient hides bugs."""
+    if root.held.made_by != NOWHERE and not lineage.changes(root):
+        call = lineage.calls[root.held.made_by]
+        has_only_its_tensor = len(call.arguments) == len(slots(call.arguments)) and len(operands(call)) == 1
+        if call.name in ("sum", "mean") and has_only_its_tensor:
+            return call.name, Use(operands(call)[0], root.held.made_by)
+    return "", root
 
 
-def _argument(call: Part, position: int, name: str) -> list[Part]:
-    assert isinstance(call.node, ast.Call)
-    given = call.node.args[position:][:1] or [each.value for each in call.node.keywords if each.arg == name]
-    return [
-        call.at(x)
-        for each in given
-        for x in (each.elts if isinstance(each, ast.List | ast.Tuple) else [each])
-    ]
+def grouped(finder: Finder, comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Joins the comparisons of one backward pass's gradients, and of the outputs that it starts from."""
+    lineage = finder.lineage
+    groups: dict[object, list[Comparison]] = {}
+    for number, comparison in enumerate(comparisons):
+        found = [of(lineage, side[0]) for side in comparison.sides]
+        key = tuple(each.position for each in found if each) if all(found) else number
+        groups.setdefault(key, []).append(comparison)
+    for number in [key for key in groups if isinstance(key, int)]:
+        sides = comparisons[number].sides
+        for passes in (key for key in groups if isinstance(key, tuple) and len(key) == len(sides)):
+            makers = (
+                (x.use.held.made_by, each) for side, each in zip(sides, passes, strict=True) for x in side
+            )
+            if all(has(lineage.before(each), maker) for maker, each in makers):
+                groups[passes][:0] = groups.pop(number)
+                break
+    return [_joined(each) for each in groups.values()]
 
 
-def _unreduced(root: Part) -> Part:
-    """The `y` of `y.sum()`, which only makes a scalar. Its upstream gradient of ones hides bugs."""
-    found = root.origin or root
-    if (
-        isinstance(found.node, ast.Call)
-        and trees.called(found.node) in ("sum", "mean")
-        and not found.node.keywords
-    ):
-        operands = [found.at(each) for each in [trees.receiver(found.node), *found.node.args] if each]
-        given = [
-            each for each in operands if each.value.kind != "other" or isinstance(each.node, ast.Constant)
-        ]
-        if len(given) == 1 and given[0].value.kind == "tensor":
-            return given[0]
-    return root
+def _joined(comparisons: Sequence[Comparison]) -> Comparison:
+    verdicts = {each.holds for each in comparisons}
+    return replace(
+        comparisons[0],
+        first=tuple(result for each in comparisons for result in each.first),
+        second=tuple(result for each in comparisons for result in each.second),
+        holds=False if False in verdicts else None if None in verdicts else True,
+    )

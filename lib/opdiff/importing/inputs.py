@@ -12,64 +12,27 @@ import numpy as np
 
 from .. import backends
 from ..backends import idioms
-from ..backends.base import Idioms
 from ..core import arrays, dtypes, syntax
-from ..core.case import framework_of
+from ..worker.tracing.trace import NOWHERE
 from . import trees
-from .leaves import Leaves
-from .trace import Event, Part, ScriptLog
-from .values import ScriptValue
+from .lineage import Lineage, Use, converts, operands
+from .sides import Side
 
 _PERMUTED_RANK_LIMIT = 5
 
 
 @dataclass(eq=False)
-class Use:
+class Start:
     """A tensor or an array that one side starts from."""
 
-    side: str  # a key of the case's calls
-    value: ScriptValue
-    part: Part
-    weight: str  # such as net.bias
+    side: Side
+    use: Use
     array: np.ndarray
+    origins: list[
+        int
+    ]  # the identities of the values that it is a conversion of, the earliest first, and its own
+    names: list[str]  # that the script has for those, without the marks of a side
     code: str = ""  # that makes it from its input
-
-    @property
-    def idioms(self) -> Idioms:
-        return backends.framework(framework_of(self.side)).idioms
-
-    @cached_property
-    def read(self) -> dict[str, ScriptValue]:
-        """The data that it was made from."""
-        reads = {} if self.weight else self.part.event.reads(self.part.node)
-        return {
-            name: each.value
-            for name, each in sorted(reads.items())
-            if each.value.digest or _is_a_list(each.value)
-        }
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The names that the script has for it, without the marks of a side."""
-        layer, _, key = self.weight.partition(".")
-        given = [*self.read][:1] + sorted(self.part.event.step.variables[1])[:1] * self._is_assigned
-        bare = (
-            [f"{idioms.AFFIXES.sub('', layer)}_{key}"]
-            if key
-            else [idioms.AFFIXES.sub("", re.sub(r"_\d$", "", x)) for x in given]
-        )
-        return [re.sub(r"\W", "_", each) for each in bare]
-
-    @property
-    def _is_assigned(self) -> bool:
-        return self.part.node is self.part.event.expression
-
-    @property
-    def draws(self) -> set[Event]:
-        """The events that drew the random numbers in it."""
-        event = self.part.event
-        lineage = event.ancestors if self.weight else event.lineage(self.part.node) | {event}
-        return {each for each in lineage if each.draws}
 
 
 @dataclass(eq=False)
@@ -78,115 +41,106 @@ class Input:
 
     placeholder: str
     array: np.ndarray
-    uses: list[Use] = field(default_factory=list)
+    starts: list[Start] = field(default_factory=list)
+    name: str = ""
 
     @property
     def sides(self) -> set[str]:
-        return {each.side for each in self.uses}
+        return {each.side.key for each in self.starts}
+
+    @property
+    def is_a_weight(self) -> bool:
+        return self.starts[0].use.held.is_weight
 
 
 class Inputs:
-    """Collects the data that the sides start from, and works out which of it is the same.
+    """Collects the data that the sides start from, and works out which of it is the same."""
 
-    With `keeps_backward`, the sides call backward themselves, so they mark what needs a gradient.
-    """
+    def __init__(self, lineage: Lineage) -> None:
+        self.lineage = lineage
+        self.starts: dict[str, Start] = {}  # by placeholder
 
-    def __init__(self, trace: ScriptLog, leaves: Leaves, keeps_backward: bool) -> None:
-        self.trace, self.leaves, self.keeps_backward = trace, leaves, keeps_backward
-        self.uses: dict[str, Use] = {}  # by placeholder
+    def add(self, side: Side, use: Use) -> str:
+        """Records a start, and gives its placeholder."""
+        origins = self._origins(use)
+        names = [*filter(None, map(self.lineage.trace.names.get, origins))]
+        bare = [idioms.AFFIXES.sub("", each) for each in names]
+        if use.held.is_weight and use.held.access:
+            layer = self.lineage.calls[use.held.made_by].outputs[0].identity
+            bare = [idioms.AFFIXES.sub("", self.lineage.trace.names.get(layer, "net")) + use.held.access]
+        bare = [re.sub(r"\W+", "_", each).rstrip("_") for each in bare]
+        placeholder = f"__input_{len(self.starts)}"
+        self.starts[placeholder] = Start(side, use, self.lineage.array(use.held), origins, bare)
+        return placeholder
 
-    def add(self, side: str, value: ScriptValue, part: Part, weight: str = "") -> ast.expr:
-        """Records a use, and gives its placeholder. A group gives a list or a dictionary of placeholders."""
-        if value.kind == "group":
-            items = [self.add(side, each, part) for each in value.parts.values()]
-            keys: list[ast.expr | None] = [ast.Constant(key) for key in value.parts]
-            return ast.Dict(keys, items) if value.form == "dict" else ast.List(items, ast.Load())
-        if value.literal:
-            return value.source
-        if not value.digest:
-            raise trees.refusal(part.event.line, "its data cannot be read as arrays")
-        name = f"__{side.replace('.', '_')}_{value.identity}_{value.digest}"
-        if name not in self.uses:
-            self.uses[name] = Use(side, value, part, weight, self.trace.array(value))
-        return ast.Name(name, ast.Load())
-
-    def was_read(self, value: ScriptValue) -> bool:
-        """Whether some tensor was made from this array."""
-        return any(value == each for use in self.uses.values() for each in use.read.values())
+    def _origins(self, use: Use) -> list[int]:
+        held, found = use.held, [use.held.identity]
+        while held.made_by != NOWHERE and converts(call := self.lineage.calls[held.made_by]):
+            if len(given := operands(call)) != 1:
+                break
+            held = given[0]
+            found.insert(0, held.identity)
+        return found
 
     @cached_property
     def shared(self) -> list[Input]:
-        """The inputs of the case, to be read once every use has been added.
+        """The inputs of the case, to be read once every start has been added.
 
-        The use with the widest dtype supplies the values, since the others can be cast from it.
+        The start with the widest dtype supplies the values, since the others can be cast from it.
         """
         inputs: list[Input] = []
-        ordered = sorted(self.uses.values(), key=lambda use: use.part.event.position)
-        for use in sorted(ordered, key=lambda use: -use.array.itemsize):
-            options = (
-                (each, code) for each in inputs if self._may_share(each, use) for code in _ways(each, use)
-            )
-            chosen, use.code = min(options, key=lambda option: _distance(use, *option), default=(None, ""))
+        ordered = list(self.starts.values())
+        for start in sorted(ordered, key=lambda start: -start.array.itemsize):
+            options = ((x, code) for x in inputs if _may_share(x, start) for code in _ways(x, start))
+            chosen, start.code = min(options, key=lambda x: _distance(start, *x), default=(None, ""))
             if not chosen:
-                inputs.append(chosen := Input(f"__input_{len(inputs)}", use.array))
-                use.code = chosen.placeholder
-            chosen.uses.append(use)
-            use.code = self._finished(use)
-        arrays.require_fits(sum(each.array.nbytes for each in inputs), self.trace.size_limit)
-        return sorted(
-            inputs, key=lambda each: (bool(each.uses[0].weight), min(map(ordered.index, each.uses)))
-        )
+                inputs.append(chosen := Input(f"__shared_{len(inputs)}", start.array))
+                start.code = chosen.placeholder
+            chosen.starts.append(start)
+        arrays.require_fits(sum(each.array.nbytes for each in inputs), self.lineage.size_limit)
+        return sorted(inputs, key=lambda each: (each.is_a_weight, min(map(ordered.index, each.starts))))
 
-    def _may_share(self, candidate: Input, use: Use) -> bool:
-        """Whether a use may join an input.
-
-        Equal numbers on one side are chance, unless they have one source.
-        """
-        sources = {each.identity for each in use.read.values() if each.digest}
-        own = [each for each in candidate.uses if each.side == use.side]
-        own = [x for x in own if not ((x.weight or use.weight) and "array" in (x.value.kind, use.value.kind))]
-        return all(sources & {x.value.identity, *(v.identity for v in x.read.values())} for x in own)
-
-    def _finished(self, use: Use) -> str:
-        if use.value.kind == "array" and use.side != "reference":
-            return f"{use.code}.detach().cpu().numpy()"
-        if use.value.needs_gradient and self.keeps_backward and not use.weight:
-            return use.idioms.leaf.format(use.code)
-        later = (event.after[name].value for event in self.trace.events for name in event.written)
-        digests = {x.digest for each in later for x in each.within() if x.identity == use.value.identity}
-        is_changed = use.value.kind == "tensor" and not use.weight and digests - {use.value.digest}
-        is_marked_later = self.keeps_backward and use.value.identity in self.leaves.differentiated
-        return f"{use.code}.clone()" if is_changed or (is_marked_later and use.read) else use.code
+    def choose_names(self, taken: set[str]) -> None:
+        for each in self.shared:
+            wished = [name for start in each.starts for name in start.names if name.isidentifier()]
+            free = [
+                x for x in wished if x not in taken and not keyword.iskeyword(x) and not trees.is_builtin(x)
+            ]
+            each.name = trees.unused([*free, "x"][0], taken)
+            for start in each.starts:
+                start.code = start.code.replace(each.placeholder, each.name)
 
     def expression(self, node: ast.AST) -> ast.expr | None:
         """Gives the code that replaces a placeholder from `add`, or None for any other node."""
-        use = self.uses.get(node.id) if isinstance(node, ast.Name) and self.shared else None
-        return syntax.expression(use.code) if use else None
+        start = self.starts.get(node.id) if isinstance(node, ast.Name) else None
+        return syntax.expression(start.code) if start else None
 
-    def names(self, taken: set[str]) -> dict[str, str]:
-        """Chooses a name for each input, and gives them by placeholder."""
-        chosen = {}
+    def holding(self, side: str, identity: int) -> Input | None:
+        """Finds the input that a value of one side starts from."""
         for each in self.shared:
-            wished = [name for use in each.uses for name in use.names if name.isidentifier()]
-            free = [name for name in wished if name not in taken and not keyword.iskeyword(name)]
-            chosen[each.placeholder] = trees.unused([*free, "x"][0], taken)
-        return chosen
+            if any((x.side.key, x.use.held.identity) == (side, identity) for x in each.starts):
+                return each
+        return None
 
 
-def _is_a_list(value: ScriptValue) -> bool:
-    return value.kind == "plain" and value.literal[:1] in ("", "[")
+def _may_share(candidate: Input, start: Start) -> bool:
+    """Equal numbers on one side are chance, unless they have one source and need no gradient apart."""
+    own = [each for each in candidate.starts if each.side is start.side]
+    is_leaf = start.use.held.is_leaf
+    return all(x.origins[0] == start.origins[0] and not (is_leaf or x.use.held.is_leaf) for x in own)
 
 
-def _distance(use: Use, candidate: Input, code: str) -> tuple[bool, ...]:
+def _distance(start: Start, candidate: Input, code: str) -> tuple[bool, ...]:
     """Gives a sort key by which, of several inputs with the same numbers, the likeliest comes first."""
-    names = {name for each in candidate.uses for name in each.names}
-    is_alike = bool(candidate.uses[0].weight) == bool(use.weight)
-    return not is_alike, use.side in candidate.sides, not names & {*use.names}, code != candidate.placeholder
+    names = {name for each in candidate.starts for name in each.names}
+    is_alike = candidate.is_a_weight == start.use.held.is_weight
+    is_own = start.side.key in candidate.sides
+    return not is_alike, is_own, not names & {*start.names}, code != candidate.placeholder
 
 
-def _ways(candidate: Input, use: Use) -> Iterator[str]:
+def _ways(candidate: Input, start: Start) -> Iterator[str]:
     """The simplest code that makes it from the input, by a cast, a reshape or another order of axes."""
-    have, want, spelling = candidate.array, use.array, use.idioms
+    have, want, spelling = candidate.array, start.array, backends.framework(start.side.framework).idioms
     if have.size != want.size or dtypes.is_inexact(have.dtype) != dtypes.is_inexact(want.dtype):
         return
     if (have.dtype.kind in "bc" or want.dtype.kind in "bc") and have.dtype.kind != want.dtype.kind:

@@ -1,121 +1,134 @@
-"""A side's lines as the text of a setup and a call."""
+"""A side's statements as the text of a setup and a call."""
 
 import ast
 import keyword
-import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from .. import backends
+from ..core import syntax
 from . import trees
-from .sides import SideLine
+from .statements import Line, Statements
+
+_LONGEST = 90  # characters of an expression that is still written where it is used
 
 
-def without_aliases(lines: list[SideLine], inputs: Collection[str]) -> list[SideLine]:
-    """Drops an assignment such as `x_pd = x`, and uses the input's own name in its place."""
-    for position, line in enumerate(lines):
-        match line.statement:
-            case ast.Assign([ast.Name(alias)], ast.Name(given)) if given in inputs:
-                rest = [*lines[:position], *lines[position + 1 :]]
-                is_rebound = any(alias in _variables(each)[1] for each in rest)
-                is_first = not any(alias in _variables(each)[1] for each in lines[:position])
-                if is_first and not (is_rebound and any(given in _variables(each)[0] for each in rest)):
-                    return without_aliases([renamed(each, {alias: given}) for each in rest], inputs)
-    return lines
+def split(
+    side: Statements,
+    results: Sequence[str],
+    inputs: Callable[[Any], Any],
+    taken: set[str],
+    fixed: Mapping[str, str],
+) -> tuple[str, str]:
+    """Gives the setup and the call.
 
-
-def renamed(line: SideLine, names: dict[str, str]) -> SideLine:
-    statement, contexts = trees.renamed(line.statement, names), trees.renamed(list(line.contexts), names)
-    changes = frozenset(names.get(each, each) for each in line.changes)
-    return replace(line, statement=statement, contexts=tuple(contexts), changes=changes)
-
-
-def reserved(lines: Sequence[SideLine], inputs: Collection[str]) -> set[str]:
-    """The names that an input cannot have. A variable in its way is given another."""
-    names: set[str] = set()
-    for line in lines:
-        nodes = list(ast.walk(line.statement))
-        names |= {x.name for x in nodes if isinstance(x, trees.DEFINITIONS)}
-        names |= {x.asname or x.name.partition(".")[0] for x in nodes if isinstance(x, ast.alias)}
-        if _variables(line)[0].intersection(inputs):
-            names |= {x.arg for x in nodes if isinstance(x, ast.arg)}
-    variables = [_variables(each) for each in lines]
-    return names | (
-        {x for reads, _ in variables for x in reads} - {x for _, binds in variables for x in binds}
-    )
-
-
-def with_names(lines: Sequence[SideLine], names: dict[str, str]) -> list[SideLine]:
-    """Gives the placeholders their names. A variable loses the number that told it from the other side's."""
-    given = set(names.values())
-    taken = given.union(*(trees.identifiers(each.statement) for each in lines))
-    assigned = sorted({x for each in lines for x in _variables(each)[1]} - reserved(lines, ()) - names.keys())
-    others = {name: trees.unused(name, taken) for name in assigned if name in given}
-    plain = {name: re.sub(r"_\d$", "", name) for name in assigned}
-    free = (name for name, each in plain.items() if each.isidentifier() and each not in taken)
-    others |= {name: trees.unused(plain[name], taken) for name in free if not keyword.iskeyword(plain[name])}
-    return [renamed(each, others | names) for each in lines]
-
-
-def split(side: str, lines: Sequence[SideLine], result: ast.expr) -> tuple[str, str]:
-    """Splits a side into setup and call.
-
-    What builds layers is setup, unless moving it changes its meaning.
+    `inputs` replaces an input's placeholder. No variable gets a name that is `taken`, unless it is `fixed`.
     """
-    provided = {"import numpy as np", *backends.framework(side).imports}
-    lines = [each for each in lines if ast.unparse(each.statement) not in provided]
-    variables = [_variables(each) for each in lines]
-    in_call = {position for position, each in enumerate(lines) if each.computes}
+    last = Line(ast.Expr(syntax.expression(", ".join(results))))
+    setup, call = _divided(side)
+    setup, call = _inlined(setup, [*call, last], side), _inlined([*call, last], setup, side)
+    names = _names([*setup, *call], side, taken) | dict(fixed)
 
-    def must_follow(position: int, other: int) -> bool:
-        (reads, binds), (their_reads, their_binds) = variables[position], variables[other]
-        changes, their_changes = binds | lines[position].changes, their_binds | lines[other].changes
-        if (reads | binds) & their_binds or changes & their_binds:
-            return True
-        return other < position and bool(not changes or changes & their_reads or reads & their_changes)
+    def finished(line: Line) -> Line:
+        statement = trees.rebuilt(trees.renamed(line.statement, names), inputs)
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            statement.name = names[statement.name]
+        contexts = (trees.rebuilt(trees.renamed(syntax.expression(x), names), inputs) for x in line.contexts)
+        return replace(line, statement=statement, contexts=tuple(map(ast.unparse, contexts)))
 
-    while more := {
-        n for n in range(len(lines)) if n not in in_call and any(must_follow(n, x) for x in in_call)
-    }:
-        in_call |= more
-    setup, call = ([x for n, x in enumerate(lines) if (n in in_call) == is_call] for is_call in (False, True))
-    return _text(setup), _text(_ending_with(call, result))
+    first, second = (_text([*map(finished, lines)]) for lines in (setup, call))
+    return "\n".join([*sorted(side.imports), first]).strip(), second
 
 
-def _ending_with(lines: list[SideLine], result: ast.expr) -> list[SideLine]:
-    """The last assignments move into the result, where that is their only use."""
-    while lines and not lines[-1].contexts:
-        match lines[-1].statement:
-            case ast.Assign([ast.Name(name)], value):
-                uses = [node for node in ast.walk(result) if isinstance(node, ast.Name) and node.id == name]
-                if len(uses) == 1 and (isinstance(value, ast.Name) or _is_first(uses[0], result)):
-                    lines, result = lines[:-1], trees.rebuilt(result, {uses[0]: value}.get)
-                    continue
-        break
-    return [*lines, SideLine(ast.Expr(result))]
+def _divided(side: Statements) -> tuple[list[Line], list[Line]]:
+    """What builds layers is setup, unless moving it there changes its meaning."""
+    setup: list[Line] = []
+    call: list[Line] = []
+    made: set[str] = set()
+    touched: set[int] = set()
+    for line in side.lines:
+        must_follow = _reads(line).keys() & made or line.touches & touched or (line.is_a_setting and call)
+        if line.builds and not must_follow:
+            setup.append(line)
+        else:
+            call.append(line)
+            made.add(_target(line))
+            touched |= line.touches
+    # A function in the setup cannot see the variables of the call.
+    is_entangled = made & side.bound.keys() or any(len(each) > 1 for each in side.bound.values())
+    return ([], list(side.lines)) if is_entangled or side.side.manner.is_literal else (setup, call)
 
 
-def _is_first(name: ast.Name, result: ast.expr) -> bool:
-    """The whole result, or an item with nothing but variables before it."""
-    items = result.elts if isinstance(result, ast.Tuple) else [result]
-    return name in items and all(isinstance(each, ast.Name) for each in items[: items.index(name)])
+def _inlined(lines: list[Line], elsewhere: Sequence[Line], side: Statements) -> list[Line]:
+    """Writes a value where it is used, if that is its only use and nothing happens in between."""
+    counts: Counter[str] = Counter()
+    for line in (*lines, *elsewhere):
+        counts.update(_reads(line))
+    done: list[Line] = []
+    for line in lines:
+        is_last = line is lines[-1] and isinstance(line.statement, ast.Expr)
+        reads = _reads(line)
+        for position in reversed(range(len(done)) if not isinstance(line.statement, ast.AugAssign) else ()):
+            earlier, name = done[position], _target(done[position])
+            is_the_result = is_last and ast.unparse(line.statement) == name and earlier is done[-1]
+            if (earlier.has_effect and not is_the_result) or not reads:
+                break
+            is_wanted = reads.pop(name, 0) == counts[name] == 1 and (is_last or not side.wishes.get(name))
+            if is_wanted and earlier.contexts == line.contexts and isinstance(earlier.statement, ast.Assign):
+                value = earlier.statement.value
+                if len(ast.unparse(value)) <= _LONGEST or is_last:
+                    line = replace(line, statement=_with(line.statement, name, value))
+                    del done[position]
+        done.append(line)
+    return done
 
 
-def _variables(line: SideLine) -> tuple[set[str], set[str]]:
-    reads, binds = trees.variables(line.statement)
-    return reads.union(*map(trees.identifiers, line.contexts)), binds
+def _with(statement: ast.stmt, name: str, value: ast.expr) -> ast.stmt:
+    return trees.rebuilt(statement, lambda node: value if getattr(node, "id", None) == name else None)
 
 
-def _text(lines: Sequence[SideLine]) -> str:
-    body: list[Any] = []
-    for contexts, group in groupby(lines, lambda line: [*map(ast.unparse, line.contexts)]):
-        members = list(group)
-        statements = [each.statement for each in members]
-        items = [ast.withitem(each) for each in members[0].contexts]
+def _names(lines: Sequence[Line], side: Statements, taken: set[str]) -> dict[str, str]:
+    """Gives each variable the script's own name, where that is free."""
+    names = {
+        sources[0]: name
+        for name, sources in side.bound.items()
+        if len(sources) == 1 and sources[0].startswith("__value") and sources[0].isidentifier()
+    }
+    taken = taken | side.bound.keys() | {x.split()[1].partition(".")[0] for x in side.imports}
+    for placeholder in (name for name in map(_target, lines) if name.startswith("__") and name not in names):
+        wish = side.wishes.get(placeholder, "")
+        is_fit = wish and not keyword.iskeyword(wish) and not trees.is_builtin(wish)
+        names[placeholder] = trees.unused(wish if is_fit else "t", taken)
+    return names
+
+
+def _target(line: Line) -> str:
+    match line.statement:
+        case ast.Assign([ast.Name(name)]) | ast.FunctionDef(name) | ast.ClassDef(name):
+            return name
+    return ""
+
+
+def _reads(line: Line) -> Counter[str]:
+    nodes = (x for tree in (line.statement, *map(syntax.expression, line.contexts)) for x in ast.walk(tree))
+    found = Counter(x.id for x in nodes if isinstance(x, ast.Name) and x.id.startswith("__"))
+    del found[_target(line)]
+    return found
+
+
+def _text(lines: Sequence[Line]) -> str:
+    body: list[ast.stmt] = []
+    for contexts, group in groupby(filter(_does_something, lines), lambda line: line.contexts):
+        statements = [each.statement for each in group]
+        items = [ast.withitem(syntax.expression(each)) for each in contexts]
         body += [ast.With(items, statements, lineno=0)] if contexts else statements
-    for node in (node for each in body for node in ast.walk(each)):  # where a print was
-        if isinstance(block := getattr(node, "body", None), list):
-            node.body = [each for each in block if not isinstance(each, ast.Pass)] or block[:1]  # type: ignore[attr-defined]
     return ast.unparse(ast.Module(body, [])).strip()
+
+
+def _does_something(line: Line) -> bool:
+    match line.statement:
+        case ast.Assign([ast.Name(name)], ast.Name(value)):
+            return name != value
+    return True

@@ -1,235 +1,424 @@
-"""The results that a script compares or prints, in pairs."""
+"""What a script compares or prints, and how that came out."""
 
-import ast
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
-from itertools import groupby
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..backends import idioms
-from . import trees
-from .leaves import Leaves, unwrapped
-from .trace import Event, Part, ScriptLog
+from ..core import dtypes
+from ..worker import nested
+from ..worker.scripts.record import Held, ScriptCall
+from ..worker.tracing.trace import NOWHERE
+from .lineage import Calls, Lineage, Use, converts, dotted, has, operands, positions, slots
+from .routes import EAGER, Routes
 
-Pair = tuple[Part, Part]
-_NOT_THE_FRAMEWORKS = (
-    "NameError",
-    "ModuleNotFoundError",
-    "ImportError",
-    "FileNotFoundError",
-    "AssertionError",
-    "SystemExit",
-)
-
-
-def source(part: Part) -> Part:
-    """The tensor behind `np.array(y.numpy())`, or behind a variable that holds that."""
-    found: Part | None = part
-    while found:
-        is_about = isinstance(found.node, ast.Attribute) and found.node.attr in ("shape", "dtype")
-        inner = found.at(found.node.value) if is_about else unwrapped(found) or found.origin  # type: ignore[attr-defined]
-        cast = trees.receiver(found.node) if trees.called(found.node) in idioms.CASTS else None
-        if cast and part.value.has_tensors:  # `torch.tensor(y.numpy()).float()` is still Paddle's `y`
-            inner = found.at(cast)
-        is_earlier_form = not part.value.has_tensors or (inner and inner.frameworks - part.frameworks)
-        if inner and inner.value.is_data and (is_earlier_form or (found is part and unwrapped(found))):
-            part = inner
-        found = inner
-    return part
+NUMPY = "reference"
+_BOUNDS = {"lt": True, "le": True, "assertLess": True, "assertLessEqual": True, "gt": False, "ge": False}
+_SUMMARIES = {"max", "min", "mean", "sum", "std", "norm", "abs", "getitem", "isnan", "isinf", "isfinite"}
+_SUMMARIES |= {"any", "all", "flatten", "ravel", "round", "argmax"}
+_RESHAPES = {"reshape", "flatten", "ravel", "squeeze"}
+_LOOKS = {"shape", "size", "dtype", "item", "tolist", "int"}  # these give no value that could be followed
 
 
-def culprit(event: Event) -> Part | None:
-    """The framework's function that raised or crashed, if that is why the event failed."""
-    if not event.failure or event.exception in _NOT_THE_FRAMEWORKS:
-        return None
-    part = next((Part(event, node) for node in event.step.parts if node not in event.probes), None)
-    if part:  # where the function itself is missing, its call
-        calls = (node for node in event.step.parts if isinstance(node, ast.Call))
-        part = part.at(
-            next(
-                (
-                    each
-                    for each in calls
-                    if part.node in ast.walk(each.func) and isinstance(part.node, ast.Attribute)
-                ),
-                part.node,
-            )
-        )
-    if not part or idioms.COMPARES.fullmatch(trees.called(part.node)) or unwrapped(part):
-        return None
-    return (
-        part
-        if len(part.frameworks) == 1 and not trees.called(part.node).startswith(("get_", "is_"))
-        else None
-    )
+class Way(NamedTuple):
+    """Where a result is computed."""
+
+    framework: str
+    route: str = EAGER
+
+
+class Result(NamedTuple):
+    use: Use  # the value itself, before any `.numpy()`
+    seen: Held  # in the form in which the script looked at it
+    line: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Results that a script holds against each other. `second` is empty if it has only one way to them."""
+
+    first: tuple[Result, ...]
+    second: tuple[Result, ...] = ()
+    is_printed: bool = False  # and left to the reader
+    holds: bool | None = None  # what the script itself found, if it says
+    tolerance: dict[str, float] = field(default_factory=dict)  # its rtol and atol, as far as it gives them
+
+    @property
+    def line(self) -> int:
+        return max(each.line for each in (*self.first, *self.second))
+
+    @property
+    def sides(self) -> list[tuple[Result, ...]]:
+        return [each for each in (self.first, self.second) if each]
+
+    def swapped(self) -> "Comparison":
+        return replace(self, first=self.second, second=self.first)
 
 
 class Finder:
     """Finds the results of a script, by what it compares, prints or fails at."""
 
-    def __init__(self, trace: ScriptLog, leaves: Leaves) -> None:
-        self.trace, self.leaves = trace, leaves
+    def __init__(self, lineage: Lineage, routes: Routes, frameworks: Sequence[str]) -> None:
+        self.lineage, self.routes, self.frameworks = lineage, routes, frameworks
+        self.calls = lineage.calls
+        self.comparing: Calls = 0  # the calls that were taken for comparisons
 
-    def is_at_work(self, framework: str) -> bool:
-        return bool(self.computed(framework) or self.printed(framework) or self._failed(framework))
+    def comparisons(self) -> list[Comparison]:
+        found = [*self._explicit(), *self._gaps(across=True)]
+        found += self._printed_across(only_alike=bool(found), used=self._behind_all(found))
+        found += self._against_constants()
+        found = found or [*self._gaps(across=False)] or self._printed_in_one_way() or self._alone()
+        distinct = {
+            tuple(tuple(self._key(x) for x in side) for side in each.sides): each for each in found[::-1]
+        }
+        return list(distinct.values())[::-1]
 
-    def of_two_frameworks(self, first: str, second: str) -> list[Pair]:
-        """Pairs what the script compares; else what a side fails at, what both print, or what comes last."""
-        sides = (frozenset([first]), frozenset([second]))
-        compared = [
-            (a, b)
-            for pair in self._compared()
-            for a, b in (pair, pair[::-1])
-            if (a.frameworks, b.frameworks) == sides
+    def behind(self, results: Sequence[Result]) -> Calls:
+        return self.lineage.behind(each.use for each in results)
+
+    def way(self, results: Sequence[Result], against: Sequence[Result] = ()) -> Way:
+        """Says where results are computed, going by the calls that the other side has no part in."""
+        own = self.behind(results) & ~self.behind(against)
+        working = (self.calls[x] for x in positions(own & (self.lineage.computing | self.routes.calls)))
+        frameworks = [*filter(None, map(self.lineage.framework, working))]
+        route = self.routes.taken(own)
+        if frameworks:
+            return Way(frameworks[-1], route)
+        if route != EAGER:
+            return Way(self.frameworks[0], route)
+        return Way(results[0].use.held.framework or NUMPY)
+
+    def is_a_gradient(self, result: Result) -> bool:
+        return bool(self.behind([result]) & self.lineage.differentiating)
+
+    # Comparisons
+
+    def _explicit(self) -> Iterator[Comparison]:
+        for position, call in enumerate(self.calls):
+            if not idioms.COMPARES.fullmatch(call.name) or len(sides := self._sides(position)) < 2:
+                continue
+            first, second = sides[:2]
+            holds = self._verdict(position)
+            is_computed = self.behind([*first, *second]) & self.lineage.computing
+            is_apart = [*map(self._key, first)] != [*map(self._key, second)]
+            # Two inputs that the script finds equal are a check of its own set-up.
+            is_a_result = is_computed or (
+                holds is False and self.way(first, second) != self.way(second, first)
+            )
+            if is_apart and is_a_result:
+                self.comparing |= 1 << position
+                yield Comparison(first, second, False, holds, _tolerance(call))
+
+    def _gaps(self, across: bool) -> Iterator[Comparison]:
+        """Yields what a `-` or an `==` compares: across two ways, or else within one."""
+        found = {}
+        for position, call in enumerate(self.calls):
+            if not idioms.MEASURES_A_GAP.fullmatch(call.name) or len(sides := self._sides(position)) < 2:
+                continue
+            first, second = sides[:2]
+            behind = self.behind(first), self.behind(second)
+            is_apart = all(x & ~y & self.lineage.computing for x, y in (behind, behind[::-1]))
+            is_apart = is_apart or (
+                (behind[0] ^ behind[1]) & self.lineage.computing and self._is_measured(position)
+            )
+            is_looked_at = has(self._looked_at, position) or call.answer is not None or call.failure
+            is_alike = call.failure or _sizes(first) == _sizes(second) or None in _sizes([*first, *second])
+            ways = self.way(first, second), self.way(second, first)
+            if is_apart and is_looked_at and is_alike and across == (ways[0] != ways[1]):
+                found[position] = Comparison(first, second, False, *self._bound(position))
+        # A difference that goes into another comparison, or into a backward pass, is a part of the model.
+        inside = self._behind_all(list(found.values()))
+        for position in positions(self.comparing | self.lineage.differentiating):
+            inside |= self.lineage.before(position)
+        for position, comparison in found.items():
+            if not has(inside, position) or (across and self._are_routed_apart(comparison)):
+                self.comparing |= 1 << position
+                yield comparison
+
+    def _is_measured(self, position: int) -> bool:
+        """Whether the script takes the size of a difference, as it does to test a round trip."""
+        users = (x for x in self.calls[position:] if any(y.made_by == position for y in x.inputs.values()))
+        return {each.name for each in users} in ({"abs"}, {"norm"})
+
+    def _are_routed_apart(self, comparison: Comparison) -> bool:
+        ways = self.way(comparison.first, comparison.second), self.way(comparison.second, comparison.first)
+        return NUMPY not in (ways[0].framework, ways[1].framework)
+
+    def _against_constants(self) -> Iterator[Comparison]:
+        for position, call in enumerate(self.calls):
+            if not (idioms.COMPARES.fullmatch(call.name) or (call.name == "eq" and call.answer is not None)):
+                continue
+            sides = self._sides(position)
+            given = [x for key, x in call.arguments.items() if key in ("0", "1", "desired", "expected")]
+            constants = [each for each in map(_numbers, given) if each is not None]
+            if [*map(len, sides)] != [1] or not constants or self.behind(sides[0]) & self.comparing:
+                continue
+            tensor, values = sides[0][0].seen.tensor, constants[0]
+            if tensor and self.behind(sides[0]) & self.lineage.computing:
+                values = np.broadcast_to(values, tensor.shape) if values.size == 1 else values
+                held = Held("array", -position - 1, NOWHERE, NOWHERE, tensor=self.lineage.store.keep(values))
+                expected = Result(Use(held, position), held, call.line)
+                yield Comparison(sides[0], (expected,), False, self._verdict(position), _tolerance(call))
+
+    def _sides(self, position: int) -> list[tuple[Result, ...]]:
+        call = self.calls[position]
+        given = [slots(each) for each in (call.subject, *call.arguments.values())]
+        if all(isinstance(each, dict) for each in list(call.arguments.values())[:2]):
+            given = [*map(sorted, given)]
+        held = ([call.inputs[key] for key in keys if _is_a_result(call.inputs[key])] for keys in given)
+        sides = [tuple(self._result(x, position) for x in each) for each in held if each]
+        is_missing = any(self._is_absent(result) for side in sides for result in side)
+        return [] if is_missing else sides
+
+    def _verdict(self, position: int) -> bool | None:
+        call = self.calls[position]
+        if "Not" in call.name or any(each.kind == "failed" for each in call.inputs.values()):
+            return None
+        if call.failure or call.answer is not None:
+            return bool(call.answer)
+        if call.outputs and call.outputs[0].tensor and call.outputs[0].tensor.dtype == "bool":
+            return bool(self.lineage.array(call.outputs[0]).all())
+        return True if call.name.startswith("assert") else None
+
+    def _bound(self, position: int) -> tuple[bool | None, dict[str, float]]:
+        """Reads how a gap came out, where the script goes on to ask whether it is below a number."""
+        call = self.calls[position]
+        if call.name == "eq" or call.failure:
+            return self._verdict(position), {}
+        for later in range(position + 1, len(self.calls)):
+            bound = self.calls[later]
+            limits = [each for each in bound.arguments.values() if isinstance(each, float | int)]
+            if bound.name in _BOUNDS and limits and has(self.lineage.before(later), position):
+                is_below = self._verdict(later)
+                if not _BOUNDS[bound.name] and bound.outputs and bound.outputs[0].tensor:
+                    is_below = bool(self.lineage.array(bound.outputs[0]).any())
+                return None if is_below is None else is_below == _BOUNDS[bound.name], {"atol": limits[0]}
+        return None, {}
+
+    # What is printed
+
+    @cached_property
+    def _shown(self) -> list[Result]:
+        """The values that the script prints or fails at, in order."""
+        printing = {call.line for call in self.calls if idioms.PRINTS.fullmatch(call.name)}
+        found: list[Result] = []
+        for position, call in enumerate(self.calls):
+            is_a_look = call.name in _LOOKS and not call.outputs and not call.failure
+            is_a_look = is_a_look and (call.line in printing or call.name in ("item", "int"))
+            is_put_out = call.form == "show" or call.gives_text or dotted(call) == "numpy.save"
+            if is_put_out or idioms.PRINTS.fullmatch(call.name) or is_a_look:
+                found += [self._result(x, position) for x in call.inputs.values() if _is_a_result(x)]
+            elif call.failure or (call.is_a_statement and not call.changed):
+                made = (each for each in call.outputs if _is_a_result(each) and not each.is_weight)
+                found += [self._result(each, position + 1, call.line) for each in made]
+        return [each for each in found if not self._is_absent(each)]
+
+    @cached_property
+    def _looked_at(self) -> Calls:
+        found = self.behind(self._shown)
+        for position, call in enumerate(self.calls):
+            if call.answer is not None or call.name in _BOUNDS or call.name.startswith("assert"):
+                found |= self.lineage.before(position)
+        return found
+
+    def _printed(self) -> list[Result]:
+        """Leaves out inputs, gaps, repeats, and summaries of what is printed whole."""
+        own = [
+            x
+            for x in self._shown
+            if (by := self.behind([x])) & self.lineage.computing and not by & self.comparing
         ]
-        printed = [self.printed(name) for name in (first, second)]
-        if compared:
-            return _distinct([*compared, *_matched(*([*filter(_is_a_gradient, each)] for each in printed))])
-        failed = [self._failed(name) for name in (first, second)]
-        if not any(failed) and (pairs := _matched(*printed)):
-            return pairs
-        a, b = (
-            own or self._counterpart(name, other, shown)
-            for name, own, other, shown in zip((first, second), failed, failed[::-1], printed, strict=True)
+        made = [x for x in own if not any(operands(self.calls[at]) for at in positions(self.behind([x])))]
+        own = [x for x in own if x not in made or not any(self._feeds(x, other) for other in own)]
+        distinct = {self._key(each): each for each in own[::-1]}
+        return [each for each in distinct.values() if not self._summarises(each.use, distinct)][::-1]
+
+    def _summarises(self, use: Use, shown: dict[Any, Result]) -> bool:
+        while use.held.made_by != NOWHERE and use.held.kind != "failed":
+            call = self.calls[use.held.made_by]
+            if len(given := operands(call)) != 1 or not (call.name in _SUMMARIES or converts(call)):
+                break
+            use = Use(given[0], use.held.made_by)
+            if self._key(Result(use, use.held, 0)) in shown:
+                return True
+        return False
+
+    def _printed_across(self, only_alike: bool, used: Calls) -> list[Comparison]:
+        """Pairs what two ways print, or else what they compute last. `used` is compared already."""
+        by_way: dict[Way, list[Result]] = {}
+        printed = self._printed()
+        for result in printed:
+            if not has(used, self.lineage.writers(result.use)[-1]):
+                by_way.setdefault(self.way([result]), []).append(result)
+        has_failed = any(x.seen.kind == "failed" for results in by_way.values() for x in results)
+        if has_failed or not only_alike:
+            for way, result in self._last_of_each_way().items():
+                by_way.setdefault(way, [result])
+        ways = sorted(by_way, key=self._rank)
+        found = []
+        for way in ways[1:]:
+            first, second = self._without_inputs(by_way[ways[0]], by_way[way])
+            is_optional = (only_alike and not has_failed) or way.framework == NUMPY
+            found += [Comparison((a,), (b,), True) for a, b in self._matched(first, second, is_optional)]
+        return found
+
+    def _rank(self, way: Way) -> tuple[bool, bool, int]:
+        place = self.frameworks.index(way.framework) if way.framework in self.frameworks else 0
+        return way.framework == NUMPY, way.route != EAGER, place
+
+    def _last_of_each_way(self) -> dict[Way, Result]:
+        """Gives the last value that the script names, for each framework and route."""
+        found = {}
+        for position in positions(self.lineage.computing):
+            call = self.calls[position]
+            if not self.lineage.before(position) & self.comparing and not call.failure:
+                for held in (each for each in call.outputs if each.is_data and each.tensor):
+                    result = self._result(held, position + 1, call.line)
+                    found[self.way([result])] = result
+        return {way: result for way, result in found.items() if way.framework != NUMPY}
+
+    def _without_inputs(self, first: list[Result], second: list[Result]) -> tuple[list[Result], list[Result]]:
+        """Drops what one way prints and the other starts from."""
+
+        def kept(own: list[Result], others: list[Result]) -> list[Result]:
+            behind = self.behind(others)
+            return [each for each in own if not has(behind, self.lineage.writers(each.use)[-1])]
+
+        return kept(first, second), kept(second, first)
+
+    def _matched(
+        self, first: list[Result], second: list[Result], only_alike: bool
+    ) -> list[tuple[Result, Result]]:
+        """Pairs gradients with gradients, and outputs with outputs: in order, by size, or else the last."""
+        pairs: list[tuple[Result, Result]] = []
+        for is_gradient in (False, True):
+            a, b = ([x for x in each if self.is_a_gradient(x) == is_gradient] for each in (first, second))
+            if len(a) == len(b) and not (only_alike and _sizes(a) != _sizes(b)):
+                pairs += zip(a, b, strict=True)
+            elif a and b and not only_alike:
+                pairs += self._matched_unevenly(a, b)
+        if not pairs and first and second and not only_alike:
+            return self._matched_unevenly(first, second)
+        return pairs
+
+    def _matched_unevenly(self, first: list[Result], second: list[Result]) -> list[tuple[Result, Result]]:
+        """Gives each result of the shorter list the partner most like it, by size and by its calls."""
+        if len(first) < len(second):
+            return [(a, b) for b, a in self._matched_unevenly(second, first)]
+
+        def likeness(a: Result, b: Result) -> tuple[bool, bool, float, int]:
+            starts = [{x.tensor.file for x in self._starts(each) if x.tensor} for each in (a, b)]
+            names = (" ".join(self._names(each)) for each in (a, b))
+            return (
+                _sizes([a]) == _sizes([b]),
+                starts[0] == starts[1],
+                SequenceMatcher(None, *names).ratio(),
+                a.use.at,
+            )
+
+        return [(max(first, key=lambda a: likeness(a, b)), b) for b in second]
+
+    def _names(self, result: Result) -> list[str]:
+        return [self.calls[x].name.lower() for x in positions(self.behind([result]) & self.lineage.computing)]
+
+    def _starts(self, result: Result) -> list[Held]:
+        """Lists the data that a result's computation begins with."""
+        calls = (self.calls[x] for x in positions(self.behind([result]) & self.lineage.computing))
+        given = (held for call in calls for held in operands(call))
+        return [x for x in given if not self.lineage.before(x.made_by) & self.lineage.computing]
+
+    def _printed_in_one_way(self) -> list[Comparison]:
+        """Pairs neighbouring results that have one shape and one input, and come from different calls."""
+        printed = self._printed()
+        feeding = [x for x in printed if sum(self._feeds(x, y) for y in printed) > 1 and len(printed) > 2]
+        groups: list[list[Result]] = []
+        for result in (each for each in printed if each not in feeding):
+            if group := next((each for each in groups[::-1] if self._are_rivals(each[0], result)), None):
+                group.append(result)
+            else:
+                groups.append([result])
+        return [Comparison((first,), (other,), True) for first, *others in groups for other in others]
+
+    def _feeds(self, result: Result, other: Result) -> bool:
+        return result != other and has(self.behind([other]), self.lineage.writers(result.use)[-1])
+
+    def _are_rivals(self, a: Result, b: Result) -> bool:
+        common = self.behind([a]) & self.behind([b])
+        files = [{x.tensor.file for x in self._starts(each) if x.tensor} for each in (a, b)]
+        has_one_input = files[0] & files[1] or common & self.lineage.computing or not any(files)
+        is_apart = not (self._feeds(a, b) or self._feeds(b, a) or common & self.lineage.differentiating)
+        is_alike = _sizes([a]) == _sizes([b]) or None in _sizes([a, b])
+        return bool(
+            has_one_input and is_apart and is_alike and self.is_a_gradient(a) == self.is_a_gradient(b)
         )
-        return list(zip(a, b, strict=False))
 
-    def _counterpart(self, framework: str, failed: list[Part], shown: list[Part]) -> list[Part]:
-        """Finds what matches the other side's failure: a gradient, or the call most like it by name."""
-        computed, name = self.computed(framework), trees.called(failed[0].node) if failed else ""
-        if name in ("", "backward", "grad"):
-            return [*computed, *shown, *(filter(_is_a_gradient, shown) if name else ())][-1:]
+    def _alone(self) -> list[Comparison]:
+        made = [each for each in self._shown if each.use.held.kind == "tensor"]
+        shown = self._printed() or list(self._last_of_each_way().values()) or made[-1:]
+        own = [each for each in shown if self.way([each]).framework != NUMPY]
+        failed = [each for each in own if each.seen.kind == "failed"]
+        return [Comparison(tuple(failed[:1] or own), is_printed=True)] if own else []
 
-        def likeness(part: Part) -> float:
-            names = [trees.called(node).lower() for node in ast.walk((part.origin or part).node)]
-            return max(SequenceMatcher(None, name.lower(), each).ratio() for each in names)
+    # Single results
 
-        outputs = [each for each in [*computed, *shown] if not _is_a_gradient(each)]
-        return sorted(outputs, key=lambda each: max(likeness(each), 0.6))[-1:]
+    def _result(self, held: Held, at: int, line: int = 0) -> Result:
+        """Goes back from `np.array(y.numpy())` to `y`, as long as the values stay the same."""
+        use = Use(held, at)
+        while use.held.made_by != NOWHERE and use.held.tensor and not self.lineage.changes(use):
+            call = self.calls[use.held.made_by]
+            only_forms = converts(call) or (call.name in _RESHAPES and use.held.kind == "array")
+            if not only_forms or len(given := operands(call)) != 1 or not self._are_equal(given[0], use.held):
+                break
+            inner = Use(given[0], use.held.made_by)
+            is_computed = self.lineage.behind([inner]) & self.lineage.computing
+            if not is_computed and (use.held.kind == "tensor" or inner.held.kind != "tensor"):
+                break  # how data becomes a tensor may be what is compared
+            use = inner
+        return Result(use, held, line or self.calls[at].line)
 
-    def of_one_framework(self, name: str) -> list[Pair]:
-        """Pairs two ways to one result: the last that are compared, or else the only two printed."""
-        pairs = [(a, b) for a, b in self._compared() if a.frameworks | b.frameworks and _are_apart(a, b)]
-        if pairs:
-            return _distinct(pairs)
-        printed = self.printed(name)
-        is_a_pair = (
-            len(printed) == 2
-            and _are_apart(*printed)
-            and self._shapes(printed[0]) == self._shapes(printed[1])
-        )
-        return [(printed[0], printed[1])] if is_a_pair else []
+    def _are_equal(self, a: Held, b: Held) -> bool:
+        if not a.tensor or not b.tensor or a.tensor.fingerprint.size != b.tensor.fingerprint.size:
+            return False
+        if a.tensor.file == b.tensor.file:
+            return True
+        x, y = (dtypes.widen(self.lineage.array(each)).reshape(-1) for each in (a, b))
+        return np.array_equal(x, y, equal_nan=True)
 
-    def _shapes(self, part: Part) -> list[str]:
-        return [form.partition("(")[2] for form in part.value.each("form")]
+    def _key(self, result: Result) -> tuple[int, int]:
+        return result.use.held.identity, self.lineage.writers(result.use)[-1]
 
-    def _compared(self) -> Iterator[Pair]:
-        """Yields what a function such as `allclose` compares, or else a printed `-` or `==` does."""
-        shown = frozenset().union(*(each.ancestors for each in self.trace.events if each.shows))
-        explicit, implicit = [], []
-        for part in (Part(event, node) for event in self.trace.events for node in event.step.parts):
-            operands = [each for each in map(source, map(part.at, _operands(part))) if each.value.is_data]
-            if len(operands) < 2:
-                continue
-            a, b = operands[:2]
-            is_across = bool(a.frameworks and b.frameworks) and a.frameworks != b.frameworks
-            # One side may leave a running statistic as it was.
-            if (all if is_across else any)(map(self.leaves.is_given, (a, b))):
-                continue
-            if is_across or idioms.COMPARES.fullmatch(trees.called(part.node)):
-                explicit.append((a, b))
-            elif (
-                part.event in shown
-                and not isinstance(part.node, ast.Call)
-                and self._shapes(a) == self._shapes(b)
-            ):
-                implicit.append((a, b))
-        yield from explicit or [*filter(lambda pair: _are_apart(*pair), implicit)][-1:]
+    def _is_absent(self, result: Result) -> bool:
+        return result.seen.kind == "failed" and self.calls[result.seen.made_by].form == "import"
 
-    def printed(self, framework: str) -> list[Part]:
-        def within(part: Part) -> Iterator[Part]:
-            if (found := source(part)).value.is_data and found.frameworks == {framework}:
-                yield found
-            elif origin := part.origin:
-                yield from within(origin)
-            elif not isinstance(part.node, ast.Attribute):
-                for child in [*filter(None, [trees.receiver(part.node)]), *ast.iter_child_nodes(part.node)]:
-                    yield from within(part.at(child))  # type: ignore[arg-type]
-
-        roots = (Part(each, each.step.statement) for each in self.trace.events if only_shows(each))  # type: ignore[arg-type]
-        parts = [each for root in roots for each in within(root) if not self.leaves.is_given(each)]
-        whole = [each for each in parts if not any(_is_a_summary(each, other) for other in parts)]
-        return list({each.value.identity: each for each in whole}.values())
-
-    def computed(self, framework: str) -> list[Part]:
-        assigned = (Part(each, each.expression) for each in self.trace.events if each.expression)
-        parts = (each for each in map(source, assigned) if each.value.has_tensors and each.value.is_data)
-        return [each for each in parts if each.frameworks == {framework} and not self.leaves.is_given(each)]
-
-    def _failed(self, framework: str) -> list[Part]:
-        parts = filter(None, map(culprit, self.trace.events))
-        return [each for each in parts if each.frameworks == {framework}][:1]
+    def _behind_all(self, comparisons: Sequence[Comparison]) -> Calls:
+        return self.behind([result for each in comparisons for side in each.sides for result in side])
 
 
-def only_shows(event: Event) -> bool:
-    """Whether a step does nothing but print or assert. A loop that prints counts as one."""
-    is_printing = any(idioms.PRINTS.fullmatch(trees.called(node)) for node in ast.walk(event.step.statement))
-    return event.shows or (isinstance(event.step.statement, ast.For) and is_printing)
+def _is_a_result(held: Held) -> bool:
+    return held.kind == "failed" or held.is_data
 
 
-def _operands(part: Part) -> list[ast.expr]:
-    match node := part.node:
-        case ast.BinOp(a, ast.Sub(), b) | ast.Compare(a, [ast.Eq() | ast.NotEq()], [b]):
-            return [a, b]
-        case ast.Call(function, arguments, keywords) if not idioms.PRINTS.fullmatch(
-            name := trees.called(node)
-        ) or (idioms.COMPARES.fullmatch(name)):
-            is_computing = part.value.has_tensors and part.at(function).frameworks
-            if idioms.COMPARES.fullmatch(name) or not (is_computing or name == "format"):
-                return [*filter(None, [trees.receiver(node)]), *arguments, *(each.value for each in keywords)]
-    return []
+def _sizes(results: Sequence[Result]) -> list[int | None]:
+    return [each.seen.tensor.fingerprint.size if each.seen.tensor else None for each in results]
 
 
-def _are_apart(a: Part, b: Part) -> bool:
-    """Whether both results are computed, and neither from the other."""
-
-    def feeds(one: Part, other: Part) -> bool:
-        names = other.event.reads(other.node)
-        if not isinstance(one.node, ast.Name):
-            return one.event is not other.event and one.event in other.event.lineage(other.node)
-        return one.event.before[one.node.id].history[-1] in other.event.lineage(other.node) and bool(names)
-
-    is_computed = all(each.frameworks or each.event.lineage(each.node) for each in (a, b))
-    return is_computed and not feeds(a, b) and not feeds(b, a)
+def _tolerance(call: ScriptCall) -> dict[str, float]:
+    by_position = {"rtol": "2", "atol": "3"} if "allclose" in call.name else {}
+    given = {
+        name: call.arguments.get(name, call.arguments.get(by_position.get(name))) for name in ("rtol", "atol")
+    }
+    return {name: float(value) for name, value in given.items() if isinstance(value, float | int)}
 
 
-def _is_a_summary(part: Part, whole: Part) -> bool:
-    """Whether an expression is a summary of another, as `y.max()` and `y[0]` are of `y`."""
-    inner = part.node.value if isinstance(part.node, ast.Subscript) else trees.receiver(part.node)
-    return part is not whole and bool(inner) and part.event.value(inner).identity == whole.value.identity
-
-
-def _is_a_gradient(part: Part) -> bool:
-    node = (part.origin or part).node
-    return bool({trees.called(node), *trees.attributes(node)} & {"grad", "gradient"})
-
-
-def _matched(first: Sequence[Part], second: Sequence[Part]) -> list[Pair]:
-    """Gradients with gradients and outputs with outputs: in order, or else the last of each."""
-    kinds = [
-        {kind: list(parts) for kind, parts in groupby(sorted(each, key=_is_a_gradient), _is_a_gradient)}
-        for each in (first, second)
-    ]
-    lists = [(parts, kinds[1][kind]) for kind, parts in kinds[0].items() if kind in kinds[1]]
-    return [
-        pair for a, b in lists for pair in (zip(a, b, strict=True) if len(a) == len(b) else [(a[-1], b[-1])])
-    ]
-
-
-def _distinct(pairs: Sequence[Pair]) -> list[Pair]:
-    """Drops repeated pairs, since a script may compare the same results twice, and then their maxima."""
-    kept: dict[object, Pair] = {}
-    for pair in pairs:
-        if not any(_is_a_summary(pair[0], other) for other, _ in pairs):
-            key = [(each.value.each("digest"), each.value.literal, _is_a_gradient(each)) for each in pair]
-            kept.setdefault(str(key), pair)
-    return list(kept.values())
+def _numbers(outline: Any) -> np.ndarray | None:
+    leaves = [leaf for _, leaf in nested.walk(outline)]
+    if slots(outline) or not leaves or not all(isinstance(each, int | float | complex) for each in leaves):
+        return None
+    try:
+        return np.array(outline)
+    except ValueError:  # its rows differ in length
+        return None

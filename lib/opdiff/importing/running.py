@@ -1,37 +1,46 @@
-"""Have a worker run the steps. A step that kills it fails, and the rest are run without it."""
+"""Have a worker run the script. A call that kills it fails, and the script runs again without that call."""
 
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from .. import backends
 from ..core.errors import InputError, Unavailable
 from ..core.target import Target
-from ..execution import runner, scratch
+from ..execution import companions, pool, runner, scratch
 from ..execution.copies import Copies
-from ..worker.script import PROBE, PROGRESS
-from . import trees
-from .steps import ScriptStep
+from ..execution.launch import Launch
+from ..execution.process import About
+from ..worker.scripts.record import PROGRESS, REWRITTEN, WRITTEN, ScriptTrace
+from ..worker.scripts.tracer import Plan
+from ..worker.tracing.store import Store
+from . import rewriting, trees
+from .rewriting import Program
 
 _CRASH_LIMIT = 4
 
 
-def in_one_process(builds: Sequence[Target], timeout: float) -> tuple[list[Target], dict[str, str]]:
-    """The builds that can share one, the last as its owner, and the folders of the others."""
+class ScriptRun(NamedTuple):
+    trace: ScriptTrace
+    store: Store
+    left_out: list[Path]  # the files that it names, but got no copy of
 
-    def packages(target: Target) -> list[str]:
-        reply = runner.ask(target, "script.packages", timeout)
-        if reply.status != "ok":
-            raise Unavailable(f"{target}: {reply.detail}")
-        return reply.value
 
-    # A build beside opdiff may have another Python than the cached ones.
+def about(build: Target) -> About:
+    try:
+        return pool.worker(Launch.of(build)).about()
+    except Unavailable as reason:
+        raise Unavailable(f"{build}: {reason}") from None
+
+
+def in_one_process(builds: Sequence[Target]) -> list[Target]:
+    """Gives builds that have the same Python. One beside opdiff may have another than the cached ones."""
     for attempt in (builds, [*map(_cached, builds)]):
-        pythons, folders = zip(*map(packages, attempt), strict=True)
+        pythons = [about(each).python for each in attempt]
         if len(set(pythons)) == 1:
-            return list(attempt), dict(zip((each.framework for each in attempt), folders[:-1], strict=False))
+            return list(attempt)
     have = " and ".join(f"{target} has Python {each}" for target, each in zip(builds, pythons, strict=True))
     raise InputError(f"it needs both frameworks in one process, but {have}; the case will run on any release")
 
@@ -43,50 +52,42 @@ def _cached(target: Target) -> Target:
 
 
 def run(
-    steps: Sequence[ScriptStep],
-    path: Path,
-    owner: Target,
-    borrowed: dict[str, str],
-    folder: Path,
-    timeout: float,
-    size_limit: int,
-) -> tuple[list[Any], list[Path]]:
-    """What worker/script.py says of each step; and the files that it names, but got no copy of."""
-    sources = [*map(_probed, steps)]
-    crashes: dict[int, list[object]] = {}
+    program: Program, path: Path, builds: Sequence[Target], folder: Path, timeout: float, size_limit: int
+) -> ScriptRun:
+    """Runs it in a process of the last build. Its tensors stay in the folder."""
+    *guests, owner = builds
+    text, lines = ast.unparse(program.written), {}
+    for name, tree in ((WRITTEN, program.written), (REWRITTEN, program.rewritten)):
+        source, lines[str(folder / name)] = rewriting.text_and_lines(tree)
+        (folder / name).write_text(source, "utf-8")
+    others = {each.framework: str(backends.framework(each.framework).adapter) for each in guests}
+    borrowed = [_packages(each, timeout) for each in guests]
+    borrowed += [x for each in builds for x in companions.folders(text, each.framework, about(each))]
+    crashes: list[tuple[int, str]] = []
+    plan = Plan(lines, [*map(rewriting.reads, program.definitions)], program.whole, program.modules, crashes)
     while True:
-        sent = [
-            [source, step.guards, sorted(step.variables[1]), crashes.get(index)]
-            for index, (step, source) in enumerate(zip(steps, sources, strict=True))
-        ]
         with scratch.folder() as root:  # anew after a crash, since the script may have changed its files
-            copies = Copies("".join(sources), [path.absolute().parent, Path.cwd()], root, size_limit)
+            copies = Copies(text, [path.absolute().parent, Path.cwd()], root, size_limit)
             places = {"folder": str(folder), "path": str(path.absolute()), "work": str(copies.folder)}
-            others = {name: [each, str(backends.framework(name).adapter)] for name, each in borrowed.items()}
-            reply = runner.ask(owner, "script.run", timeout, steps=sent, borrowed=others, **places)
+            reply = runner.ask(
+                owner, "script.run", timeout, plan=list(plan), others=others, borrowed=borrowed, **places
+            )
         if reply.status == "ok":
-            return reply.value, copies.left_out
-        if not (folder / PROGRESS).exists() or not (written := (folder / PROGRESS).read_text()):
+            store = Store(str(folder))
+            return ScriptRun(store.read("script"), store, copies.left_out)
+        scratch.require_room(folder)
+        if not (folder / PROGRESS).exists():
             raise Unavailable(f"the script could not be started on {owner}: {reply.detail}")
-        index, probes = map(int, written.split())
+        attempt, line = map(int, (folder / PROGRESS).read_text().split() or (0, 1))
         if reply.status == "timeout":
-            raise trees.refusal(steps[index].line, f"still running after {timeout:g} s; raise --timeout")
-        if reply.status != "crash" or index in crashes or len(crashes) == _CRASH_LIMIT:
-            raise trees.refusal(steps[index].line, f"the script ends here: {reply.detail}")
-        crashes[index] = [probes, f"crash: {reply.detail}"]
+            raise trees.refusal(line, f"still running after {timeout:g} s; raise --timeout")
+        if not reply.signal or attempt in dict(crashes) or len(crashes) == _CRASH_LIMIT:
+            raise trees.refusal(line, f"the script ends here: {reply.detail}")
+        crashes.append((attempt, reply.detail))
 
 
-def _probed(step: ScriptStep) -> str:
-    numbers = {node: number for number, node in enumerate(step.parts)}
-
-    def wrapped(node: Any) -> ast.expr | None:
-        if node not in numbers:
-            return None
-        return ast.Call(
-            ast.Name(PROBE), [ast.Constant(numbers[node]), trees.with_children(node, wrapped)], []
-        )
-
-    statement = trees.rebuilt(step.statement, wrapped)
-    if step.contexts:
-        statement = ast.With([ast.withitem(each) for each in step.contexts], [statement], lineno=0)
-    return ast.unparse(statement) + "\n"
+def _packages(build: Target, timeout: float) -> str:
+    reply = runner.ask(build, "script.packages", timeout)
+    if reply.status != "ok":
+        raise Unavailable(f"{build}: {reply.detail}")
+    return reply.value

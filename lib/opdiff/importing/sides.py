@@ -1,210 +1,220 @@
-"""One side of a script: the statements that its results need, back to where the data comes in."""
+"""One side of a case: the calls that its results need, back to where the data comes in."""
 
-import ast
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from .. import backends
 from ..backends import idioms
-from ..core import syntax
 from ..core.case import framework_of
-from . import routes, trees, weights
-from .inputs import Inputs
-from .leaves import Leaves, unwrapped
-from .trace import Event, Part, ScriptLog, Variable
-from .values import ScriptValue
+from ..worker.scripts.record import Held, ScriptCall
+from ..worker.tracing.spelling import Named
+from ..worker.tracing.trace import NOWHERE
+from .lineage import Calls, Lineage, Use, converts, has, operands, positions
+from .results import NUMPY
+from .routes import Routes
 
-_INLINE_LIMIT = 60  # characters of a constant that is written where it is used
-REFERENCE = "reference"
+_FILLED_FROM = 10  # assignments to a tensor's elements
 
 
 @dataclass(frozen=True)
-class SideLine:
-    """One statement of a side, with the `with` blocks that it runs in."""
+class Manner:
+    """How closely a side follows the script."""
 
-    statement: ast.stmt
-    contexts: tuple[ast.expr, ...] = ()
-    changes: frozenset[str] = frozenset()  # in place
-    computes: bool = False  # a tensor, so it belongs to the call
+    is_eager: bool = False  # it drops wrappers such as `torch.compile`, for a target's route to put back
+    has_grad: bool = False  # the case's `grad` marks what needs a gradient
+    # It has no setup, and takes in only what the script drew or read. It repeats a compiled model's calls.
+    is_literal: bool = False
 
 
-class SideExtractor:
-    """Collects the statements that one side needs. With `is_eager`, it drops wrappers such as `to_static`."""
+class Side:
+    """Chooses the calls. `shared` are those that the other side depends on too, whose results are inputs."""
 
-    def __init__(self, key: str, trace: ScriptLog, leaves: Leaves, inputs: Inputs, is_eager: bool) -> None:
-        self.key, self.framework = key, framework_of(key)
-        self.trace, self.leaves, self.inputs, self.is_eager = trace, leaves, inputs, is_eager
-        self._lines: dict[tuple[int, int, str], SideLine] = {}  # by position, order there, and subject
-        self._pending: list[Event] = []
-        self.events: set[Event] = set()
+    def __init__(
+        self, routes: Routes, key: str, results: Sequence[Use], shared: Calls, manner: Manner
+    ) -> None:
+        self.routes, self.lineage, self.calls = routes, routes.lineage, routes.lineage.calls
+        self.key, self.framework, self.results, self.manner = key, framework_of(key), results, manner
+        behind = self.lineage.behind(results)
+        self.goes_backward = bool(behind & self.lineage.differentiating)
+        self._shared = 0 if manner.is_literal else shared | (self._feeding_a_route(behind) * manner.is_eager)
+        self._own = routes.calls | self.lineage.where(lambda x: self.lineage.framework(x) == self.framework)
+        self._is_given = not behind & self.lineage.computing  # then the way it is made is the result
+        self.kept: set[int] = set()
+        self._pending: list[int] = []
+        for use in results:
+            self._need(use)
+        self._follow()
+        self._pending += self._settings()
+        self._follow()
 
-    def lines(self, results: Iterable[Part], names: Iterable[str]) -> list[SideLine]:
-        """Gives the side's statements in order. They leave each result in the variable of that name."""
-        results = list(results)
-        for number, (part, name) in enumerate(zip(results, names, strict=True)):
-            line = self._line(part.event, trees.assignment(name, part.node), computes=True)
-            self._lines[part.event.position, 0, f"{number:4}"] = line
-        for event in self.trace.events[: max(part.event.position for part in results)]:
-            is_own = (
-                event.frameworks() == {self.framework} and routes.taken([event.step.statement]) == "eager"
-            )
-            if is_own and event.is_a_setting:
-                self._pending.append(event)
-        while self._pending:
-            if (event := self._pending.pop()) not in self.events:
-                self.events.add(event)
-                line = self._line(event, event.step.statement, self._computes(event))
-                for name in (
-                    event.written & event.before.keys() - event.reads().keys() - event.step.variables[1]
-                ):
-                    if event.before[name].frameworks == {self.framework}:  # through a view, or an optimizer
-                        self._need(event, name, event.before[name], wants_gradients=True, runs=False)
-                self._lines[event.position, 1, ""] = replace(line, changes=frozenset(event.written))
-        return [self._lines[key] for key in sorted(self._lines)]
+    def source(self, use: Use) -> int | None:
+        """Gives the call after which a value is an input, if it is one now. NOWHERE if no call made it."""
+        writers = self._value_writers(use)
+        return writers[-1] if self._starts_at(writers[-1], use) else None
 
-    def _computes(self, event: Event) -> bool:
-        """Whether a step computes a tensor, as against defining, building or configuring something."""
-        bound = [event.after[name].value for name in event.written & event.step.variables[1]]
-        if self.framework == REFERENCE or any(event.after[name].value.has_tensors for name in event.written):
-            return True
-        if any(each.kind in ("layer", "other") for each in bound):
-            return False
-        is_run = any(x.has_tensors for node, x in event.probes.items() if isinstance(node, ast.Call))
+    def takes_as_given(self, result: Use) -> bool:
+        """Whether a result that only this side computes would be an input, which any check would pass."""
+        source = self.source(result)
         return (
-            is_run
-            or trees.called(event.expression) in idioms.TRAINS
-            or isinstance(event.step.statement, ast.For)
+            source is not None
+            and has(self.lineage.computing & ~self._shared, source)
+            and not result.held.is_leaf
         )
 
-    def _line(self, event: Event, statement: ast.stmt, computes: bool) -> SideLine:
-        rewrite = self._rewriter(event)
-        own = [each for each in event.step.contexts if event.frameworks(each) == {self.framework}]
-        contexts, statement = tuple(trees.rebuilt(own, rewrite)), trees.rebuilt(statement, rewrite)
-        is_whole = not event.step.is_simple
-        reads = trees.variables(statement)[0].union(*map(trees.identifiers, contexts))
-        reached = event.reaching(reads & event.reads().keys() if is_whole else reads)
-        reached |= event.reaching(name for each in contexts for name in trees.identifiers(each))
-        wants_gradients = bool(trees.attributes(statement) & idioms.READS_GRADIENTS)
-        runs = computes or (bool(event.failure) and not isinstance(statement, trees.DEFINITIONS))
-        for name, variable in reached.items():
-            self._need(event, name, variable, wants_gradients, runs)
-        is_an_alias = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Name)
-        return SideLine(statement, contexts if computes and not is_an_alias else (), computes=computes)
+    def stands_for(self, held: Held) -> Held:
+        return self.routes.eager_form(held) if self.manner.is_eager else held
 
-    def _rewriter(self, event: Event) -> Callable[[Any], Any]:
-        recorded = {*trees.in_own_scope(event.step.statement)} if event.step.is_simple else set()
+    def uses(self, position: int) -> list[Use]:
+        """Lists what a call needs. A model's variables may hold the other framework's things too."""
+        call = self.calls[position]
+        found = [
+            (key, x) for key, x in call.inputs.items() if not key.startswith("variables.") or self._is_own(x)
+        ]
+        reached = [x for x in call.reached if self._is_own(x) and (x.is_weight or not x.is_data or x.is_leaf)]
+        return [Use(self.stands_for(x), position) for x in (*dict(found).values(), *reached)]
 
-        def rewrite(node: Any) -> Any:
-            if isinstance(node, ast.Assert) or (
-                isinstance(node, ast.Expr) and trees.called(node.value) == "print"
-            ):
-                return ast.Pass()
-            if isinstance(node, ast.FunctionDef) and self.is_eager:
-                twin = trees.with_children(node, rewrite)
-                twin.decorator_list = [x for x in node.decorator_list if not routes.named(x, idioms.WRAPPERS)]
-                return twin
-            if self.is_eager and (inner := routes.eager_form(node, self.trace.events[: event.position])):
-                return trees.rebuilt(inner, rewrite)
-            if (
-                node in recorded
-                and isinstance(node, ast.expr)
-                and not isinstance(getattr(node, "ctx", 0), ast.Store)
-            ):
-                return self._given(Part(event, node))
-            return None
+    def contexts(self, call: ScriptCall) -> list[int]:
+        """Lists the calls that made the framework's own `with` blocks around a call."""
+        makers = [each.made_by for each in call.contexts]
+        return [each for each in makers if self.lineage.framework(self.calls[each]) == self.framework]
 
-        return rewrite
+    def _is_own(self, held: Held) -> bool:
+        return held.framework in ("", self.framework)
 
-    def _given(self, part: Part) -> ast.expr | None:
-        """Gives what stands for an expression that is data, or None if it is this side's to compute."""
-        value, node = part.value, part.node
-        if self.framework == REFERENCE:
-            inner = unwrapped(part)
-            is_input = value.kind == "array" and (
-                self.inputs.was_read(value)
-                or (inner and inner.value.has_tensors and self.leaves.is_given(inner))
-            )
-            return self.inputs.add(self.key, value, part) if is_input else None
-        if value.frameworks == {self.framework} and self.leaves.starts_here(part):
-            return self.inputs.add(self.key, value, part)
-        if self.framework in part.frameworks or isinstance(node, ast.Name | ast.List | ast.Tuple | ast.Dict):
-            is_short = isinstance(node, ast.Name) and 0 < len(value.literal) <= _INLINE_LIMIT
-            is_constant = is_short and self.framework not in part.frameworks and not self._is_filled(part)
-            return value.source if is_constant else None
-        needs_the_script = part.frameworks or part.event.draws
-        return self._captured(value, part) if value.kind == "array" or needs_the_script else None
+    def _follow(self) -> None:
+        while self._pending:
+            position = self._pending.pop()
+            if position == NOWHERE or position in self.kept:
+                continue
+            call = self.calls[position]
+            if self.manner.is_eager and self.routes.wraps(call):  # Paddle's wrapper changes the layer itself
+                continue
+            self.kept.add(position)
+            self._pending += self.lineage.implied(position)
+            for use in (*self.uses(position), *(x for each in self.contexts(call) for x in self.uses(each))):
+                self._need(use)
+            if self.manner.is_literal:
+                self._pending += self._earlier_runs(position)
 
-    def _is_filled(self, part: Part) -> bool:
-        """The `results` of `results.append(y)`."""
-        return trees.head(part.node) in part.event.written
+    def _need(self, use: Use) -> None:
+        writers = self._value_writers(use)
+        starts = [number for number, each in enumerate(writers) if self._starts_at(each, use)]
+        self._pending += writers[starts[-1] + 1 :] if starts else self.lineage.writers(use)
 
-    def _captured(self, value: ScriptValue, part: Part) -> ast.expr | None:
-        if value.literal:
-            return value.source
-        is_arrays = (
-            "array" in value.each("kind") and not value.frameworks and "other" not in value.each("kind")
+    def _value_writers(self, use: Use) -> list[int]:
+        """An input is marked as needing a gradient by the case, and not by the script's own lines."""
+        maker, *changes = self.lineage.writers(use)
+        return [maker, *(each for each in changes if self.calls[each].name not in idioms.MARKS)]
+
+    def _starts_at(self, position: int, use: Use) -> bool:
+        """Whether what this call left in a value is data, and no part of the side's computation."""
+        held = use.held
+        if not held.is_data or not held.tensor or position == NOWHERE:
+            return held.is_data and position == NOWHERE
+        call = self.calls[position]
+        if held.is_weight and self._is_own(held):
+            return False
+        is_drawn = idioms.DRAWS.fullmatch(call.name) or idioms.READS.fullmatch(call.name)
+        if not self._is_own(held) or (is_drawn and not self.lineage.writers_of_files.get(position)):
+            return True
+        if self.framework == NUMPY:
+            is_handed = any(each.framework or each.kind == "object" for each in call.inputs.values())
+            return has(self._shared, position) or call.draws or is_handed
+        if held.kind != "tensor":
+            return has(self._shared, position) or not self.lineage.before(position) & self._own
+        if self._is_given and any(held.identity == each.held.identity for each in self.results):
+            return False
+        if (held.is_leaf and position == held.made_by) or self._is_filled_in(position, use):
+            return True
+        if idioms.MAKES.fullmatch(call.name) and all(
+            self._is_foreign(Use(x, position)) for x in operands(call)
+        ):
+            return True
+        # An input has memory of its own, in the usual order, and no history.
+        is_plain = held.memory == held.identity and not held.tensor.order
+        is_live = self.manner.has_grad or self.goes_backward
+        return (
+            has(self._shared, position)
+            and is_plain
+            and not (is_live and held.tensor.needs_gradient and not held.is_leaf)
         )
-        return self.inputs.add(self.key, value, part) if is_arrays else None
 
-    def _need(self, reader: Event, name: str, variable: Variable, wants_gradients: bool, runs: bool) -> None:
-        value, last = variable.value, variable.history[-1]
-        here = Part(reader, ast.Name(name, ast.Load()))
-        if value.frameworks - {self.framework}:
-            raise trees.refusal(reader.line, _mixed(name, value))
-        is_read = self.framework == REFERENCE and self.inputs.was_read(value)
-        is_data = is_read or (self.framework != REFERENCE and self.framework not in variable.frameworks)
-        if is_data and (given := self._captured(value, here)):
-            self._lines[last.position, 2, name] = SideLine(
-                trees.assignment(name, given), computes=self.framework == REFERENCE
+    def _is_filled_in(self, position: int, use: Use) -> bool:
+        """Whether a loop has written numbers into a new tensor, which is then only a way to spell data."""
+        changes = self.lineage.changes(use)
+        if len(changes) < _FILLED_FROM or position != changes[-1] or use in self.results:
+            return False
+        fills = (self.calls[each] for each in changes)
+        is_new = not operands(self.calls[use.held.made_by])
+        return is_new and all(x.name == "setitem" and len(operands(x)) == 1 for x in fills)
+
+    def _is_foreign(self, use: Use) -> bool:
+        """Whether it is an array that this side does not compute."""
+        if use.held.kind == "tensor":
+            return not self._is_own(use.held)
+        if self.source(use) is not None:
+            return True
+        call = self.calls[use.held.made_by]
+        return converts(call) and all(
+            self.source(Use(x, use.held.made_by)) is not None for x in operands(call)
+        )
+
+    def _feeding_a_route(self, behind: Calls) -> Calls:
+        """Gives the calls behind what the script hands to its model, which its route has no part in."""
+        found = 0
+        for position in positions(behind & self.lineage.computing):
+            if any(not x.is_data and self.lineage.behind([Use(x, position)]) & self.routes.calls
+                   for x in self.calls[position].inputs.values()):  # fmt: skip
+                given = self.lineage.behind(Use(x, position) for x in operands(self.calls[position]))
+                found |= 0 if given & self.lineage.computing & self._after_a_route(given) else given
+        return found
+
+    def _after_a_route(self, calls: Calls) -> Calls:
+        return sum(1 << each for each in positions(calls) if self.lineage.before(each) & self.routes.calls)
+
+    def _earlier_runs(self, position: int) -> list[int]:
+        """What a compiler makes of a model depends on the calls that it has seen."""
+        subject = self.calls[position].inputs.get("subject")
+        if (
+            not subject
+            or subject.is_data
+            or not self.lineage.behind([Use(subject, position)]) & self.routes.calls
+        ):
+            return []
+        earlier = enumerate(self.calls[:position])
+        same = (
+            at for at, x in earlier if getattr(x.inputs.get("subject"), "identity", None) == subject.identity
+        )
+        return [each for each in same if self.calls[each].form == "call" and not self.calls[each].failure]
+
+    def _settings(self) -> list[int]:
+        """Lists the calls that change a library's state, as `torch.set_default_dtype(…)` does."""
+        is_static = any(self.calls[each].name == "Executor" for each in self.kept)
+        drawing = [each for each in self.kept if self.calls[each].draws and operands(self.calls[each])]
+        found = []
+        for position, call in enumerate(self.calls[: max(self.kept, default=0)]):
+            if not isinstance(call.subject, Named) or call.inputs or call.failure:
+                continue
+            is_a_change = call.is_a_statement or call.form == "set" or call.name == "setitem"
+            is_own = self.lineage.framework(call) == self.framework or call.subject.source == "os.environ"
+            if not is_a_change or not is_own or any(each.is_data for each in call.outputs):
+                continue
+            is_needed = (
+                is_static
+                if call.name in idioms.SWITCHES_MODE
+                else not idioms.IS_NEEDLESS.fullmatch(call.name)
             )
-            return
-
-        loaded = weights.last_loading(name, variable) if value.kind == "layer" else None
-        if loaded and runs:
-            self._load(name, loaded)
-        for event in reversed(variable.history):
-            now, earlier = event.after[name].value, event.before.get(name)
-            is_bound = event is variable.history[0]
-            is_new = is_bound or not earlier or earlier.value.digest != now.digest
-            if is_new and not is_bound and (now.identity, now.digest) in self.leaves.handed_over:
-                given = self.inputs.add(self.key, now, here)
-                self._lines[event.position, 2, name] = SideLine(trees.assignment(name, given), computes=True)
-                return
-            if not is_bound and earlier:
-                is_backward = (
-                    earlier.value.each("grad") != now.each("grad")
-                    and trees.called(event.expression) != "step"
-                )
-                if (is_backward and not wants_gradients) or weights.loads(event, name):
-                    continue
-                if _only_marks(earlier.value, now) and not self.inputs.keeps_backward:
-                    continue
-            self._pending.append(event)
-
-    def _load(self, name: str, event: Event) -> None:
-        """The weights come as inputs, however the script drew or copied them."""
-        if (key := (event.position, 3, name)) in self._lines:
-            return
-        state = weights.worth_loading(self.trace, event.after[name].value)
-        part = Part(event, ast.Name(name, ast.Load()))
-        given = {key: self.inputs.add(self.key, each, part, f"{name}.{key}") for key, each in state.items()}
-        if given:
-            table = ast.Dict([ast.Constant(each) for each in given], list(given.values()))
-            loading = syntax.expression(
-                backends.framework(self.framework).idioms.load_state.format(name, ast.unparse(table))
-            )
-            self._lines[key] = SideLine(ast.Expr(loading), changes=frozenset([name]))
+            if is_needed and "CUDA" not in str(call.arguments):
+                found.append(position)
+        for position in drawing:  # a side that draws as it computes draws the same after the same seed
+            found += [at for at in range(position) if idioms.SEEDS.fullmatch(self.calls[at].name)][-1:]
+        return found
 
 
-def _only_marks(earlier: ScriptValue, now: ScriptValue) -> bool:
-    """Whether a step only marked a tensor as needing a gradient, which the case's `grad` stands for."""
-    return now.needs_gradient and earlier == replace(now, needs_gradient=False)
-
-
-def _mixed(name: str, value: ScriptValue) -> str:
-    owner = " and ".join(backends.framework(each).title for each in sorted(value.frameworks))
-    return (
-        f"this statement cannot be given to one side, since it also uses {name}, which is from {owner}; "
-        "give each framework statements of its own, outside any loop or function that both share"
-    )
+def draws_behind(lineage: Lineage, use: Use) -> set[int]:
+    """Gives the calls that drew the random numbers in a value."""
+    changes = lineage.changes(use) if use.held.is_weight else []
+    behind = lineage.behind([use])
+    for position in changes:
+        behind |= lineage.before(position)
+    calls = lineage.calls
+    return {x for x in positions(behind) if calls[x].draws or idioms.DRAWS.fullmatch(calls[x].name)}

@@ -6,7 +6,7 @@ from textwrap import dedent
 from typing import Any, NamedTuple
 
 from .. import backends
-from ..backends import idioms
+from ..backends import idioms, runtimes
 from ..core import calls, syntax
 from ..core.errors import InputError
 from . import trees
@@ -16,10 +16,10 @@ _FENCE = re.compile(r"\s*(```|~~~)\s*(\w*)\s*")
 _PROMPT = re.compile(r"\s*(>>>|In \[\d*\]:|\.\.\.:?)( |$)")
 _MAGIC = re.compile(r"[!%]\w")
 _DEVICE = re.compile(
-    r"(?i)'(cpu|cuda|gpu)(:\d+)?'|\w*(device|place)\w*|dev|.*\.(device|place)|(torch\.device|.*Place)\(.*"
+    r"(?i)\d|'(cpu|cuda|gpu)(:\d+)?'|\w*(device|place)\w*|dev|.*\.(device|place)|(torch\.device|.*Place)\(.*"
     r"|'(cuda|gpu)\S*' if .*"
 )
-_GPU = re.compile(r"\.cuda\(|'(cuda|gpu)(:\d+)?'|CUDAPlace\(")
+_GPU = re.compile(r"\.cuda\(|'(cuda|gpu)(:\d+)?'|CUDAPlace\(|\.to\(\d\)")
 
 
 class ParsedScript(NamedTuple):
@@ -41,6 +41,8 @@ def read(text: str) -> ParsedScript:
     named = {each.partition(".")[0] for each in modules | trees.identifiers(tree)}
     frameworks = [name for name in backends.installable() if backends.framework(name).module in named]
     frameworks.sort(key=lambda name: name != _BASELINE)
+    if not frameworks and named & {runtimes.ONNX.module, runtimes.OPENVINO.module}:
+        frameworks = [_BASELINE]  # a runtime runs in a framework's process
     if not frameworks:
         raise InputError("it uses neither PyTorch nor Paddle")
     body = [*_missing_imports(tree, frameworks), *trees.rebuilt(tree.body, _without_device)]

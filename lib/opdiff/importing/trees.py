@@ -1,6 +1,7 @@
 """Small questions about syntax trees."""
 
 import ast
+import builtins
 import copy
 import symtable
 from collections.abc import Callable, Iterator
@@ -15,6 +16,17 @@ SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast
 
 def refusal(line: int, reason: str) -> InputError:
     return InputError(f"line {line}: {reason}")
+
+
+def is_builtin(name: str) -> bool:
+    return hasattr(builtins, name)
+
+
+def shape(*sources: str) -> str:
+    """Gives a text that two pieces of code share if they differ only in their variables' names."""
+    tree = syntax.parse("\n".join(sources))
+    names = dict.fromkeys(each.id for each in _stores(ast.walk(tree)))
+    return ast.unparse(renamed(tree, {name: f"__{number}" for number, name in enumerate(names)}))
 
 
 def statement(source: str) -> ast.stmt:
@@ -43,10 +55,6 @@ def head(node: ast.AST) -> str:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""
-
-
-def attributes(tree: ast.AST) -> set[str]:
-    return {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
 
 
 def in_own_scope(tree: ast.AST) -> Iterator[ast.AST]:
@@ -87,9 +95,10 @@ def renamed(tree: Any, names: dict[str, str]) -> Any:
     return rebuilt(tree, rename)
 
 
-def variables(tree: ast.stmt) -> tuple[set[str], set[str]]:
+def variables(tree: ast.AST) -> tuple[set[str], set[str]]:
     """The global variables that it reads, in its functions too, and those that it binds."""
-    scopes = [symtable.symtable(ast.unparse(tree), "script", "exec")]
+    text = ast.unparse(tree).replace("nonlocal ", "global ")  # it may have been taken out of a function
+    scopes = [symtable.symtable(text, "script", "exec")]
     binds = {each.get_name() for each in scopes[0].get_symbols() if each.is_assigned() or each.is_imported()}
     for scope in scopes:
         scopes += scope.get_children()
@@ -99,12 +108,6 @@ def variables(tree: ast.stmt) -> tuple[set[str], set[str]]:
     if inner := {each.id for node in own if isinstance(node, SCOPES[3:]) for each in _stores(ast.walk(node))}:
         binds -= inner - {each.id for each in _stores(own)}  # from 3.12 a comprehension has no table
     return reads | {head(node.target) for node in own if isinstance(node, ast.AugAssign)}, binds
-
-
-def free_names(expression: ast.AST) -> set[str]:
-    nodes = list(ast.walk(expression))
-    own = {each.id for each in _stores(nodes)} | {each.arg for each in nodes if isinstance(each, ast.arg)}
-    return {each.id for each in nodes if isinstance(each, ast.Name)} - own
 
 
 def _stores(nodes: Any) -> Iterator[ast.Name]:

@@ -32,8 +32,12 @@ def plan_with_scripts(
         namesakes = sum(Path(each).stem == script.stem for each in cases)
         folder = f"{script.stem}-{namesakes + 1}" if namesakes else script.stem
         path = out / f"{folder}.imported" / f"{script.stem}.toml"
-        imported.save(path)
-        progress.say("\n".join([*imported.notes, f"Wrote {path}"]))
+        for file, each in imported.save(path).items():
+            progress.say("\n".join([*each.notes, f"Wrote {file}"]))
+        if imported.others:
+            progress.say(
+                f"The report is on {path}. For another of these cases, give its file to opdiff report"
+            )
         cases[name] = str(path)
         has_own_targets = any(each not in backends.installable() for each in imported.targets)
         if has_own_targets and "targets" not in overrides:

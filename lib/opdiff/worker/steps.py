@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import linecache
 import sys
 from functools import lru_cache
 from types import CodeType, ModuleType
@@ -128,6 +129,8 @@ def _execute(job: Job, source: str, part: str, variables: dict) -> None:
     if job.path:  # a tracer reads a function's source, so that must be in a real file
         with open(file, "w", encoding="utf-8") as stream:
             stream.write(source)
+    else:  # a call may hand one of its functions to a tracer by itself
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     try:
         exec(compiled(source, file), variables)
     finally:
