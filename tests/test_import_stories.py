@@ -221,6 +221,51 @@ def test_an_input_keeps_its_order_in_memory(imported):
     assert values(found) == [[0, 1], [0, 3]]
 
 
+def test_a_failure_that_nothing_is_held_against_is_only_noted(imported):
+    found = imported("x = torch.ones(2)\ntorch.linalg.inv(x)\nassert torch.equal(x * 2, x + x)")
+    assert (values(found), found.others, facts(found, notes.FailsAside)[0].line) == ([[2, 2]] * 2, [], 2)
+
+
+def test_a_backward_pass_is_a_result_though_nothing_is_printed(imported):
+    found = imported("v = torch.ones(2, requires_grad=True)\nprint(v.t().shape)\nv.exp().sum().backward()")
+    assert (found.case.calls, found.case.grad) == ({"torch": "v.exp()"}, ("v",))
+
+
+def test_a_console_that_takes_turns_with_numpy_is_paired_in_turns(imported):
+    rows = [
+        f">>> np.float32({n}) + 1\n>>> torch.tensor({n}.0) + 1\n>>> torch.tensor({n}.0) * 2\n" for n in (1, 5)
+    ]
+    found = imported("".join(rows))
+    assert [values(each) for each in (found, *found.others)] == [[[6], [10]], *[[[2], [2]]] * 2, [[6], [6]]]
+
+
+def test_a_script_that_only_casts_compares_its_casts(imported):
+    found = imported(
+        "x = np.array([257.0])\nprint(torch.tensor(x).bfloat16().half(), torch.tensor(x).half())"
+    )
+    assert values(found) == [[256], [257]]  # a bfloat16 has 8 digits
+
+
+def test_an_augmented_assignment_shows_through_another_name_only_if_it_works_in_place(imported):
+    found = imported("""
+        for make in paddle.to_tensor, np.float32:
+            a = b = make([1.0])
+            a += 1
+            print(b)
+    """)
+    assert values(found) == [[2], [1]]
+
+
+def test_a_long_loop_that_fills_a_tensor_gives_an_input(imported):
+    found = imported("""
+        x = torch.zeros(50)
+        for at in range(50):
+            x[at] = at
+        print(x.flip(0))
+    """)
+    assert (found.case.calls, found.case.inputs["x"].tolist()) == ({"torch": "x.flip(0)"}, [*range(50)])
+
+
 # The outcome is the script's
 
 

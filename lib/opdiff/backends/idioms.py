@@ -59,12 +59,15 @@ ROUTES = {
     "ReferenceEvaluator": "onnx-reference",
     "compile_model": "openvino",
 }
+MODEL_ARGUMENTS = {"0", "model", "mod", "layer", "function", "func", "obj", "input_model"}
 # Keywords of those functions that only say what is exported, where to, or what is printed.
 NO_OPTIONS = {
-    *("model", "args", "f", "path", "layer", "function", "example_input", "example_inputs", "dynamo"),
+    *MODEL_ARGUMENTS,
+    *("args", "f", "path", "example_input", "example_inputs", "dynamo"),
     *("input_names", "output_names", "verbose", "providers", "device_name", "input_spec", "full_graph"),
     *("export_params", "save_file", "output_model"),
 }
+OWN_OPTIONS = [("backend", "inductor"), ("compress_to_fp16", False)]  # that opdiff's routes have too
 # Defaults that change results, with the value that doesn't.
 LOSSY_DEFAULTS = {
     "save_model": ("compress_to_fp16", False, "stores the weights in float16"),

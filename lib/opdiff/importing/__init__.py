@@ -46,7 +46,8 @@ class Imported:
     def command(self, path: Path) -> str:
         """The command to run next. With one target there is nothing to compare but its releases."""
         if len(self.targets) == 1:
-            return shlex.join(["opdiff", "history", str(path), "-t", self.case.frameworks[0]])
+            choice = ["--of", self.case.frameworks[0], "--against", self.targets[0]]
+            return shlex.join(["opdiff", "history", str(path), *choice])
         return shlex.join(["opdiff", "check", str(path), *(x for each in self.targets for x in ("-t", each))])
 
     def save(self, path: Path) -> dict[Path, "Imported"]:

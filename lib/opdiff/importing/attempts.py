@@ -9,11 +9,12 @@ import numpy as np
 
 from .. import backends
 from ..backends import idioms
+from ..core import calls
 from ..core.case import Case, call_key
 from ..core.errors import InputError
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
-from ..worker.scripts.record import Failure
+from ..worker.scripts.record import Failure, Held
 from ..worker.tracing import spelling
 from ..worker.tracing.trace import NOWHERE
 from . import drafts, gradients, notes, outcomes, routes, trees
@@ -52,7 +53,9 @@ class Attempts:
         self.ways = [finder.way(first, second), *([finder.way(second, first)] if second else [])]
         self.shared = finder.behind(first) & finder.behind(second)
         self.own = finder.behind(self.comparison.sides[-1]) & ~self.shared  # the last side's calls
-        minds_dtypes = NUMPY not in (way.framework for way in self.ways) and len(set(self.ways)) > 1
+        # Printed dtypes count where two frameworks or routes were given the same ones.
+        is_across = NUMPY not in (way.framework for way in self.ways) and len(set(self.ways)) > 1
+        minds_dtypes = is_across and finder.start_dtypes(first) == finder.start_dtypes(second)
         self.outcome = outcomes.of(self.lineage, self.comparison, minds_dtypes or not comparison.is_printed)
         self.failures = [self._failure(side) for side in self.comparison.sides]
 
@@ -85,7 +88,8 @@ class Attempts:
         remarks += [notes.FailsToo(each.line, each.message) for each in self.failures if each]
         remarks += [notes.Recast()] if self.outcome.is_recast else []
         remarks += [notes.GradientsRetaken()] if case.grad else []
-        if any(side[0].use.held.made_by == NOWHERE for side in self.comparison.sides):
+        reads_inputs = {bool(case.inputs.keys() & calls.mentioned(each)) for each in case.calls.values()}
+        if len(reads_inputs) > 1 or any(x[0].use.held.made_by == NOWHERE for x in self.comparison.sides):
             remarks.append(notes.AgainstConstants())
         return CheckedCase(case, made.targets, [self._told(), *made.notes, *self.outcome.notes, *remarks])
 
@@ -234,7 +238,7 @@ class Attempts:
         if route in (*idioms.WRAPPERS.values(), *idioms.LOADS.values()):
             return dict(zip(keys[-len(outputs) :], outputs, strict=True))
         if len(outputs) == 1 or keys[0] != keys[1]:
-            raise trees.refusal(self.comparison.line, "the script does not run the model that it exports")
+            raise trees.refusal(self.comparison.line, f"it has no eager run of that model in {keys[1]}")
         models = {
             self.routes.eager_form(x).identity
             for each in self.routes.steps(self.own)
@@ -247,8 +251,8 @@ class Attempts:
 
     def _traced_on(self, draft: CaseDraft) -> dict[str, np.ndarray]:
         """Gives the arrays that the script exports on, where those are not the ones that it then runs."""
-        calls = (self.lineage.calls[each] for each in self.routes.steps(self.own))
-        examples = next(filter(None, map(operands, calls)), [])
+        steps = (self.lineage.calls[each] for each in self.routes.steps(self.own))
+        examples: list[Held] = next(filter(None, map(operands, steps)), [])
         inputs = [each for each in draft.inputs.shared if not each.is_a_weight]
         if len(examples) != len(inputs) or not all(each.tensor for each in examples):
             return {}

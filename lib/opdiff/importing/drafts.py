@@ -124,7 +124,7 @@ def _grad(
     taken.update(name for each in layers.values() for name in each.values())
     if any(each != found[0] or not all(each) for each in found):
         line = next(iter(recipe.outputs.values()))[0].line
-        raise trees.refusal(line, "the two sides take the gradients of different things")
+        raise trees.refusal(line, "its gradients are not those of the case's inputs and weights")
     return tuple(dict.fromkeys(map(str, found[0]))) if found else (), layers
 
 

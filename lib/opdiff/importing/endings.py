@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ..core.errors import InputError
 from ..worker.scripts.record import CALL_LIMIT, STORED_LIMIT, Failure
 from . import notes, trees
-from .lineage import has, positions
+from .lineage import has, positions, slots
 from .results import NUMPY, Comparison, Finder
 from .rewriting import Program
 from .routes import EAGER
@@ -29,13 +29,17 @@ def require_sound(program: Program, finder: Finder, comparisons: Sequence[Compar
     is_meant = ending and (failed or ending.exception == "AssertionError" or program.raises_at(ending.line))
     own = [*([] if failed else trace.mistakes), *([ending] if ending and not is_meant else [])]
     if own or not comparisons or _needs_an_absent_module(finder):
-        absent = [call.failure for call in trace.calls if call.form == "import"]
-        typos = [each for each in own if each.exception in _NEVER_THE_FRAMEWORKS]
-        for failure in filter(None, [*typos, *absent, *own, *(call.failure for call in failed), ending]):
-            raise _quoted(failure)
+        absent = [call.failure for call in trace.calls if call.form == "import" and call.failure]
+        for failure in filter(None, [*own, *absent, *(call.failure for call in failed), ending]):
+            raise _quoted(failure, absent[0] if absent and absent[0] != failure else None)
         raise trees.refusal(program.written.body[-1].lineno, "by here no framework has computed a result")
     _require_its_route(finder, comparisons)
-    return [notes.EndsEarly(ending.line, ending.message)] if ending else []
+    compared = finder.comparing | finder.behind(
+        [x for each in comparisons for side in each.sides for x in side]
+    )
+    apart = [x.failure for at, x in enumerate(trace.calls) if x.form != "import" and not has(compared, at)]
+    remarks: list[notes.Note] = [notes.FailsAside(x.line, x.message) for x in dict.fromkeys(apart) if x]
+    return [*remarks, notes.EndsEarly(ending.line, ending.message)] if ending else remarks
 
 
 def _require_its_route(finder: Finder, comparisons: Sequence[Comparison]) -> None:
@@ -64,11 +68,13 @@ def _needs_an_absent_module(finder: Finder) -> bool:
     """Whether something that comes from a missing module is printed, or compared with a result."""
     calls = finder.lineage.calls
     for call in calls:
-        given = [each for key, each in call.inputs.items() if key != "subject"]
+        given = [call.inputs[key] for key in slots(call.arguments)]
         if any(each.kind == "failed" and calls[each.made_by].form == "import" for each in given):
             return True
     return False
 
 
-def _quoted(failure: Failure) -> InputError:
-    return trees.refusal(failure.line, f"the script itself fails here: {failure.message}")
+def _quoted(failure: Failure, absent: Failure | None = None) -> InputError:
+    """An import that failed earlier may be the cause."""
+    earlier = f" (and at line {absent.line}: {absent.message})" if absent else ""
+    return trees.refusal(failure.line, f"the script itself fails here: {failure.message}{earlier}")

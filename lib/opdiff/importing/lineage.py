@@ -70,10 +70,11 @@ class Lineage:
         self._saves: list[int] = []
         self._frameworks = {backends.framework(name).module: name for name in backends.installable()}
         self.differentiating = self.where(_differentiates)
-        self._clearing = self.where(self._clears_a_gradient)
+        self.clearing = self.where(self._clears_a_gradient)
         for position, call in enumerate(self.calls):
             self._add(position, call)
-        self.computing = self.where(_computes)
+        # A script that computes nothing is about the way in which it changes dtypes.
+        self.computing = self.where(_computes) or self.where(_casts)
 
     def where(self, test: Callable[[ScriptCall], object]) -> Calls:
         return int("".join("1" if test(call) else "0" for call in reversed(self.calls)) or "0", 2)
@@ -168,7 +169,7 @@ class Lineage:
         earlier, found = (1 << position) - 1, set()
         for held in (each for each in (*call.inputs.values(), *call.reached) if each.kind == "tensor"):
             users = self._users[held.identity]
-            clearings = [x for x in positions(self._clearing & earlier) if self._ancestors[x] & users][-1:]
+            clearings = [x for x in positions(self.clearing & earlier) if self._ancestors[x] & users][-1:]
             passes = (
                 x for x in positions(self.differentiating & earlier) if self.calls[x].name == "backward"
             )
@@ -185,12 +186,18 @@ class Lineage:
     def _runs(self, position: int, weight: Held) -> bool:
         call = self.calls[position]
         is_reached = any(each.identity == weight.identity for each in call.reached)
-        return is_reached and any(each.is_data for each in call.outputs)
+        is_called = call.form == "call" and "subject" in call.inputs
+        return is_reached and (is_called or any(each.is_data for each in call.outputs))
 
 
 def converts(call: ScriptCall) -> bool:
     """Whether a call only gives data another form."""
     return call.name in idioms.CONVERTS or bool(idioms.MAKES.fullmatch(call.name))
+
+
+def _casts(call: ScriptCall) -> bool:
+    made = [each for each in call.outputs if each.kind == "tensor"]
+    return converts(call) and len({x.tensor.dtype for x in (*operands(call), *made) if x.tensor}) > 1
 
 
 def _differentiates(call: ScriptCall) -> bool:

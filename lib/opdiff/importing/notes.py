@@ -55,6 +55,15 @@ class FailsToo(Note):
 
 
 @dataclass(frozen=True)
+class FailsAside(Note):
+    line: int
+    message: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"Line {self.line} fails, and is in no case, since nothing is held against it: {self.message}"
+
+
+@dataclass(frozen=True)
 class GradientsRetaken(Note):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return (
@@ -143,7 +152,7 @@ class OnlyRounding(Note):
 @dataclass(frozen=True)
 class AgainstConstants(Note):
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return "One side is constants, which hold only for these inputs: do not shrink this case."
+        return "One side does not follow the inputs, and holds only for these: do not shrink this case."
 
 
 @dataclass(frozen=True)

@@ -69,30 +69,34 @@ def _aligned(
         return first, second
     # A gradient has the shape of its input, so that shape is the script's own choice.
     is_a_gradient = bool(lineage.behind([a.use]) & lineage.differentiating)
-    squeezed = [[size for size in each.shape if size != 1] for each in (seen_x, seen_y)]
     is_forgiven = comparison.holds is not False and (is_a_gradient or not comparison.is_printed)
-    if x.shape != y.shape and (
-        seen_x.shape == seen_y.shape
-        or (is_forgiven and _broadcast(seen_x.shape, seen_y.shape) and squeezed[0] == squeezed[1])
-    ):
+    is_broadcast = is_forgiven and _meet(seen_x.shape, seen_y.shape)
+    if x.shape != y.shape and (seen_x.shape == seen_y.shape or is_broadcast):
         second = second._replace(shape=x.shape)
     if x.dtype == y.dtype:
         return first, second
-    narrow = min(x.dtype, y.dtype, key=_preference)
-    cast = [
-        each._replace(dtype="" if tensor.dtype == narrow else narrow)
-        for each, tensor in ((first, x), (second, y))
-    ]
-    is_the_finding = comparison.holds is False and are_alike(
-        *(expected(lineage, each) for each in cast), Stated()
+
+    common, wide = sorted([x.dtype, y.dtype], key=_preference)
+    if comparison.holds is False and seen_x.dtype == seen_y.dtype:
+        common = seen_x.dtype  # in which the script has found the difference
+    elif any(_overflows(lineage.array(each.use.held), common) for each in (a, b)):
+        common = wide
+    cast = (
+        first._replace(dtype="" if x.dtype == common else common),
+        second._replace(dtype="" if y.dtype == common else common),
     )
-    is_visible = seen_x.dtype != seen_y.dtype and minds_dtypes
-    if is_visible and (is_the_finding or comparison.is_printed):
-        return first, second
-    return cast[0], cast[1]
+    are_values_alike = are_alike(expected(lineage, cast[0]), expected(lineage, cast[1]), Stated())
+    is_the_finding = comparison.is_printed or (comparison.holds is False and are_values_alike)
+    return (first, second) if is_the_finding and minds_dtypes and seen_x.dtype != seen_y.dtype else cast
 
 
-def _broadcast(first: list[int], second: list[int]) -> bool:
+def _overflows(array: np.ndarray, dtype: str) -> bool:
+    with np.errstate(all="ignore"):
+        cast = dtypes.widen(array.astype(dtypes.parse(dtype)))
+    return bool((np.isfinite(dtypes.widen(array)) != np.isfinite(cast)).any())
+
+
+def _meet(first: list[int], second: list[int]) -> bool:
     """Whether two shapes of one size meet element by element."""
     return all(a == b for a, b in zip(first[::-1], second[::-1], strict=False))
 

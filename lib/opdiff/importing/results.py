@@ -65,6 +65,8 @@ class Finder:
     def __init__(self, lineage: Lineage, routes: Routes, frameworks: Sequence[str]) -> None:
         self.lineage, self.routes, self.frameworks = lineage, routes, frameworks
         self.calls = lineage.calls
+        self._only_measured: list[Result] = []  # of what is shown, that which shows only a shape or a dtype
+        self._by_framework: dict[str, Calls] = {}
         self.comparing: Calls = 0  # the calls that were taken for comparisons
 
     def comparisons(self) -> list[Comparison]:
@@ -165,14 +167,17 @@ class Finder:
                 yield Comparison(sides[0], (expected,), False, self._verdict(position), _tolerance(call))
 
     def _sides(self, position: int) -> list[tuple[Result, ...]]:
+        sides = self._given(position)
+        return [] if any(self._is_absent(result) for side in sides for result in side) else sides
+
+    def _given(self, position: int) -> list[tuple[Result, ...]]:
+        """Lists the results in each of a call's arguments. Two dictionaries are paired by their keys."""
         call = self.calls[position]
         given = [slots(each) for each in (call.subject, *call.arguments.values())]
-        if all(isinstance(each, dict) for each in list(call.arguments.values())[:2]):
+        if [*map(type, call.arguments.values())][:2] == [dict, dict]:
             given = [*map(sorted, given)]
         held = ([call.inputs[key] for key in keys if _is_a_result(call.inputs[key])] for keys in given)
-        sides = [tuple(self._result(x, position) for x in each) for each in held if each]
-        is_missing = any(self._is_absent(result) for side in sides for result in side)
-        return [] if is_missing else sides
+        return [tuple(self._result(x, position) for x in each) for each in held if each]
 
     def _verdict(self, position: int) -> bool | None:
         call = self.calls[position]
@@ -211,7 +216,8 @@ class Finder:
             is_a_look = is_a_look and (call.line in printing or call.name in ("item", "int"))
             is_put_out = call.form == "show" or call.gives_text or dotted(call) == "numpy.save"
             if is_put_out or idioms.PRINTS.fullmatch(call.name) or is_a_look:
-                found += [self._result(x, position) for x in call.inputs.values() if _is_a_result(x)]
+                found += (given := [result for side in self._given(position) for result in side])
+                self._only_measured += given if call.name in ("shape", "size", "dtype") else []
             elif call.failure or (call.is_a_statement and not call.changed):
                 made = (each for each in call.outputs if _is_a_result(each) and not each.is_weight)
                 found += [self._result(each, position + 1, call.line) for each in made]
@@ -255,9 +261,8 @@ class Finder:
             if not has(used, self.lineage.writers(result.use)[-1]):
                 by_way.setdefault(self.way([result]), []).append(result)
         has_failed = any(x.seen.kind == "failed" for results in by_way.values() for x in results)
-        if has_failed or not only_alike:
-            for way, result in self._last_of_each_way().items():
-                by_way.setdefault(way, [result])
+        for way, ends in self._ends(used).items() if has_failed or not only_alike else ():
+            by_way.setdefault(way, ends if has_failed else ends[-1:])
         ways = sorted(by_way, key=self._rank)
         found = []
         for way in ways[1:]:
@@ -270,16 +275,26 @@ class Finder:
         place = self.frameworks.index(way.framework) if way.framework in self.frameworks else 0
         return way.framework == NUMPY, way.route != EAGER, place
 
-    def _last_of_each_way(self) -> dict[Way, Result]:
-        """Gives the last value that the script names, for each framework and route."""
-        found = {}
-        for position in positions(self.lineage.computing):
+    def _ends(self, used: Calls = 0) -> dict[Way, list[Result]]:
+        """Lists the values that nothing more is computed from, for each framework and route."""
+        own = self.lineage.computing & ~used & (1 << self.lineage.trace.length) - 1
+        found: dict[Way, list[Result]] = {}
+        for position in reversed([*positions(own)]):
             call = self.calls[position]
-            if not self.lineage.before(position) & self.comparing and not call.failure:
-                for held in (each for each in call.outputs if each.is_data and each.tensor):
-                    result = self._result(held, position + 1, call.line)
-                    found[self.way([result])] = result
-        return {way: result for way, result in found.items() if way.framework != NUMPY}
+            made = [each for each in call.outputs if each.is_data and each.tensor]
+            if made and not has(used, position) and not self.lineage.before(position) & self.comparing:
+                result = self._result(made[0], position + 1, call.line)
+                found.setdefault(way := self.way([result]), []).insert(0, result)
+                # What one framework hands to the other may be the first one's result too.
+                used |= self.lineage.before(position) & self._calls_of(way.framework)
+        return {way: results for way, results in found.items() if way.framework != NUMPY}
+
+    def _calls_of(self, framework: str) -> Calls:
+        if framework not in self._by_framework:
+            self._by_framework[framework] = self.lineage.where(
+                lambda x: self.lineage.framework(x) == framework
+            )
+        return self._by_framework[framework]
 
     def _without_inputs(self, first: list[Result], second: list[Result]) -> tuple[list[Result], list[Result]]:
         """Drops what one way prints and the other starts from."""
@@ -299,6 +314,8 @@ class Finder:
             a, b = ([x for x in each if self.is_a_gradient(x) == is_gradient] for each in (first, second))
             if len(a) == len(b) and not (only_alike and _sizes(a) != _sizes(b)):
                 pairs += zip(a, b, strict=True)
+            elif turns := _in_turns(a, b):
+                pairs += turns
             elif a and b and not only_alike:
                 pairs += self._matched_unevenly(a, b)
         if not pairs and first and second and not only_alike:
@@ -333,7 +350,7 @@ class Finder:
 
     def _printed_in_one_way(self) -> list[Comparison]:
         """Pairs neighbouring results that have one shape and one input, and come from different calls."""
-        printed = self._printed()
+        printed = [each for each in self._printed() if self.way([each]).framework != NUMPY]
         feeding = [x for x in printed if sum(self._feeds(x, y) for y in printed) > 1 and len(printed) > 2]
         groups: list[list[Result]] = []
         for result in (each for each in printed if each not in feeding):
@@ -358,10 +375,21 @@ class Finder:
 
     def _alone(self) -> list[Comparison]:
         made = [each for each in self._shown if each.use.held.kind == "tensor"]
-        shown = self._printed() or list(self._last_of_each_way().values()) or made[-1:]
+        shown = self._printed() or [ends[-1] for ends in self._ends().values()] or made[-1:]
+        if not any(map(self.is_a_gradient, shown)):  # a backward pass is a result, printed or not
+            left = enumerate(self.calls[self.lineage.trace.length :], self.lineage.trace.length + 1)
+            gradients = [self._result(x, at, call.line) for at, call in left for x in call.outputs]
+            shown = (
+                [*(x for x in self._printed() if x not in self._only_measured), *gradients]
+                if gradients
+                else shown
+            )
         own = [each for each in shown if self.way([each]).framework != NUMPY]
         failed = [each for each in own if each.seen.kind == "failed"]
         return [Comparison(tuple(failed[:1] or own), is_printed=True)] if own else []
+
+    def start_dtypes(self, results: Sequence[Result]) -> set[str]:
+        return {held.tensor.dtype for each in results for held in self._starts(each) if held.tensor}
 
     # Single results
 
@@ -404,6 +432,16 @@ def _is_a_result(held: Held) -> bool:
 
 def _sizes(results: Sequence[Result]) -> list[int | None]:
     return [each.seen.tensor.fingerprint.size if each.seen.tensor else None for each in results]
+
+
+def _in_turns(first: list[Result], second: list[Result]) -> list[tuple[Result, Result]]:
+    """Pairs a list of single results, each followed by several of the other list's, as a table has them."""
+    if len(first) > len(second):
+        return [(a, b) for b, a in _in_turns(second, first)]
+    if len(first) < 2 or not first[0].use.at < second[0].use.at < first[-1].use.at < second[-1].use.at:
+        return []
+    pairs = [([a for a in first if a.use.at < b.use.at][-1], b) for b in second]
+    return [(a, b) for a, b in pairs if _sizes([a]) == _sizes([b])]
 
 
 def _tolerance(call: ScriptCall) -> dict[str, float]:

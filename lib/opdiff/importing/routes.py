@@ -69,9 +69,9 @@ class Routes:
             Option(position, name, value)
             for position in self.steps(calls)
             for name, value in self.lineage.calls[position].arguments.items()
-            if not name.isdigit()
+            if (name, value) not in idioms.OWN_OPTIONS
+            and not name.isdigit()
             and name not in idioms.NO_OPTIONS
-            and (name, value) != ("backend", "inductor")
         ]
 
     def eager_form(self, held: Held) -> Held:
@@ -82,7 +82,7 @@ class Routes:
         if named(dotted(call), idioms.LOADS):
             saves = self.lineage.writers_of_files.get(held.made_by)
             inner = model_of(self.lineage.calls[saves[-1]]) if saves else None
-        elif call.name == "module":  # of an exported program
+        elif (call.form, call.name) == ("method", "module"):  # of an exported program
             inner = call.inputs.get("subject")
         else:
             inner = model_of(call) if self.wraps(call) else None
@@ -112,7 +112,7 @@ class Routes:
 
 def model_of(call: ScriptCall) -> Held | None:
     """Gives the layer, the function or the program that a call is handed first."""
-    first = next(iter(call.arguments.values()), None)
+    first = next((x for key, x in call.arguments.items() if key in idioms.MODEL_ARGUMENTS), None)
     held = call.inputs[first.key] if isinstance(first, spelling.Slot) else None
     return held if held and not held.is_data else None
 

@@ -78,7 +78,7 @@ class Side:
         return [each for each in makers if self.lineage.framework(self.calls[each]) == self.framework]
 
     def _is_own(self, held: Held) -> bool:
-        return held.framework in ("", self.framework)
+        return held.framework in ("", self.framework) and held.kind != "failed"
 
     def _follow(self) -> None:
         while self._pending:
@@ -87,6 +87,8 @@ class Side:
                 continue
             call = self.calls[position]
             if self.manner.is_eager and self.routes.wraps(call):  # Paddle's wrapper changes the layer itself
+                continue
+            if self.manner.has_grad and has(self.lineage.clearing, position):
                 continue
             self.kept.add(position)
             self._pending += self.lineage.implied(position)
@@ -103,7 +105,8 @@ class Side:
     def _value_writers(self, use: Use) -> list[int]:
         """An input is marked as needing a gradient by the case, and not by the script's own lines."""
         maker, *changes = self.lineage.writers(use)
-        return [maker, *(each for each in changes if self.calls[each].name not in idioms.MARKS)]
+        marks = (x for x in changes if self.calls[x].name in idioms.MARKS or has(self.lineage.clearing, x))
+        return [maker, *sorted({*changes} - {*marks})]
 
     def _starts_at(self, position: int, use: Use) -> bool:
         """Whether what this call left in a value is data, and no part of the side's computation."""
@@ -118,16 +121,18 @@ class Side:
             return True
         if self.framework == NUMPY:
             is_handed = any(each.framework or each.kind == "object" for each in call.inputs.values())
-            return has(self._shared, position) or call.draws or is_handed
+            is_spelt = converts(call) and not call.inputs
+            return has(self._shared, position) or call.draws or is_handed or is_spelt
         if held.kind != "tensor":
             return has(self._shared, position) or not self.lineage.before(position) & self._own
         if self._is_given and any(held.identity == each.held.identity for each in self.results):
             return False
-        if (held.is_leaf and position == held.made_by) or self._is_filled_in(position, use):
+        is_computed = has(self.lineage.computing, position)
+        is_a_view = is_computed and held.memory != held.identity and not held.tensor.order
+        if (held.is_leaf and position == held.made_by and not is_a_view) or self._is_filled_in(position, use):
             return True
-        if idioms.MAKES.fullmatch(call.name) and all(
-            self._is_foreign(Use(x, position)) for x in operands(call)
-        ):
+        is_made = idioms.MAKES.fullmatch(call.name) and not is_computed
+        if is_made and all(self._is_foreign(Use(each, position)) for each in operands(call)):
             return True
         # An input has memory of its own, in the usual order, and no history.
         is_plain = held.memory == held.identity and not held.tensor.order

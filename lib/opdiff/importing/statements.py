@@ -87,7 +87,8 @@ class Statements:
         version = source, held.is_leaf
         if self._variables.get(held.identity, [None])[0] == version:
             return self._variables[held.identity][1]
-        if held.kind != "tensor" and not held.tensor.shape and use not in side.results:
+        is_a_number = held.kind == "number" or (held.kind == "array" and side.framework != NUMPY)
+        if is_a_number and not held.tensor.shape and use not in side.results:
             number = spelling.literal(self.lineage.array(held).item())
             return f"({number})" if held.kind == "number" else f"np.{held.tensor.dtype}({number})"
         code = plain = self.inputs.add(side, use)
@@ -144,6 +145,12 @@ class Statements:
         is_a_result = any(use.held.made_by == position for use in self.side.results)
         return is_a_result or (bool(call.outputs) and not call.is_a_statement)
 
+    def _is_read_again(self, position: int) -> bool:
+        """Whether the `x` of `x += 1` is used later under another name, though the call gave a new tensor."""
+        later = (use for each in self.side.kept if each > position for use in self.side.uses(each))
+        subject = self.calls[position].inputs.get("subject")
+        return bool(subject) and any(x.held.memory == subject.memory for x in (*later, *self.side.results))  # type: ignore[union-attr]
+
     def _is_constant(self, weight: Held) -> bool:
         array = self.lineage.array(weight)
         return bool((array == 0).all() or (array == 1).all())
@@ -194,6 +201,9 @@ class Statements:
                 return trees.statement(f"{subject} {sign}= {given[0]}")
             return trees.statement(f"({subject}).__{call.name}__({given[0]})")
         source = self._expression(position)
+        if call.form == "operator" and call.name in _IN_PLACE and self._is_read_again(position):
+            self.imports.add("import operator")
+            source = f"operator.{call.name}({subject}, {given[0]})"
         return trees.statement(f"{name} = {source}" if self._is_used(position) else source)
 
     def _expression(self, position: int) -> str:

@@ -165,6 +165,12 @@ class Keeper:
         is_leaf = is_leaf and held.identity not in self.false_leaves
         return held._replace(tensor=tensor, is_leaf=is_leaf)
 
+    def leaves(self) -> list:
+        """Lists the tensors that need a gradient of their own, other than weights."""
+        tensors = [x for x, held in self._known.values() if held.kind == "tensor" and not held.is_weight]
+        marked = (x for x in tensors if self.adapters[self.framework(x)].needs_gradient(x))
+        return [each for each in marked if self.now(each).is_leaf]
+
     def shares_memory(self, first: Any, second: Any) -> bool:
         if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
             return np.may_share_memory(first, second)

@@ -78,6 +78,7 @@ class ScriptCall(NamedTuple):
 @packable
 class ScriptTrace(NamedTuple):
     calls: list
+    length: int  # how many are the script's own. The rest read the gradients that it leaves
     names: dict  # the first variable that held each value, by its identity
     mistakes: list  # the Failures that arose outside any call, whether or not the script caught them
     ending: Failure | None  # what stopped it early

@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 import numpy as np
 
 from .. import failures, nested
-from ..tracing.spelling import Named, is_in_place, numbered
+from ..tracing.spelling import Named, is_assignment, is_in_place, numbered
 from .keeper import Failed, Keeper, is_container
 from .record import CALL_LIMIT, STORED_LIMIT, Failure, Form, Held, ScriptCall, ScriptTrace
 from .twins import Twins
@@ -66,9 +66,12 @@ class ScriptTracer:
         self._lost_gradient: Failed | None = None
 
     def trace(self, ending: BaseException | None) -> ScriptTrace:
-        failure = self.failure(ending) if ending else None
+        failure, own = self.failure(ending) if ending else None, len(self.calls)
+        if any(call.name == "backward" and not call.failure for call in self.calls) and not ending:
+            for leaf in self.keeper.leaves():
+                self.get((self.line, False), leaf, "grad")
         modules = [name for name in self.plan.modules if name in sys.modules]
-        return ScriptTrace(self.calls, self._names, self._mistakes, failure, modules)
+        return ScriptTrace(self.calls, own, self._names, self._mistakes, failure, modules)
 
     # Expressions
 
@@ -303,6 +306,8 @@ class ScriptTracer:
             is_an_order = (
                 call.form == "method" and not subject.is_data and (is_own_result or call.is_a_statement)
             )
+            # Paddle's `+=` gives a new tensor in some releases, and changes its own in others.
+            is_told = is_told or (subject.kind == "tensor" and is_assignment(f"__{call.name}__"))
             if is_told or is_an_order or (is_own_result and is_in_place(call.name)):
                 changed.add(subject.memory)
         if call.form == "set" and subject:
