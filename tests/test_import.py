@@ -99,6 +99,7 @@ def test_a_gpu_becomes_a_target(tmp_path):
             "x = torch.rand(50)\na = F.dropout(x)\nb = x * 2\nprint(a - b)\n",
             "line 2: it draws random numbers",
         ),
+        ("a = torch.rand(9)\nb = torch.rand(9)\nprint((a != b).sum())\n", "line 2: .*other random numbers"),
         ("import os, torch\nos._exit(3)\n", "line 2: .*(exit|ended)"),
         pytest.param(
             BOTH + "a = torch.randn(3)\nb = paddle.randn([3])\nprint(a.erf(), b.erf())\n",

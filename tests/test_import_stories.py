@@ -390,6 +390,28 @@ def test_a_model_is_traced_on_the_scripts_example(imported):
     assert (found.targets, values(found)) == ([TORCH, f"{TORCH}:jit-trace"], [[-3], [-2]])
 
 
+def test_results_of_different_draws_are_not_held_against_each_other(imported):
+    found = imported("x = torch.ones(3)\nfor _ in range(2):\n    print(x * torch.rand(3))")
+    assert (found.targets, len(opdiff.run(found.case, TORCH).outputs)) == ([TORCH], 2)
+
+
+@slow
+def test_a_compiler_sees_that_a_function_changes_its_input(imported, checked):
+    """Inductor 2.13.0 reads the input through its other dtype only after the later write to it."""
+    found = imported("""
+        def f(counts):
+            halves = counts.view(torch.int16) + 1
+            halves.mul_(2)
+            counts[1:3] = 0
+            return halves.view(torch.int32)
+        counts = torch.arange(3, 9, dtype=torch.int32)
+        print(f(counts.clone()).tolist())
+        print(torch.compile(f)(counts.clone()).tolist())
+    """)
+    assert values(found)[0] == [2 * (n + 1) + (2 << 16) for n in range(3, 9)]
+    assert [each.target for each in checked(found).at_fault] == [f"{TORCH}:compile"]
+
+
 def test_a_route_that_opdiff_lacks_stays_in_the_call(imported):
     found = imported("""
         def f(x):
@@ -415,9 +437,10 @@ def test_a_second_function_that_is_converted_stays_in_the_call(imported):
 @slow
 def test_the_options_of_torch_compile_go_to_the_route(imported):
     found = imported("""
-        def f(counts):
-            return counts + 1
-        counts = torch.arange(2)
+        class module(torch.nn.Module):
+            def forward(self, counts):
+                return counts + 1
+        f, counts = module(), torch.arange(2)
         print(f(counts.clone()).tolist())
         print(torch.compile(f, backend="aot_eager")(counts.clone()).tolist())
     """)

@@ -24,6 +24,7 @@ WRITES = re.compile(
     r"(?i)(?!set).*(save|export|dump|serialize|write|quantize|convert).*"
 )  # a file, if given one
 
+TRAINS = {"step", "minimize", "backward", "forward"}
 DIFFERENTIATES = {"backward", "grad", "gradients", "minimize"}  # as functions
 READS_GRADIENTS = re.compile(r"grad|gradient|step|minimize|clip_grad\w*")
 CLEARS_GRADIENTS = re.compile(r"zero_grad|clear_grad(ients?)?")

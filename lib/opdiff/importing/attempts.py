@@ -1,6 +1,6 @@
 """From one comparison to a checked case. The plainest is tried first, and then ever more literal ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +20,7 @@ from ..worker.tracing.trace import NOWHERE
 from . import drafts, gradients, notes, outcomes, routes, trees
 from .checking import Checker, in_order
 from .drafts import CaseDraft, Output, Recipe
-from .lineage import dotted, operands, positions
+from .lineage import dotted, operands, positions, slots
 from .results import NUMPY, Comparison, Finder, Result
 from .routes import EAGER
 from .sides import Manner
@@ -239,15 +239,24 @@ class Attempts:
             return dict(zip(keys[-len(outputs) :], outputs, strict=True))
         if len(outputs) == 1 or keys[0] != keys[1]:
             raise trees.refusal(self.comparison.line, f"it has no eager run of that model in {keys[1]}")
-        models = {
-            self.routes.eager_form(x).identity
-            for each in self.routes.steps(self.own)
-            if (x := routes.model_of(self.lineage.calls[each])) and x.kind == "layer"
-        }
-        eager = positions(self.finder.behind(self.comparison.first))
-        if not models <= {use.held.identity for each in eager for use in self.lineage.uses(each)}:
+        exported = filter(None, (routes.model_of(self.lineage.calls[x]) for x in self.routes.steps(self.own)))
+        eager = (
+            use.held
+            for x in positions(self.finder.behind(self.comparison.first))
+            for use in self.lineage.uses(x)
+        )
+        if not self._builds(map(self.routes.eager_form, exported)) <= self._builds(eager):
             raise trees.refusal(self.comparison.line, "it exports another model than the one that it runs")
         return {keys[0]: outputs[0]}
+
+    def _builds(self, values: Iterable[Held]) -> set[object]:
+        """Tells layers apart by how they were built. Whether their weights are the same, the check shows."""
+        found: set[object] = set()
+        for held in (each for each in values if each.kind == "layer" and each.made_by != NOWHERE):
+            call = self.lineage.calls[held.made_by]
+            given = tuple(call.inputs[key].identity for key in slots([call.subject, call.arguments]))
+            found.add((dotted(call), repr(call.arguments), given, held.access))
+        return found
 
     def _traced_on(self, draft: CaseDraft) -> dict[str, np.ndarray]:
         """Gives the arrays that the script exports on, where those are not the ones that it then runs."""

@@ -82,7 +82,8 @@ def draft(routes: Routes, recipe: Recipe) -> CaseDraft:
     taken = {"self", *backends.provided_names(), *(each.name for each in inputs.shared)}
     grad, layers = _grad(recipe, written, inputs, taken)
 
-    setups, calls = {}, {}
+    setups: dict[str, str] = {}
+    calls = {}
     for key, each in written.items():
         results = [_finished(*pair, each) for pair in zip(each.results, recipe.outputs[key], strict=True)]
         setup, calls[key] = layout.split(each, results, inputs.expression, taken, layers.get(key, {}))
@@ -117,15 +118,16 @@ def _grad(
             if held.is_weight and held.access:
                 layer = layers[key].setdefault(f"__value_{held.made_by}", "net" + "_" * len(layers[key]))
                 is_free = layer not in taken and layer not in written[key].bound
-                names.append(is_free and layer + held.access.replace("[", ".").replace("]", ""))
+                names.append(layer + held.access.replace("[", ".").replace("]", "") if is_free else "")
             else:
-                names.append((given := inputs.holding(key, held.identity)) and held.is_leaf and given.name)
+                given = inputs.holding(key, held.identity)
+                names.append(given.name if given and held.is_leaf else "")
         found.append(names)
     taken.update(name for each in layers.values() for name in each.values())
     if any(each != found[0] or not all(each) for each in found):
         line = next(iter(recipe.outputs.values()))[0].line
         raise trees.refusal(line, "its gradients are not those of the case's inputs and weights")
-    return tuple(dict.fromkeys(map(str, found[0]))) if found else (), layers
+    return tuple(dict.fromkeys(found[0])) if found else (), layers
 
 
 def _on_unshared(lineage: Lineage, inputs: Sequence[Input]) -> list[notes.Note]:

@@ -75,6 +75,7 @@ class Lineage:
             self._add(position, call)
         # A script that computes nothing is about the way in which it changes dtypes.
         self.computing = self.where(_computes) or self.where(_casts)
+        self.drawing = self.where(lambda call: idioms.DRAWS.fullmatch(call.name))
 
     def where(self, test: Callable[[ScriptCall], object]) -> Calls:
         return int("".join("1" if test(call) else "0" for call in reversed(self.calls)) or "0", 2)

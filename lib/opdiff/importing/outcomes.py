@@ -77,8 +77,10 @@ def _aligned(
         return first, second
 
     common, wide = sorted([x.dtype, y.dtype], key=_preference)
-    if comparison.holds is False and seen_x.dtype == seen_y.dtype:
-        common = seen_x.dtype  # in which the script has found the difference
+    # A script widens both results to float64 only to print their gap, but any other dtype is its measure.
+    is_its_measure = comparison.holds is False or (comparison.holds is None and seen_x.dtype != "float64")
+    if is_its_measure and seen_x.dtype == seen_y.dtype:
+        common = seen_x.dtype
     elif any(_overflows(lineage.array(each.use.held), common) for each in (a, b)):
         common = wide
     cast = (

@@ -123,10 +123,10 @@ class Finder:
                 continue
             first, second = sides[:2]
             behind = self.behind(first), self.behind(second)
-            is_apart = all(x & ~y & self.lineage.computing for x, y in (behind, behind[::-1]))
-            is_apart = is_apart or (
-                (behind[0] ^ behind[1]) & self.lineage.computing and self._is_measured(position)
-            )
+            telling = self.lineage.computing | (self.lineage.drawing if call.name in ("eq", "ne") else 0)
+            is_apart = all(x & ~y & telling for x, y in (behind, behind[::-1]))
+            is_a_round_trip = (behind[0] ^ behind[1]) & self.lineage.computing and self._is_measured(position)
+            is_apart = is_apart or bool(is_a_round_trip)
             is_looked_at = has(self._looked_at, position) or call.answer is not None or call.failure
             is_alike = call.failure or _sizes(first) == _sizes(second) or None in _sizes([*first, *second])
             ways = self.way(first, second), self.way(second, first)
@@ -329,11 +329,11 @@ class Finder:
 
         def likeness(a: Result, b: Result) -> tuple[bool, bool, float, int]:
             starts = [{x.tensor.file for x in self._starts(each) if x.tensor} for each in (a, b)]
-            names = (" ".join(self._names(each)) for each in (a, b))
+            names = [" ".join(self._names(each)) for each in (a, b)]
             return (
                 _sizes([a]) == _sizes([b]),
                 starts[0] == starts[1],
-                SequenceMatcher(None, *names).ratio(),
+                SequenceMatcher(None, names[0], names[1]).ratio(),
                 a.use.at,
             )
 
@@ -367,6 +367,8 @@ class Finder:
         common = self.behind([a]) & self.behind([b])
         files = [{x.tensor.file for x in self._starts(each) if x.tensor} for each in (a, b)]
         has_one_input = files[0] & files[1] or common & self.lineage.computing or not any(files)
+        if (self.behind([a]) ^ self.behind([b])) & self.lineage.drawing and files[0] != files[1]:
+            return False
         is_apart = not (self._feeds(a, b) or self._feeds(b, a) or common & self.lineage.differentiating)
         is_alike = _sizes([a]) == _sizes([b]) or None in _sizes([a, b])
         return bool(

@@ -155,7 +155,7 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("operate", self._site(node), "getitem", self.visit(node.value), self.visit(node.slice))
 
     def visit_Slice(self, node: ast.Slice) -> ast.expr:
-        return _hook("slice", *(self.visit(x) if x else None for x in (node.lower, node.upper, node.step)))
+        return _hook("sliced", *(self.visit(x) if x else None for x in (node.lower, node.upper, node.step)))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         return self._operation(node, node.op, node.left, node.right)
@@ -233,7 +233,7 @@ class _Rewriter(ast.NodeTransformer):
     def _assignment(self, target: ast.expr, value: ast.expr, site: tuple[int, bool]) -> ast.stmt:
         match target:
             case ast.Attribute(owner, name) if not _is_mangled(name):
-                return ast.Expr(_hook("set", site, value, self.visit(owner), name))
+                return ast.Expr(_hook("assign", site, value, self.visit(owner), name))
             case ast.Subscript(owner, key):
                 return ast.Expr(_hook("put", site, value, self.visit(owner), self.visit(key)))
             case ast.Name(name):

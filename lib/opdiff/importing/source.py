@@ -85,6 +85,11 @@ def _missing_imports(tree: ast.Module, frameworks: list[str]) -> list[ast.stmt]:
     return [trees.statement(line) for name, line in usual.items() if name in missing - ambiguous]
 
 
+def _on_the_cpu(node: ast.AST) -> ast.AST | None:
+    is_a_gpu = isinstance(node, ast.Constant) and str(node.value).startswith("cuda")
+    return ast.Constant("cpu") if is_a_gpu else None
+
+
 def _without_device(node: Any) -> ast.AST | None:
     """Removes the choice of a device from a node, since a target says where a case runs."""
     if isinstance(node, ast.Expr) and trees.called(node.value) in idioms.CHOOSES_DEVICE:
@@ -94,8 +99,8 @@ def _without_device(node: Any) -> ast.AST | None:
     call, name = trees.with_children(node, _without_device), trees.called(node)
     if name == "CUDAPlace" and isinstance(call.func, ast.Attribute):
         call.func.attr, call.args = "CPUPlace", []
-    if name == "autocast":
-        return trees.rebuilt(call, lambda each: getattr(each, "value", "") == "cuda" and ast.Constant("cpu"))
+    if name in ("autocast", "device"):
+        return trees.rebuilt(call, _on_the_cpu)
     if isinstance(call.func, ast.Attribute):  # the script's own function may need its argument
         call.keywords = [each for each in call.keywords if each.arg not in ("device", "place")]
     if name == "to" and call.args and _DEVICE.fullmatch(ast.unparse(call.args[0])):

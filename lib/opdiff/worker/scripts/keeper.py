@@ -64,6 +64,9 @@ class Keeper:
         entry = self._known.get(id(value))
         return entry[1] if entry else None
 
+    def known(self, value: Any) -> Held:
+        return self._known[id(value)][1]
+
     def framework(self, value: Any) -> str:
         packages = {str(each.__module__).partition(".")[0] for each in type(value).__mro__}
         return next((name for name, adapter in self.adapters.items() if adapter.name in packages), "")

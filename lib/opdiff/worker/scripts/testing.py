@@ -20,7 +20,7 @@ _SITE = (0, True)
 
 def prepare() -> None:
     """Take the runners' place. A build of a framework seldom has pytest, and its own marks are not needed."""
-    unittest.main = lambda *args, **kwargs: None  # type: ignore[assignment, misc]
+    unittest.main = lambda *args, **kwargs: None  # type: ignore[assignment]
     sys.modules["pytest"] = stand_in = ModuleType("pytest")
     stand_in.__spec__ = find_spec("unittest")
     vars(stand_in).update(

@@ -11,7 +11,7 @@ import re
 import sys
 import traceback
 from contextlib import contextmanager, suppress
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -39,10 +39,20 @@ class Site(NamedTuple):
     is_a_statement: bool = False
 
 
+class LiveValues(NamedTuple):
+    """The values behind a `ScriptCall`, while it runs."""
+
+    inputs: dict[str, Any]  # by the keys that the call has for them
+    operands: list  # those inputs that it is handed, as against the variables of its code
+    reached: list
+
+
 class Plan(NamedTuple):
     """What opdiff has read from the script's text."""
 
-    lines: dict[str, Sequence[int]]  # for each file that holds a form of it: the script's number of each line
+    lines: Mapping[
+        str, Sequence[int]
+    ]  # for each file that holds a form of it: the script's number of each line
     definitions: Sequence[Sequence[Sequence[str]]]  # the names that each reads at once, and all that it reads
     whole: Sequence[str]  # functions that are one call each, since they only compute, and in loops
     modules: Sequence[str]
@@ -155,7 +165,8 @@ class ScriptTracer:
         convert: Any = {"r": repr, "s": str, "a": ascii}.get(conversion, lambda same: same)
         return format(convert(self.show(site, value)), specification)
 
-    slice = slice
+    def sliced(self, *ends: Any) -> slice:
+        return slice(*ends)
 
     # Statements
 
@@ -170,7 +181,7 @@ class ScriptTracer:
             self._names.setdefault(held.identity, name)
         return value
 
-    def set(self, site: tuple, value: Any, owner: Any, name: str) -> None:
+    def assign(self, site: tuple, value: Any, owner: Any, name: str) -> None:
         self._note("set", name, site, owner, {"0": value}, lambda: setattr(owner, name, value))
 
     def put(self, site: tuple, value: Any, owner: Any, key: Any) -> None:
@@ -251,75 +262,92 @@ class ScriptTracer:
     def _note(
         self, form: Form, name: str, site: tuple, subject: Any, given: dict, run: Callable[[], Any]
     ) -> Any:
-        keeper, live = self.keeper, {}  # type: ignore[var-annotated]
-        sketch = keeper.outline(subject, "subject", live)
-        arguments = {key: keeper.outline(each, key, live) for key, each in given.items()}
-        operands = list(live.values())
-        self.line, is_a_statement = Site(*site)
-        held, variables = keeper.reach(operands, live)
-        # Reading every weight is slow, and most of a layer's methods need none.
-        has_data = any(keeper.kind(each) != "object" for each in operands[1:]) or form == "call"
-        read = keeper.now if has_data or isinstance(sketch, Named) or name in _TRAINS else keeper.find
-        # A loop that fills a tensor would otherwise store all of it at every pass.
-        is_refilled = name == "setitem" and subject is self._filling
-        self._filling = subject if name == "setitem" else self._filling if not operands else None
-        inputs = {key: keeper.now(x) for key, x in live.items() if not (is_refilled and x is subject)}
-        inputs = {key: inputs.get(key) or keeper.find(each) for key, each in live.items()}
-        call = ScriptCall(
-            form, name, self.line, sketch, arguments, inputs, variables,
-            [read(each) for each in held], self._contexts, is_a_statement,  # type: ignore[misc]
-        )  # fmt: skip
-        if failed := [each for each in operands if isinstance(each, Failed)]:
-            if len(operands) > 1 or form == "show" or name == "print":  # it may be a comparison
+        """Runs a call and notes it. If it fails, its result is a stand-in, unless the script expects that."""
+        call, values = self._described(form, name, Site(*site), subject, given)
+        if failed := [each for each in values.operands if isinstance(each, Failed)]:
+            if len(values.operands) > 1 or form == "show" or name == "print":  # it may be a comparison
                 self._add(call)
             return failed[0]
-
-        self._attempts += 1
+        self.line, self._attempts = call.line, self._attempts + 1
         for attempt, message in self.plan.crashes:
             if attempt == self._attempts:
-                return self._fail(call, Failure(None, message, self.line))
-        os.pwrite(self.progress, f"{self._attempts:12} {self.line:9}".encode(), 0)
+                return self._fail(call, Failure(None, message, call.line))
+        os.pwrite(self.progress, f"{self._attempts:12} {call.line:9}".encode(), 0)
         state = self._random_state() if form in ("call", "method") else None
         try:
             result = run()
         except Exception as error:
-            if not operands and not self._is_a_frameworks(sketch):
+            if not values.operands and not self._is_a_frameworks(call.subject):
                 raise
             self._raised.append(error)
             stand_in = self._fail(call, self.failure(error, call.line))
             if self._guards:
                 raise
             return stand_in
-        draws = state is not None and state != self._random_state()
-        self._finish(call._replace(draws=draws), result, live, held, operands)
+
+        call = call._replace(
+            draws=state is not None and state != self._random_state(),
+            changed=self._changed(call, values, result),
+            answer=bool(result) if isinstance(result, (bool, np.bool_)) else None,
+            gives_text=isinstance(result, str),
+        )
+        if form == "set" and "subject" in values.inputs:
+            self.keeper.holds(subject, values.operands[1:])
+        outputs = self._outputs(call, result, values.operands)
+        if outputs or values.operands or call.is_a_statement or form == "set" or name == "setitem":
+            self._add(call._replace(outputs=outputs))
         return result
 
-    def _finish(self, call: ScriptCall, result: Any, live: dict, reached: list, operands: list) -> None:
-        keeper, subject = self.keeper, call.inputs.get("subject")
-        before = zip([*live.values(), *reached], [*call.inputs.values(), *call.reached])
-        changed = {x.memory for value, x in before if x.tensor and _differs(x, keeper.now(value))}
-        is_own_result = bool(subject) and result is live["subject"]
-        if subject and call.form != "show":
-            is_told = (
-                call.form == "set" or call.name == "setitem" or (call.form == "method" and result is None)
-            )
-            is_an_order = (
-                call.form == "method" and not subject.is_data and (is_own_result or call.is_a_statement)
-            )
-            # Paddle's `+=` gives a new tensor in some releases, and changes its own in others.
-            is_told = is_told or (subject.kind == "tensor" and is_assignment(f"__{call.name}__"))
-            if is_told or is_an_order or (is_own_result and is_in_place(call.name)):
-                changed.add(subject.memory)
-        if call.form == "set" and subject:
-            keeper.holds(live["subject"], operands[1:])
-        changed |= {keeper.find(x).memory for x in operands if x is result and keeper.kind(x) == "layer"}  # type: ignore[union-attr]
-        outputs = [] if call.form == "show" else self._outputs(call, result, operands, changed)
-        answer = bool(result) if isinstance(result, (bool, np.bool_)) else None
-        if outputs or operands or call.is_a_statement or call.form == "set" or call.name == "setitem":
-            facts = {"answer": answer, "gives_text": isinstance(result, str)}
-            self._add(call._replace(outputs=outputs, changed=sorted(changed), **facts))  # type: ignore[arg-type]
+    def _described(
+        self, form: Form, name: str, site: Site, subject: Any, given: dict
+    ) -> tuple[ScriptCall, LiveValues]:
+        """Describes a call that is about to run."""
+        keeper = self.keeper
+        live: dict[str, Any] = {}
+        sketch = keeper.outline(subject, "subject", live)
+        arguments = {key: keeper.outline(each, key, live) for key, each in given.items()}
+        operands = list(live.values())
+        reached, variables = keeper.reach(operands, live)
+        # A loop that fills a tensor would otherwise store all of it at every pass.
+        is_refilled = name == "setitem" and subject is self._filling
+        if name == "setitem" or operands:
+            self._filling = subject if name == "setitem" else None
+        inputs = {
+            key: keeper.known(each) if is_refilled and each is subject else keeper.now(each)
+            for key, each in live.items()
+        }
+        # Reading every weight is slow, and a layer's methods that take no data need none.
+        takes_data = any(keeper.kind(each) != "object" for each in operands[1:])
+        needs_weights = takes_data or form == "call" or isinstance(sketch, Named) or name in _TRAINS
+        held = list(map(keeper.now if needs_weights else keeper.known, reached))
+        call = ScriptCall(
+            form,
+            name,
+            site.line,
+            sketch,
+            arguments,
+            inputs,
+            variables,
+            held,
+            self._contexts,
+            site.is_a_statement,
+        )
+        return call, LiveValues(live, operands, reached)
 
-    def _outputs(self, call: ScriptCall, result: Any, operands: list, changed: set) -> list[Held]:
+    def _changed(self, call: ScriptCall, values: LiveValues, result: Any) -> list[int]:
+        """Lists the memories whose values a call has changed, and those that its form says it changes."""
+        keeper = self.keeper
+        before = zip([*values.inputs.values(), *values.reached], [*call.inputs.values(), *call.reached])
+        changed = {held.memory for x, held in before if held.tensor and _differs(held, keeper.now(x))}
+        # Paddle's `to_static` gives back the very layer that it has converted.
+        returned = (keeper.known(each) for each in values.operands if each is result)
+        changed.update(each.memory for each in returned if each.kind == "layer")
+        subject = call.inputs.get("subject")
+        if subject and _changes_its_subject(call, subject, result, result is values.inputs["subject"]):
+            changed.add(subject.memory)
+        return sorted(changed)
+
+    def _outputs(self, call: ScriptCall, result: Any, operands: list) -> list[Held]:
         keeper, position, found = self.keeper, len(self.calls), []
         from_data = any(each.is_data for each in call.inputs.values())
         if call.name == "tolist" and from_data and isinstance(result, list):
@@ -327,9 +355,9 @@ class ScriptTracer:
             return [keeper.now(result)]
         for keys, value in nested.walk(result, _parts):
             known, kind = keeper.find(value), keeper.kind(value)
-            if known and (
-                kind != "tensor" or known.is_weight or known.memory in changed or call.name in _MAY_DO_NOTHING
-            ):
+            # A model that hands a tensor back as it is has still given it as its result.
+            is_as_it_was = kind != "tensor" or call.name in _MAY_DO_NOTHING
+            if known and (is_as_it_was or known.is_weight or known.memory in call.changed):
                 continue
             if type(value) in (float, complex) and (operands or call.draws):
                 kind = "number"
@@ -339,20 +367,16 @@ class ScriptTracer:
             is_weight = kind == "tensor" and "Param" in type(value).__name__
             keeper.keep(value, position, nested.access(keys), memory, kind=kind, is_weight=is_weight)
             if kind in ("object", "layer") and call.name != "deepcopy":
-                keeper.holds(value, [x for x in operands if kind == "object" or keeper.kind(x) == "object"])
-            is_asked_for = {
-                "requires_grad",
-                "stop_gradient",
-            } & call.arguments.keys() or call.name == "deepcopy"
-            if (made := keeper.now(value)).is_leaf and from_data and not (known or is_weight or is_asked_for):
+                keeper.holds(value, [x for x in operands if "object" in (kind, keeper.kind(x))])
+            made = keeper.now(value)
+            is_marked = {"requires_grad", "stop_gradient"} & call.arguments.keys() or call.name == "deepcopy"
+            if made.is_leaf and from_data and not (known or is_weight or is_marked):
                 keeper.false_leaves.add(made.identity)
                 made = made._replace(is_leaf=False)
             found.append(made)
             if kind == "layer":  # with the weights that it was built with
-                parts = keeper.reach([value], {})[0]
-                found += [
-                    each for each in map(keeper.now, parts) if each.made_by == position and each.is_data
-                ]
+                parts = map(keeper.now, keeper.reach([value], {})[0])
+                found += [each for each in parts if each.made_by == position and each.is_data]
         return found
 
     def _needs_holding(self, value: Any) -> bool:
@@ -442,6 +466,16 @@ class ScriptTracer:
         names = {name for owner in owners for name in dir(owner)}
         is_near = difflib.get_close_matches(missing[1], names, 1, _NEAR)
         return missing[1] not in names and missing[1].rstrip("_") not in names and bool(is_near)
+
+
+def _changes_its_subject(call: ScriptCall, subject: Held, result: Any, returns_it: bool) -> bool:
+    """Whether a call is of a kind that changes a value, even where no element shows that."""
+    if call.form == "set" or (returns_it and is_in_place(call.name)):
+        return True
+    if call.form == "operator":  # Paddle's `+=` works in place in only some of its releases
+        return call.name == "setitem" or (subject.kind == "tensor" and is_assignment(f"__{call.name}__"))
+    is_an_order = not subject.is_data and (returns_it or call.is_a_statement)
+    return call.form == "method" and (result is None or is_an_order)
 
 
 def _differs(before: Held, after: Held) -> bool:
