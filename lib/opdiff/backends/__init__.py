@@ -12,6 +12,7 @@ from importlib.metadata import entry_points
 from ..core.case import Case, framework_of
 from ..core.errors import InputError, require_known, within
 from ..core.target import REFERENCE, Target
+from . import file_runners
 from .base import Framework, Route
 
 
@@ -24,6 +25,8 @@ def frameworks() -> Mapping[str, Framework]:
 
 
 def framework(name: str) -> Framework:
+    if name in file_runners.RECORDS:
+        return file_runners.RECORDS[name]
     require_known("framework", [name], frameworks())
     return frameworks()[name]
 

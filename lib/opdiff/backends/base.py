@@ -6,8 +6,8 @@ names, or as NumPy arrays in `feed`. Steps on tensors leave the call's result in
 a list in `outs`; if they take gradients, they get the upstream ones in `flows`, and leave a list in `grads`.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,6 +69,7 @@ class Runtime:
     project: Project
     refusal: Callable[[Context], str | None] = lambda context: None
     plain_steps: Callable[[str], list[str]] | None = None  # with its optimisations off, if they can be
+    without_optimisers: Callable[[str, Sequence[str]], list[str]] | None = None  # the steps, less those
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ class Export:
 
     def steps(self, version: str) -> list[str]:
         return self.runtime.steps(self.file(version))
+
+    def without(self, optimisers: Sequence[str]) -> "Export":
+        """The same with these optimisers of its runtime switched off, if that has any."""
+        if not optimisers or not (steps := self.runtime.without_optimisers):
+            return self
+        return replace(self, runtime=replace(self.runtime, steps=lambda file: steps(file, optimisers)))
 
 
 @dataclass(frozen=True)

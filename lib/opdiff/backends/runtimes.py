@@ -1,5 +1,7 @@
 """The runtimes that run an exported model, on a CPU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from packaging.version import Version
 
@@ -27,6 +29,10 @@ def _in_onnx_runtime(file: str, options: str = "") -> list[str]:
         f'model = onnxruntime.InferenceSession({file}{options}, providers=["CPUExecutionProvider"])',
         "outs = model.run(None, {port.name: feed[port.name] for port in model.get_inputs()})",
     ]
+
+
+def _without_optimisers(file: str, names: Sequence[str]) -> list[str]:
+    return _in_onnx_runtime(file, f", disabled_optimizers={list(names)!r}")
 
 
 def _in_plain_onnx_runtime(file: str) -> list[str]:
@@ -68,6 +74,7 @@ ONNX = Runtime(
     _in_onnx_runtime,
     ONNX_PROJECT,
     plain_steps=_in_plain_onnx_runtime,
+    without_optimisers=_without_optimisers,
 )
 OPENVINO = Runtime("openvino", "openvino", "2026.5.1", "2024.4", _in_openvino, OPENVINO_PROJECT, _no_float64)
 READ_ONNX = (ONNX, OPENVINO)

@@ -10,24 +10,29 @@ from .. import backends
 from ..core import words
 from ..core.errors import InputError, unknown, within
 from ..core.target import REFERENCE, Target
+from . import file_runners
 
 _DEVICE = re.compile(r"cpu|gpu\d*")
 _CALL = re.compile(r"(.+)#([A-Za-z_]\w*)\s*")
+_FILE_RUNNER = re.compile(rf"\s*({'|'.join(file_runners.RECORDS)})\b\s*(.*?)\s*", re.DOTALL)
 
 
-def parse_target(text: str | Target) -> Target:
+def parse_target(text: str | Target, for_files: bool = False) -> Target:
+    """With `for_files`, a runtime may be a target by itself."""
     if isinstance(text, Target):
         return text
     with within(f"target {text!r}"):
         if not isinstance(text, str):
             raise InputError("expected text such as 'paddle==3.3.1:static'")
+        if runner := _FILE_RUNNER.fullmatch(text):
+            return _file_runner(runner[1], runner[2], for_files)
         if named := _CALL.fullmatch(text):
             return _parse(named[1]).calling(named[2])
         return _parse(text)
 
 
-def parse_compared(targets: Sequence[str | Target]) -> list[Target]:
-    parsed = [] if isinstance(targets, str) else [parse_target(target) for target in targets]
+def parse_compared(targets: Sequence[str | Target], for_files: bool = False) -> list[Target]:
+    parsed = [] if isinstance(targets, str) else [parse_target(target, for_files) for target in targets]
     if len(parsed) < 2:
         raise InputError("give at least two targets: a baseline, and one to compare with it")
     return parsed
@@ -38,6 +43,18 @@ def parse_release(text: str) -> str:
         return str(Version(text))
     except ValueError:
         raise InputError(f"{text!r} is not a release number such as 3.3.1") from None
+
+
+def _file_runner(name: str, rest: str, for_files: bool) -> Target:
+    record = file_runners.RECORDS[name]
+    if not for_files:
+        route = record.adapter.stem
+        raise InputError(f"it runs only saved models, in 'locate'; to export a call, use 'torch:{route}'")
+    is_plain = rest.endswith(f":{file_runners.PLAIN}") and len(record.routes) > 1
+    release = rest.rpartition(":")[0] if is_plain else rest
+    if release and (not release.startswith("==") or ":" in release):
+        raise InputError(f"write it as {name}[==RELEASE]{'[:plain]' if len(record.routes) > 1 else ''}")
+    return file_runners.target(name, parse_release(release[2:]) if release else None, is_plain)
 
 
 def _parse(text: str) -> Target:

@@ -45,7 +45,7 @@ class Case:
     source: str = ""
     setups: Mapping[str, str] = field(default_factory=dict)  # statements that run first, outside any tracing
     trace_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # what a route exports on instead
-    without_passes: tuple[str, ...] = ()  # of Paddle Inference
+    without_passes: tuple[str, ...] = ()  # of Paddle Inference, or the optimisers of ONNX Runtime
     # Keyword arguments for the function that compiles or exports, as source text, by route.
     route_options: Mapping[str, str] = field(default_factory=dict)
     trusts_reference: bool = True  # False where `call.reference` is one more way, and not the truth

@@ -220,7 +220,8 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
     with scratch.folder() as folder:
         job, key = jobs.of(context, str(folder / "model")), isolation.key(case, target)
         if route.export:
-            reply, runtime_version = _exported(worker, job, key, target, route.export, timeout)
+            export = route.export.without(case.without_passes)
+            reply, runtime_version = _exported(worker, job, key, target, export, timeout)
         else:
             allowed = timeout + COMPILING_SECONDS if route.compiles else timeout
             reply, runtime_version = worker.ask([WorkerRequest("steps.run", job, {})], allowed, key)[0], None

@@ -1,13 +1,13 @@
 """Choose the method that suits the models and their targets."""
 
-from .. import backends
 from ..core.errors import InputError
+from ..core.target import REFERENCE
 from .request.given import Request
 from .result.located import Located
 
 
 def run(request: Request) -> Located:
-    """Compare two eager models, one live model on two routes, or one saved model on two targets."""
+    """Compare two eager models, a model and a saved file, or one model on two targets."""
     saved = [model for model in (request.baseline, request.other) if model.saved]
     routed = [target for target in request.targets if target.route != "eager"]
     if request.copies_weights and (saved or routed or request.other is request.baseline):
@@ -21,13 +21,15 @@ def run(request: Request) -> Located:
 
         return eager.compare(request)
 
+    if any(target.framework == REFERENCE.framework for target in request.targets):
+        raise InputError("the target 'reference' cannot run a model")
     is_one = request.other is request.baseline or request.other.label == request.baseline.label
     if saved and not is_one:
-        raise InputError(f"{saved[0].label}: a saved model is compared with itself; give it alone")
+        from .pairing import compare as with_a_file
+
+        return with_a_file.compare(request)
     if not is_one:
         raise InputError(f"target '{routed[0]}': two models are compared eagerly; give one to test a route")
-    if any(target.framework not in backends.installable() for target in request.targets):
-        raise InputError("the target 'reference' cannot run a model")
     if any(request.pairs.values()) or (saved and request.pairs):
         raise InputError("pairs: one model on two routes has nothing to pair")
     from .exports import live

@@ -39,7 +39,7 @@ def locate(
     first = read_model(baseline)
     second = first if other is None else read_model(other)
     own = [model.framework for model in (first, second) if model.framework]
-    parsed = parse_compared(targets or own)
+    parsed = parse_compared(targets or own, for_files=bool(first.saved or second.saved))
     if len(parsed) > 2:
         raise InputError("give exactly two targets: the baseline's, and the other's")
     if out is not None:

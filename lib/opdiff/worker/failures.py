@@ -16,6 +16,7 @@ _LACKS = re.compile(
     r"|not implemented (for|on)|[Kk]ernel .* is not registered|does not have kernel for|There are no kernels"
     r"|The data type of '.*' in .* must be|UnsupportedOperatorError"
 )
+_LONGEST_MESSAGE = 800  # characters
 
 
 class Unsupported(Exception):
@@ -72,4 +73,8 @@ def in_one_line(kind: str, text: str) -> str:
     if "In transformed code" in text:  # to_static's. Its last line may name a class of C++ instead
         text = re.split(rf"(?m)^\s*(?:{re.escape(kind)}|\w+Error): ", text)[-1]
     text = re.sub(r"\(at \S+:\d+\)", "", text)
-    return f"{kind}: {' '.join(text.split()).strip('- ')}"[:400]
+    line = f"{kind}: {' '.join(text.split()).strip('- ')}"
+    if len(line) <= _LONGEST_MESSAGE:
+        return line
+    # A framework names the cause first. A runtime names it last, behind the files that it came through.
+    return f"{line[: _LONGEST_MESSAGE // 2]} … {line[-_LONGEST_MESSAGE // 2 :]}"

@@ -8,10 +8,11 @@ from ...core.words import listing
 from . import pdiparams
 from .graph import SavedModel, mapped
 from .onnx import Onnx
+from .openvino import OpenVinoIr
 from .pdmodel import Pdmodel
 from .pir import Pir
 
-_FORMATS = {each.suffix: each for each in (Pir, Pdmodel, Onnx)}
+_FORMATS = {each.suffix: each for each in (Pir, Pdmodel, Onnx, OpenVinoIr)}
 
 
 def is_saved(path: Path) -> bool:
@@ -46,14 +47,18 @@ def _find(path: Path) -> Path:
     if len(found) > 1:
         raise InputError(f"there are several models, so name one: {listing(file.name for file in found)}")
     if not found:
-        raise InputError("found no saved model: expected a .json, .pdmodel or .onnx file, or FILE.py:NAME")
+        raise InputError(
+            "found no saved model: expected a .json, .pdmodel, .onnx or .xml file, or FILE.py:NAME"
+        )
     return found[0]
 
 
 def _is_model(file: Path) -> bool:
-    """A model's folder often holds other JSON, such as its configuration."""
+    """A model's folder often holds other JSON or XML, such as its configuration."""
     if file.suffix not in _FORMATS or not file.is_file():
         return False
+    if file.suffix == OpenVinoIr.suffix:
+        return b"<net " in bytes(mapped(file)[:256])
     if file.suffix != Pir.suffix or file.with_suffix(pdiparams.SUFFIX).exists():
         return True
     return b'"base_code"' in bytes(mapped(file)[:64])

@@ -40,6 +40,8 @@ class SavedOperator:
     stored: Any = field(repr=False)  # as the file has it
     is_glue: bool = False  # it only packs or unpacks a list of tensors
     draws: bool = False  # it draws random numbers, though its kind does not say so
+    name: str = ""  # by which a converter knows it
+    operands: tuple[str, ...] = ()  # its inputs by position, where one may be empty or recur
 
 
 class Cut(NamedTuple):

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -80,7 +81,17 @@ class Onnx(SavedModel):
         draws = bool(is_training and self.constants.get(is_training, True))
         attributes = dict(map(_attribute, stored.values()))
         self.operators.append(
-            SavedOperator(kind, inputs, outputs, attributes, _layer(node), node, draws=draws)
+            SavedOperator(
+                kind,
+                inputs,
+                outputs,
+                attributes,
+                _layer(node),
+                node,
+                draws=draws,
+                name=node.text(_NODE_NAME),
+                operands=tuple(named),
+            )
         )
 
     def _note_what_is_no_array(self) -> None:
@@ -136,13 +147,24 @@ class Onnx(SavedModel):
         is_carried = any(self._types.get(value) in CARRIED for value in (*self.inputs, *self.outputs))
         return Cut(self.operators, inputs, self.outputs) if is_carried else None
 
+    def with_offset(self, operators: Sequence[SavedOperator], value: str, offset: str) -> list[SavedOperator]:
+        """The operators, with a new input of this name added to one of the values that they make."""
+        position = next(n for n, each in enumerate(operators) if value in each.outputs)
+        maker, before = operators[position], f"{offset}/before"
+        writes = {_WRITES: lambda name: before if str(name, "utf-8", "replace") == value else name}
+        outputs = tuple(before if each == value else each for each in maker.outputs)
+        renamed = replace(maker, outputs=outputs, stored=Message(maker.stored.edited(writes)))
+        fields = field(_READS, before), field(_READS, offset), field(_WRITES, value), field(_OP_TYPE, "Add")
+        added = SavedOperator("Add", (before, offset), (value,), {}, maker.layer, Message(b"".join(fields)))
+        return [*operators[:position], renamed, added, *operators[position + 1 :]]
+
     def write(self, cut: Cut, path: Path) -> None:
         """A port of bfloat16 or float8 becomes one of float32, which holds each of their numbers exactly."""
         data = path.with_name(f"{path.name}.data")
         data.unlink(missing_ok=True)
         relocated = partial(self._relocated, data)
         read = {*cut.outputs, *(value for operator in cut.operators for value in operator.inputs)}
-        weights = [name for name in self._weights if name in read]
+        weights = [name for name in self._weights if name in read and name not in cut.inputs]
         carried = [x for x in dict.fromkeys([*cut.inputs, *cut.outputs]) if self._types.get(x) in CARRIED]
         inside = {value: f"{value}/as stored" for value in carried}
         nodes = [

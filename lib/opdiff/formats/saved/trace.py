@@ -1,10 +1,11 @@
 """A saved model as a trace: one function call for each operator, in the order of execution.
 
-The file is only read, so a tensor has no values, and a shape or a dtype only where the file declares one.
+Unless the model was run, a tensor has no values, and a shape or a dtype only where the file declares one.
 """
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from ...worker import nested
@@ -16,9 +17,15 @@ from .graph import SavedModel, SavedOperator
 _LONGEST_ATTRIBUTE = 80  # characters
 
 
-def trace_of(model: SavedModel) -> Trace:
-    """A short constant, such as a pool's window, is an argument and no tensor."""
+def trace_of(model: SavedModel, kept: Mapping[str, Tensor] | None = None) -> Trace:
+    """A short constant, such as a pool's window, is an argument and no tensor.
+
+    `kept` are the tensors of a run, by the file's names for them.
+    """
     tensors = _tensors(model)
+    for value, tensor in (kept or {}).items():
+        own = tensors[value]
+        tensors[value] = tensor._replace(made_by=own.made_by, number=own.number, memory=own.memory)
     inputs = {model.name(value): tensors[value] for value in model.inputs}
     outputs = {model.name(value): tensors[value] for value in model.outputs}
     arguments = {name: Slot(name) for name in inputs}

@@ -104,7 +104,8 @@ class SavedProgram(Program[Stage]):
         chosen = {operator for position in span for operator in self.steps[position].operators}
         wanted = [*outputs, *(value for operator in chosen for value in operator.inputs)]
         while wanted:
-            if (maker := self._makers.get(wanted.pop())) and maker not in chosen:
+            value = wanted.pop()
+            if value not in inputs and (maker := self._makers.get(value)) and maker not in chosen:
                 chosen.add(maker)
                 wanted += maker.inputs
         return Cut([each for each in self.model.operators if each in chosen], inputs, outputs, self._values)

@@ -14,7 +14,7 @@ from ...core.outcome import Outcome
 from ...core.target import Target
 from ...execution import jobs, pool, runner, scratch
 from ...execution.launch import Launch
-from ...execution.process import Request
+from ...execution.process import WorkerRequest
 from ...formats.saved import pdiparams
 from ...formats.saved.graph import Cut, SavedModel
 from ...worker.job import Job
@@ -29,8 +29,12 @@ def run(
     target: Target,
     timeout: float,
     without_passes: Sequence[str] = (),
+    then: str = "",
 ) -> Outcome:
-    """Run a cut of the model, or without one the user's own files. `inputs` are by the model's own keys."""
+    """Run a cut of the model, or without one the user's own files. `inputs` are by the model's own keys.
+
+    `then` is source text that follows the steps of a runtime which reads the file as it is.
+    """
     feed = {model.name(value): x for value, x in inputs.items()}
     with scratch.folder() as folder:
         job = Job("", "", feed, route=target.route, takes_arrays=True, path=os.path.join(folder, "model"))
@@ -42,7 +46,9 @@ def run(
                 _put(model, cut, file)
                 # Weights that have names of their own are found only beside the real file.
                 is_linked = cut or all(each.suffix == pdiparams.SUFFIX for each in model.files[1:])
-                return _in_runtime(job, file if is_linked else model.path.absolute(), target, export, timeout)
+                path = repr(str(file if is_linked else model.path.absolute()))
+                steps = [*export.without(without_passes).runtime.steps(path), then]
+                return _in_runtime(job, steps, target, export, timeout)
             return _in_framework(model, cut, job, target, timeout, tuple(without_passes))
         except Unavailable as reason:
             return Outcome(target, "skipped", str(reason))
@@ -68,11 +74,11 @@ def _in_framework(
     how = loading.loading(model, context, file.with_suffix(pdiparams.SUFFIX).exists())
     job = job._replace(opening=jobs.opening(context), steps="\n".join(how.steps), readback=how.readback)
     if not how.export:
-        (reply,) = worker.ask([Request("adapter.run", job, {})], timeout, key=object())
+        (reply,) = worker.ask([WorkerRequest("steps.run", job, {})], timeout, key=object())
         return jobs.outcome(context, about, reply)
     with runner.exporter(how.export, about) as packages:
         (reply,) = worker.ask(
-            [Request("adapter.run", job._replace(exporter=packages), {})], timeout, object()
+            [WorkerRequest("steps.run", job._replace(exporter=packages), {})], timeout, object()
         )
     converted = file.with_suffix(".onnx")
     if reply.status == "ok" and not (converted.exists() and converted.stat().st_size):
@@ -80,15 +86,15 @@ def _in_framework(
     if reply.status != "ok":
         scratch.require_room(file.parent)
         return jobs.outcome(context, about, reply)
-    return replace(_in_runtime(job, converted, target, how.export, timeout), version=about.version)
+    steps = how.export.without(passes).runtime.steps(repr(str(converted)))
+    return replace(_in_runtime(job, steps, target, how.export, timeout), version=about.version)
 
 
-def _in_runtime(job: Job, file: Path, target: Target, export: Export, timeout: float) -> Outcome:
+def _in_runtime(job: Job, steps: Sequence[str], target: Target, export: Export, timeout: float) -> Outcome:
     """Run a file that ONNX Runtime or OpenVINO reads as it is."""
     worker = runner.runtime_worker(target, export)
     about = worker.about()
-    opening, steps = ("\n".join(lines) for lines in (export.opening, export.runtime.steps(repr(str(file)))))
-    job = job._replace(opening=opening, steps=steps, readback="inferred")
-    (reply,) = worker.ask([Request("adapter.run", job, {})], timeout)
+    job = job._replace(opening="\n".join(export.opening), steps="\n".join(steps), readback="inferred")
+    (reply,) = worker.ask([WorkerRequest("steps.run", job, {})], timeout)
     outcome = jobs.outcome(Context(Case({}, {}), target, about.version), about, reply)
     return replace(outcome, runtime_version=about.version)

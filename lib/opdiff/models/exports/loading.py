@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ... import backends
-from ...backends import paddle
+from ...backends import file_runners, paddle
 from ...backends.base import Export
 from ...backends.context import Context, is_before
 from ...backends.runtimes import OPENVINO
@@ -15,6 +15,7 @@ from ...core.target import Target
 from ...core.words import listing
 from ...formats.saved.graph import SavedModel
 from ...formats.saved.onnx import Onnx
+from ...formats.saved.openvino import OpenVinoIr
 from ...formats.saved.pdmodel import Pdmodel
 from ...formats.saved.pir import Pir
 
@@ -41,9 +42,10 @@ class Loading(NamedTuple):
 def require_fitting(model: SavedModel, target: Target) -> None:
     """Raise InputError if no release of this target could run a model of that format."""
     if isinstance(model, Onnx) and not backends.route_of(target).export:
-        runtimes = listing(f"paddle:{route.name}" for route in paddle.FRAMEWORK.routes if route.export)
-        raise InputError(f"target '{target}' cannot run an ONNX file; {runtimes} can")
-    if not isinstance(model, Onnx) and target.framework != paddle.FRAMEWORK.name:
+        raise InputError(f"target '{target}' cannot run an ONNX file; {listing(file_runners.RECORDS)} can")
+    if isinstance(model, OpenVinoIr) and not direct_export(model, target):
+        raise InputError(f"target '{target}' cannot run OpenVINO's IR; openvino can")
+    if target.framework != paddle.FRAMEWORK.name and not direct_export(model, target):
         raise InputError(f"target '{target}' cannot run a model that Paddle saved; try paddle:predictor")
 
 
@@ -87,7 +89,7 @@ def direct_export(model: SavedModel, target: Target) -> Export | None:
     """The route's export, if its runtime reads this file as it is, so that nothing has to be converted."""
     export = backends.route_of(target).export
     is_read = isinstance(model, Onnx) or (
-        isinstance(model, Pdmodel) and export and export.runtime is OPENVINO
+        isinstance(model, Pdmodel | OpenVinoIr) and export and export.runtime is OPENVINO
     )
     return export if is_read else None
 

@@ -15,6 +15,7 @@ from ...analysis.facts import Fact
 from ...backends import runtimes
 from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
+from ...core.outcome import Outcome
 from ...execution import scratch
 from ...formats.saved import files as saved_files
 from ...formats.saved.graph import Cut, SavedModel, SavedOperator
@@ -24,7 +25,7 @@ from ..request.given import Request
 from ..result import hints, notes, onnx_files
 from ..result.hints import Hint
 from ..result.located import Located, Place
-from . import files, loading, passes, places, search
+from . import files, integers, loading, passes, places, search
 from .cuts import SavedProgram
 from .probes import PartGap
 from .program import Bench
@@ -59,7 +60,7 @@ def compare(request: Request) -> Located:
     with within(model.path), bench.working():
         if isinstance(model, Onnx):
             model.require_plain_ports()
-        program = SavedProgram(bench, model, _bound(model, request.inputs))
+        program = SavedProgram(bench, model, bound(model, request.inputs))
         whole = program.verdict()
         _require_readable(program, whole)
         if not loading.direct_export(model, bench.targets[1]):
@@ -70,17 +71,23 @@ def compare(request: Request) -> Located:
         if whole.diverges and not real:
             real = list(_other_integers(program))
             causes = [cause for cause in causes if cause.span not in [each.span for each in real]]
+        wrong = {cause.span: list(_wrong_products(program, cause)) for cause in real}
     remarks: list[Fact] = [notes.BaselinesDraws()] if program.drawing else []
     remarks += [search.excuse(program, cause) for cause in causes if cause not in real]
-    found = [_place(program, group) for group in places.grouped(real, partial(_key, program))]
-    faults = (fault for cause in real for fault in places.crashes(cause.gap))
+    groups = places.grouped(real, partial(_key, program))
+    found = [_place(program, group, wrong[group[0].span]) for group in groups]
+    faults = [fault for cause in real for fault in places.crashes(cause.gap)]
+    faults += (product.fault for cause in reversed(real) for product in wrong[cause.span])
     kinds = {step.main.layer: step.kind for step in program.steps}
     located = places.located(request, bench, whole, kinds, found, faults, remarks)
     return _WithModels(**vars(located), originals=[os.path.realpath(file) for file in model.files])
 
 
-def _bound(model: SavedModel, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """The user's inputs, matched to the model's: by name where it has those names, and else in order."""
+def bound(model: SavedModel, given: Mapping[str, Any], may_narrow: bool = False) -> dict[str, np.ndarray]:
+    """The user's inputs, matched to the model's: by name where it has those names, and else in order.
+
+    With `may_narrow`, fractions are rounded for a model that takes float16.
+    """
     names = {model.name(value): value for value in model.inputs}
     taken = words.listing(f"{name}: {model.inputs[value]}" for name, value in names.items())
     if len(given) != len(names):
@@ -93,10 +100,24 @@ def _bound(model: SavedModel, given: Mapping[str, Any]) -> dict[str, np.ndarray]
                 x = inputs[value] = arrays.from_data(x, dtypes.BY_NAME.get(model.inputs[value].dtype or ""))
         if x.dtype == dtypes.BFLOAT16 and isinstance(model, Onnx):  # it travels as float32
             x = inputs[value] = x.astype("float32")
+        if may_narrow and model.inputs[value].dtype == "float16" and dtypes.is_inexact(x.dtype):
+            x = inputs[value] = x.astype("float16")
         if not model.inputs[value].admits(x.dtype.name, x.shape):
             found = f"{x.dtype}{list(x.shape)}"
             raise InputError(f"its input {model.name(value)} is {model.inputs[value]}, and got {found}")
     return inputs
+
+
+def require_loadable(program: SavedProgram, *outcomes: Outcome) -> None:
+    """Raise InputError if a run has failed since its target is too old or too new for the format."""
+    model = program.model
+    loading.require_readable(model, outcomes)
+    one_input = dict(list((program.feed(program.all) or {}).items())[:1])
+    if one_input and isinstance(model, Onnx):
+        identity = Cut([], one_input, [*one_input], one_input)
+        for target in (each.target for each in outcomes if each.status not in ("ok", "skipped")):
+            if not (tried := files.run(model, identity, one_input, target, program.bench.timeout)).ok:
+                raise InputError(f"{target} cannot read {model.format}: {tried.detail}")
 
 
 def _require_readable(program: SavedProgram, whole: PartGap) -> None:
@@ -106,13 +127,7 @@ def _require_readable(program: SavedProgram, whole: PartGap) -> None:
     """
     model = program.model
     failed = [outcome.target for outcome in whole.outcomes if outcome.status not in ("ok", "skipped")]
-    loading.require_readable(model, whole.outcomes)
-    one_input = dict(list((program.feed(program.all) or {}).items())[:1])
-    if one_input and isinstance(model, Onnx):
-        identity = Cut([], one_input, [*one_input], one_input)
-        for target in failed:
-            if not (tried := files.run(model, identity, one_input, target, program.bench.timeout)).ok:
-                raise InputError(f"{target} cannot read {model.format}: {tried.detail}")
+    require_loadable(program, *whole.outcomes)
     if len(failed) == 2:
         reasons = dict.fromkeys(outcome.detail for outcome in whole.outcomes)
         other = f"; and on {failed[1]}: {whole.outcomes[1].detail}" if len(reasons) > 1 else ""
@@ -138,10 +153,20 @@ def _other_integers(program: SavedProgram) -> Iterator[FailingSpan]:
             yield FailingSpan((position,), PartGap("value", gap.outcomes, gap.error))
 
 
+def _wrong_products(program: SavedProgram, cause: FailingSpan) -> Iterator[integers.WrongProduct]:
+    """A product of integers has one result, so it shows which target is wrong."""
+    for position in cause.span:
+        if program.steps[position].kind == integers.KIND and not cause.gap.failed:
+            for target in program.bench.targets:
+                yield from integers.wrong_products(
+                    program, [position], program.feed((position,)) or {}, target
+                )
+
+
 def _key(program: SavedProgram, cause: FailingSpan) -> Hashable:
     """A key that is equal for the same cause in several layers."""
-    spelt = (_spelt(program, operator) for operator in _operators(program, cause))
-    return *spelt, cause.gap.kind
+    texts = (spelt(program, operator) for operator in _operators(program, cause))
+    return *texts, cause.gap.kind
 
 
 def _operators(program: SavedProgram, cause: FailingSpan) -> list[SavedOperator]:
@@ -150,14 +175,14 @@ def _operators(program: SavedProgram, cause: FailingSpan) -> list[SavedOperator]
     return [each for step in steps for each in step.operators if each is step.main or not each.is_glue]
 
 
-def _spelt(program: SavedProgram, operator: SavedOperator) -> str:
+def spelt(program: SavedProgram, operator: SavedOperator) -> str:
     """The operator as a call, with its attributes and short constant operands, and without its tensors."""
     call = program.calls[operator]
     settings = {key: value for key, value in call.arguments.items() if key not in call.inputs}
     return spelling.call(call.name, settings, lambda value: None)
 
 
-def _place(program: SavedProgram, group: list[FailingSpan]) -> Place:
+def _place(program: SavedProgram, group: list[FailingSpan], wrong: Sequence[integers.WrongProduct]) -> Place:
     """The place of one cause that shows in several layers. Its details are those of the first."""
     cause = group[0]
     layer, *also = dict.fromkeys(program.steps[each.span[0]].main.layer for each in group)
@@ -165,7 +190,9 @@ def _place(program: SavedProgram, group: list[FailingSpan]) -> Place:
     kinds = [operator.kind for operator in operators]
     if len(kinds) > _MOST_KINDS_NAMED:
         kinds = [*kinds[:_KINDS_AT_EACH_END], "…", *kinds[-_KINDS_AT_EACH_END:]]
-    causes = tuple(_hints(program, cause, operators))
+    symptom, *details = _hints(program, cause, operators)
+    inexact: list[Hint] = [product.hint for product in wrong]
+    causes = (*(inexact or [symptom]), *details)
     return Place(
         layer,
         layer,
@@ -192,7 +219,7 @@ def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOpera
         yield cause.refusal or hints.OperatorsTogether(len(operators), layers)
         yield from passes.curing(program, cause)
     for operator in operators[:_MOST_OPERATORS_SHOWN]:
-        yield hints.Reported(_spelt(program, operator))
+        yield hints.Reported(spelt(program, operator))
 
 
 def _smallest_model(program: SavedProgram, cause: FailingSpan) -> dict[str, bytes]:

@@ -110,7 +110,9 @@ class Located(Tabled, Survey):
                 where = f" at {place.source}" if place.source else ""
                 lines.append(f"To fix {_heading(place)}{where}: {place.fix.words()}")
         for fault in self.at_fault:
-            lines.append(f"{fault.target} is at fault ({wording.kinds([fault.kind])}): {fault.reason}")
+            # A model has no formula of the user's. Its reference is exact arithmetic.
+            kind = "not the exact result" if fault.kind == "reference" else wording.kinds([fault.kind])
+            lines.append(f"{fault.target} is at fault ({kind}): {fault.reason}")
         lines += [*self._lines_of_costs(), *self.notes]
         if self.unpaired:
             sides = zip(("the baseline's", "the other's"), self.unpaired_by_side, strict=True)

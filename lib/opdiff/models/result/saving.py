@@ -49,7 +49,7 @@ def write(survey: Survey, draft: Path) -> None:
 def decode(document: Entry) -> Survey:
     # A fact can be decoded only once its class is defined. That takes a tenth of a second for all of them,
     # which `opdiff.load` should not spend on other kinds of result.
-    from . import baked, copies, hints, narrowing, notes, omissions, onnx_files  # noqa: F401
+    from . import baked, copies, hints, narrowing, notes, of_files, omissions, onnx_files  # noqa: F401
 
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],

@@ -6,6 +6,7 @@ Each leaves what it measured in the store, and returns a small answer of plain d
 from __future__ import annotations
 
 import gc
+import importlib
 import math
 from functools import partial
 from typing import Any, Callable, NamedTuple
@@ -75,7 +76,9 @@ def on_model(adapter: Adapter, model: Any, inputs: dict, store: Store, **asked: 
 
 def _take(subject: Subject, step: str, manner: list, **arguments: Any) -> dict:
     subject.adopt(Manner(*manner))
-    return {**_STEPS[step](subject, **arguments), "version": subject.adapter.version}
+    module, _, name = step.rpartition(".")  # a step that another module has is named with that
+    take = getattr(importlib.import_module(f"{__package__}.{module}"), name) if module else _STEPS[step]
+    return {**take(subject, **arguments), "version": subject.adapter.version}
 
 
 def answered(make: Callable[[], Subject], store: Store, work: Callable[[Subject], dict]) -> dict:

@@ -26,16 +26,16 @@ def in_worker(adapter: Adapter, job: Job, builder: list, inputs: dict, folder: s
         model, building = loading.build(adapter, loading.Builder(*builder))
         return Subject(adapter, model, inputs, store, building)
 
-    return answered(subject, store, partial(_trace, **arguments))
+    return answered(subject, store, partial(trace, **arguments))
 
 
 def on_model(adapter: Adapter, model: Any, inputs: dict, folder: str, **arguments: Any) -> dict:
     """Afterwards the model is as it was."""
     store = Store(folder)
-    return answered(partial(Subject, adapter, model, inputs, store), store, partial(_trace, **arguments))
+    return answered(partial(Subject, adapter, model, inputs, store), store, partial(trace, **arguments))
 
 
-def _trace(subject: Subject, in_full: bool, evaluate: bool) -> dict:
+def trace(subject: Subject, in_full: bool, evaluate: bool) -> dict:
     """Leaves the document "trace". Unless `in_full`, that has only the model's own call.
 
     With `evaluate`, the model is put into eval mode first. The answer has the keys of all that it returns.
