@@ -1,6 +1,7 @@
 """What blame by rebuilding costs, against the release before it, which is taken from git.
 
 Each figure is the processor time of opdiff and its workers, since a busy machine changes that least.
+An argument is the number of rounds.
 """
 
 import io
@@ -14,7 +15,7 @@ from statistics import median
 
 from common import CASES, PADDLE, TORCH
 
-RELEASE, ROUNDS = sys.argv[1] if sys.argv[1:] else "d5eddd4", 3
+RELEASE, ROUNDS = "d5eddd4", int(sys.argv[1]) if sys.argv[1:] else 3
 OPENING = f"""
 import os, sys, time
 from pathlib import Path

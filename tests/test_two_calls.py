@@ -210,3 +210,18 @@ def test_a_saved_difference_says_what_it_is_and_shrinks_under_a_true_title(tmp_p
 def test_each_migrated_call_keeps_what_it_needs(tmp_path, call, first, second):
     case = loaded(tmp_path, f'two_ways = true\ncall.torch = """{call}"""\ncall.reference = "np.zeros(2)"')
     assert case.calls == {"torch.first": first, "torch.second": second}
+
+
+def test_a_gradient_is_transposed_only_between_two_frameworks():
+    setup = "net = torch.nn.Linear(3, 3, bias=False)\nnet.weight.data = {}.contiguous()"
+    x, w = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3)).astype("float32")
+    calls = {"torch.plain": "net(x)", "torch.turned": "net(x)"}
+    setups = {"torch.plain": setup.format("w"), "torch.turned": setup.format("w.T")}
+    result = opdiff.check(Case({"x": x, "w": w}, calls, ("net.weight",), setups=setups), [TORCH, TORCH])
+    assert result.runs[1].tensors["grad.net.weight"].verdict == "agree"  # it depends on x alone
+
+
+def test_a_gradient_that_is_unchecked_in_one_call_names_that_call():
+    calls = {"torch.plain": "x * 2", "torch.infinite": "x / 0"}
+    result = opdiff.check(Case({"x": np.float32([1, 2])}, calls, ("x",)), [TORCH, TORCH])
+    assert any(note.startswith(f"grad.x is unchecked on {TORCH}#infinite:") for note in result.notes)

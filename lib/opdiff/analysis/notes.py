@@ -22,6 +22,7 @@ from .facts.remarks import (
     CallTranslated,
     DocumentedConvention,
     DrawsRandomNumbers,
+    GradcheckObstacle,
     GradientUnchecked,
     IgnoresInput,
     NarrowedByTheCall,
@@ -77,9 +78,12 @@ def _on_gradchecks(evidence: Evidence, runs: Sequence[Run]) -> Iterator[Fact]:
         graded = [run for run in runs if name in run.gradcheck and run.outcome.target != REFERENCE]
         if graded and all(run.gradcheck[name] == "wrong" for run in graded):
             yield WrongEverywhere(tensors.gradient(name))
-        unchecked = (run.outcome for run in graded if run.gradcheck[name] == "unchecked")
-        for obstacle in dict.fromkeys(evidence.gradcheck(outcome, name).obstacle for outcome in unchecked):
-            yield GradientUnchecked(tensors.gradient(name), obstacle)
+        unchecked: dict[GradcheckObstacle, list[str]] = {}
+        for run in (each for each in graded if each.gradcheck[name] == "unchecked"):
+            unchecked.setdefault(evidence.gradcheck(run.outcome, name).obstacle, []).append(run.name)
+        for obstacle, targets in unchecked.items():
+            named = tuple(dict.fromkeys(targets)) if len(targets) < len(graded) else ()
+            yield GradientUnchecked(tensors.gradient(name), obstacle, named)
 
 
 def _on_narrowing(evidence: Evidence, rulings: Rulings) -> Iterator[Fact]:

@@ -108,6 +108,8 @@ def _unsteady(evidence: Evidence, name: Name, a: Outcome, b: Outcome) -> Outcome
 def _laid_out_like(a: Outcome, b: Outcome, name: Name, y: np.ndarray) -> np.ndarray:
     """Transposes `b`'s gradient of a weight that the two frameworks store transposed, as a Linear's."""
     expected, actual = (side.parameters.get(name.input) for side in (a, b))
+    if a.target.framework == b.target.framework:  # there, a transposed weight is the user's own doing
+        return y
     if expected is None or actual is None or actual.ndim != 2 or np.array_equal(expected, actual):
         return y
     return np.ascontiguousarray(y.T) if np.array_equal(expected, actual.T) else y

@@ -330,9 +330,11 @@ class GradcheckObstacle(Fact):
 class GradientUnchecked(Fact):
     gradient: Name
     obstacle: GradcheckObstacle
+    targets: tuple[str, ...] = ()  # empty if it holds for all that have the gradient
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return f"{voice.tensor(self.gradient)} is unchecked: {self.obstacle.words(voice)}."
+        where = f" on {listing(map(voice.target, self.targets))}" if self.targets else ""
+        return f"{voice.tensor(self.gradient)} is unchecked{where}: {self.obstacle.words(voice)}."
 
 
 @dataclass(frozen=True)
