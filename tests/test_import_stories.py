@@ -95,6 +95,7 @@ def test_a_summary_that_is_compared_too_has_a_case_of_its_own(imported):
             def setUp(self):
                 self.x = torch.tensor([-5.0, 5.0])
             def test_both(self):
+                self.assertTrue(self.x.is_cuda)
                 with self.subTest(divisor=3):
                     self.assertTrue(torch.allclose(self.x.fmod(3), self.x.remainder(3)))
         if __name__ == "__main__":
@@ -226,6 +227,11 @@ def test_a_failure_that_nothing_is_held_against_is_only_noted(imported):
     assert (values(found), found.others, facts(found, notes.FailsAside)[0].line) == ([[2, 2]] * 2, [], 2)
 
 
+def test_an_assert_that_fails_about_something_else_is_noted(imported):
+    found = imported("x = torch.ones(2)\nassert x.dim() == 2\nassert torch.equal(x * 2, x + x)")
+    assert facts(found, notes.AssertsOtherwise) == [notes.AssertsOtherwise(2)]
+
+
 def test_a_backward_pass_is_a_result_though_nothing_is_printed(imported):
     found = imported("v = torch.ones(2, requires_grad=True)\nprint(v.t().shape)\nv.exp().sum().backward()")
     assert (found.case.calls, found.case.grad) == ({"torch": "v.exp()"}, ("v",))
@@ -296,6 +302,8 @@ def test_two_orders_of_a_sum_differ_by_rounding(imported, checked):
         ("assert torch.allclose(x * 1.001, x.abs(), atol=0.01)", "agree"),
         ("assert (x * 1.001 - x.abs()).abs().max() < 0.01", "agree"),
         ("assert (x * 1.001 - x.abs()).abs().max() < 0.0001", "diverge"),
+        ("import pytest\nassert (x * 1.001).tolist() == pytest.approx(x.abs().tolist(), rel=0.01)", "agree"),
+        ("a, b = x.repeat(2), x.repeat(3)\nassert a.shape == b.shape", "diverge"),
         ("np.testing.assert_allclose(x * 1e-12, x * 2e-12)", "diverge"),
         ("np.testing.assert_allclose(x.double().exp(), x.exp(), rtol=1e-6)", "agree"),
         ("torch.testing.assert_close(x.double().exp(), x.exp())", "diverge"),

@@ -117,6 +117,8 @@ def _cases(
     if not cases:
         raise refusals[0]
     remarks += [notes.NoCaseFor(each) for each in dict.fromkeys(map(str, refusals))]
+    is_told = any(each.outcome.differs or each.comparison.holds is False for each in attempts)
+    remarks += [] if is_told else map(notes.AssertsOtherwise, dict.fromkeys(finder.lineage.trace.denials))
     if left := attempts[CASE_LIMIT:]:
         remarks.append(notes.TooManyComparisons(len(left), sum(each.outcome.differs for each in left)))
     return cases, remarks

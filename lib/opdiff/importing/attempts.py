@@ -369,7 +369,12 @@ class Attempts:
         if held.made_by == NOWHERE:
             return "constants"
         call = self.lineage.calls[held.made_by]
+        if held.is_weight and (layer := names.get(call.outputs[0].identity)):
+            return layer + held.access
+        if call.form == "operator":
+            return f"the expression at line {call.line}"
         subject = call.inputs.get("subject")
         owner = names.get(subject.identity, "") if subject else ""
-        function = ".".join(filter(None, [owner, dotted(call)])) or "a call"
+        function = owner if call.form == "call" and owner else ".".join(filter(None, [owner, dotted(call)]))
+        function = function or "a layer's result"
         return f"{function}{held.access} (line {call.line})"

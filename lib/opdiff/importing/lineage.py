@@ -95,13 +95,16 @@ class Lineage:
         """Lists the call that made a value, and those that have changed it since.
 
         A weight's values come into a case as an input. So a change of it counts only if training made it,
-        or if a run of its layer did and the script then looks at that weight.
+        or if it is a statistic that the script looks at, after a run of its layer.
         """
         held, changes = use.held, self.changes(use)
         if not held.is_weight or held.made_by == NOWHERE:
             return [held.made_by, *changes]
         is_looked_at = use.at == len(self.calls) or held not in self.calls[use.at].reached
-        kept = [x for x in changes if self.trains(x) or (is_looked_at and self._runs(x, held))]
+        kept = [each for each in changes if self.trains(each)]
+        if is_looked_at and held.tensor and not held.tensor.needs_gradient:  # a run may leave it as it was
+            earlier = positions(self._users[held.identity] & (1 << use.at) - 1)
+            kept += [each for each in earlier if self._runs(each, held)]
         owner = self.calls[held.made_by].outputs[0]
         of_owner = self.changes(Use(owner, use.at)) if owner.kind == "layer" else []
         return [held.made_by, *sorted({*kept, *of_owner})]

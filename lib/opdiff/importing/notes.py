@@ -24,6 +24,7 @@ class Compared(Note):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         how = "Printed" if self.is_printed else "Compared"
         sides = f"{words.listing(self.first)} against {words.listing(self.second)}"
+        sides = f"two values of {words.listing(self.first)}" if self.first == self.second else sides
         return f"{how} by line {self.line}: {sides}. Their values {'differ' if self.differs else 'agree'}."
 
 
@@ -61,6 +62,14 @@ class FailsAside(Note):
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return f"Line {self.line} fails, and is in no case, since nothing is held against it: {self.message}"
+
+
+@dataclass(frozen=True)
+class AssertsOtherwise(Note):
+    line: int
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"The assert at line {self.line} fails, and no case shows that: it is about something else."
 
 
 @dataclass(frozen=True)

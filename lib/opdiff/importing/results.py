@@ -210,6 +210,7 @@ class Finder:
     def _shown(self) -> list[Result]:
         """The values that the script prints or fails at, in order."""
         printing = {call.line for call in self.calls if idioms.PRINTS.fullmatch(call.name)}
+        printing.update(self.lineage.trace.denials)
         found: list[Result] = []
         for position, call in enumerate(self.calls):
             is_a_look = call.name in _LOOKS and not call.outputs and not call.failure
@@ -371,6 +372,7 @@ class Finder:
             return False
         is_apart = not (self._feeds(a, b) or self._feeds(b, a) or common & self.lineage.differentiating)
         is_alike = _sizes([a]) == _sizes([b]) or None in _sizes([a, b])
+        is_alike = is_alike or (a in self._only_measured and b in self._only_measured)
         return bool(
             has_one_input and is_apart and is_alike and self.is_a_gradient(a) == self.is_a_gradient(b)
         )

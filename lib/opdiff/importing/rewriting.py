@@ -250,7 +250,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         """The message stays in the text, never to be read, so that the function has the same variables."""
-        test = _hook("affirm", self.visit(node.test))
+        test = _hook("affirm", self._site(node), self.visit(node.test))
         return ast.Assert(test, self.visit(node.msg) if node.msg else None)
 
     def visit_With(self, node: ast.With) -> ast.AST:

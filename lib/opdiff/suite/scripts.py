@@ -39,7 +39,7 @@ def plan_with_scripts(
                 f"The report is on {path}. For another of these cases, give its file to opdiff report"
             )
         cases[name] = str(path)
-        has_own_targets = any(each not in backends.installable() for each in imported.targets)
+        has_own_targets = {*imported.targets} != {*backends.installable()}
         if has_own_targets and "targets" not in overrides:
             targets[str(path)] = {"targets": imported.targets}
     planned = plan.make([cases.get(name, name) for name in subjects], profile, overrides)

@@ -81,5 +81,6 @@ class ScriptTrace(NamedTuple):
     length: int  # how many are the script's own. The rest read the gradients that it leaves
     names: dict  # the first variable that held each value, by its identity
     mistakes: list  # the Failures that arose outside any call, whether or not the script caught them
+    denials: list  # the lines of the asserts that failed on a truth value, a shape or the like
     ending: Failure | None  # what stopped it early
     modules: list  # that it has imported

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable, Iterator
 
-from .tracer import ScriptTracer
+from .tracer import Approximately, ScriptTracer
 
 _SITE = (0, True)
 
@@ -29,7 +29,7 @@ def prepare() -> None:
         fixture=lambda function=None, **options: _fixture(options, function),
         param=lambda *values, **options: values[0] if len(values) == 1 else values,
         raises=lambda kind, **options: suppress(*(kind if isinstance(kind, tuple) else [kind])),
-        approx=lambda expected, *args, **kwargs: expected,
+        approx=lambda expected, rel=1e-6, abs=1e-12, **others: Approximately(expected, rel, abs),
     )
 
 

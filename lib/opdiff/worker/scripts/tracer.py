@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import itertools
 import operator
 import os
 import random
@@ -39,6 +40,14 @@ class Site(NamedTuple):
     is_a_statement: bool = False
 
 
+class Approximately(NamedTuple):
+    """Stands for `pytest.approx`."""
+
+    expected: Any
+    rel: float = 1e-6
+    abs: float = 1e-12
+
+
 class LiveValues(NamedTuple):
     """The values behind a `ScriptCall`, while it runs."""
 
@@ -68,6 +77,7 @@ class ScriptTracer:
         self.line = 0  # of the latest call
         self._names: dict[int, str] = {}
         self._mistakes: list[Failure] = []
+        self._denials: list[int] = []
         self._attempts, self._guards = 0, 0
         self._contexts: list[Held] = []
         self._decorated: dict[int, tuple[Any, Any, Any]] = {}  # by id: itself, its context and its function
@@ -81,7 +91,7 @@ class ScriptTracer:
             for leaf in self.keeper.leaves():
                 self.get((self.line, False), leaf, "grad")
         modules = [name for name in self.plan.modules if name in sys.modules]
-        return ScriptTrace(self.calls, own, self._names, self._mistakes, failure, modules)
+        return ScriptTrace(self.calls, own, self._names, self._mistakes, self._denials, failure, modules)
 
     # Expressions
 
@@ -142,6 +152,9 @@ class ScriptTracer:
     def operate(self, site: tuple, name: str, first: Any, *others: Any) -> Any:
         """`name` is that of a function in the module `operator`."""
         function = getattr(operator, name)
+        for actual, near in itertools.permutations((first, *others), 2):
+            if name == "eq" and isinstance(near, Approximately):
+                return self.method(site, np, "allclose", actual, near.expected, rtol=near.rel, atol=near.abs)
         if name.endswith("item") and self._is_transparent(first):
             return function(first, *others)
         if all(type(each) in (int, float, bool) and not self.keeper.find(each) for each in (first, *others)):
@@ -203,9 +216,12 @@ class ScriptTracer:
             self._decorated[id(result)] = result, decorator, code
         return code if isinstance(decorator, Failed) else result
 
-    def affirm(self, test: Any) -> bool:
+    def affirm(self, site: tuple, test: Any) -> bool:
         """An `assert` that fails would hide the comparisons after it, unless the script expects that."""
-        return not self._guards or bool(test)
+        holds = isinstance(test, Failed) or bool(test)
+        if not holds:
+            self._denials.append(site[0])
+        return holds or not self._guards
 
     def absent(self, site: tuple, name: str) -> Any:
         """Gives what stands for a module whose import has just failed."""
@@ -277,6 +293,11 @@ class ScriptTracer:
         try:
             result = run()
         except Exception as error:
+            is_a_denial = isinstance(error, AssertionError) and name.startswith("assert")
+            if is_a_denial and not any(each.is_data for each in call.inputs.values()):  # such as assertTrue
+                if self.affirm(site, False):
+                    return None
+                raise
             if not values.operands and not self._is_a_frameworks(call.subject):
                 raise
             self._raised.append(error)
