@@ -93,3 +93,21 @@ def test_a_mask_is_said_to_differ_only_if_it_picks_other_positions(keeps, is_nam
 def test_the_functions_after_a_vmap_are_still_traced():
     code = "keep = fw.vmap(lambda n: fw.arange(8) <= n)(fw.arange(16))\n(y * keep).{}()"
     assert only_place(code.format("sin"), code.format("cos")).function == "torch.Tensor.cos"
+
+
+CELL = "fw.manual_seed(0)\nself.cell = nn.GRUCell(8, 8)"
+STEPS = "h = y[:4]\nfor n in range(4):\n    h = self.cell({})\nh"
+
+
+def test_swapped_arguments_of_a_layer_are_the_callers_mistake():
+    place = only_place(STEPS.format("y[4 * n : 4 * n + 4], h"), STEPS.format("h, y[4 * n : 4 * n + 4]"), CELL)
+    assert "its arguments 0 and 1 swapped" in place.hints[0]
+
+
+def test_a_loop_that_runs_backwards_is_not_said_to_lack_a_call():
+    codes = (STEPS.format(f"y.reshape(4, 4, 8)[{index}], h") for index in ("n", "3 - n"))
+    located = opdiff.locate(
+        *(f"{FILE}:net('torch', {code!r}, {CELL!r})" for code in codes), {"x": X}, [TORCH] * 2
+    )
+    said = " ".join(hint for place in located.places for hint in place.hints)
+    assert ("another order of calls" in said, "does not" in said) == (True, False), located

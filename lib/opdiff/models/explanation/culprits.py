@@ -73,11 +73,15 @@ def forward(measured: Measurements, gap: Gap) -> Culprit | None:
     )
     other = unknown_calls(measured.other, gap.actual, in_baseline, inside(measured.other, holder))
     if not baseline and not other:
-        return _rearranged(measured, gap.expected, gap.actual, near)
+        return _rearranged(measured, gap.expected, gap.actual, near) or _picks_another(
+            measured, gap, in_baseline
+        )
     if not other:
         lacking = max(earliest(baseline), key=lambda call: call.outputs[0].fingerprint.size)
         if idle := _idle_call(measured.other, holder, lacking, near):
             return Culprit(lacking, idle, tuple(contrast(lacking, idle)))
+        if _count(measured.other, holder, lacking) >= _count(measured.baseline, baseline_holder, lacking):
+            return _picks_another(measured, gap, in_baseline)
         before = measured.other.layer_calls[gap.call].source if gap.role == "input" else ""
         return Culprit(lacking, None, (hints.MissingCall(_shown(lacking), before),))
     culprit = _blamed(measured, holder, baseline, other, in_baseline)
@@ -116,6 +120,27 @@ def backward(measured: Measurements, gap: Gap) -> Culprit | None:
             side_by_side = contrast(baseline, call) if baseline else []
             return Culprit(baseline, call, (hints.ChangesTheGradient(), *side_by_side))
     return None
+
+
+def _count(trace: Trace, holder: int, like: FunctionCall) -> int:
+    """How often a layer's call makes a call of that function."""
+    is_inside = inside(trace, holder)
+    return sum(is_inside(call.layer_call) and are_one_function(call, like) for call in trace.function_calls)
+
+
+def _picks_another(measured: Measurements, gap: Gap, known: Known) -> Culprit | None:
+    """Each side's tensor is one that the opposite side has elsewhere, as with a wrong index in a loop.
+
+    Then the two calls that made them are the culprit, if they are one function of one tensor.
+    """
+    if not gap.expected or not gap.actual or NOWHERE in (gap.expected.made_by, gap.actual.made_by):
+        return None
+    expected = measured.baseline.function_calls[gap.expected.made_by]
+    actual = measured.other.function_calls[gap.actual.made_by]
+    if not (expected.inputs and actual.inputs and are_one_function(expected, actual)):
+        return None
+    is_of_one_tensor = known.same(_largest_input(expected), _largest_input(actual))
+    return Culprit(expected, actual, tuple(contrast(expected, actual))) if is_of_one_tensor else None
 
 
 def _cuts_the_gradient(call: FunctionCall) -> bool:

@@ -237,6 +237,8 @@ def _without_a_reason(measured: Measurements, gap: Gap) -> Iterator[Hint]:
         return
     if gap.comes_from_outside:
         yield hints.PassesOtherTensor(measured.other.layers[call.path].kind, call.source, gap.is_backward)
+        if call.nth != measured.baseline.layer_calls[gap.baseline_call].nth:
+            yield hints.CallsInAnotherOrder()
         return
     kind = other.kind if other.is_leaf else ""
     if not gap.is_backward:

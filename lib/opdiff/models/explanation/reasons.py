@@ -39,6 +39,8 @@ def of_layer(measured: Measurements, index: int) -> Reasons:
         else:
             possible += arguments(baseline, other, rank, moves)
 
+    if are_builtin and (swapped := _swapped_arguments(measured, index)):
+        certain.append(swapped)
     if not (baseline.is_leaf and other.is_leaf):
         certain += _unpaired_modes(measured, baseline, other)
     for difference in weights.differences(measured, baseline, other):
@@ -84,6 +86,22 @@ def _is_another_kind(baseline: Layer, other: Layer) -> bool:
     """Only the frameworks' own classes are known by their names."""
     are_known = bool(baseline.constructor and other.constructor) and other.is_leaf
     return are_known and settings.family(baseline.kind) != settings.family(other.kind)
+
+
+def _swapped_arguments(measured: Measurements, index: int) -> Hint | None:
+    """A hint, if the caller passes two of the baseline's tensors in each other's positions."""
+    slots = {gap.slot: gap.baseline_slot for gap in measured.inputs(index)}
+    for slot, counterpart in slots.items():
+        if (
+            slot.isdigit()
+            and counterpart.isdigit()
+            and slot != counterpart
+            and slots.get(counterpart) == slot
+        ):
+            return hints.SwappedArguments(
+                int(slot), int(counterpart), measured.other.layer_calls[index].source
+            )
+    return None
 
 
 def _can_be_copied(argument: Unlike, baseline: Layer | FunctionCall, other: Layer | FunctionCall) -> bool:

@@ -41,7 +41,7 @@ def completed(located: Located, verdict: Verdict, search: LayerSearch) -> Locate
         )
         for measured in filter(None, (forward, search.backward)):
             remarks += _on_rounding(measured, located.places)
-        if harmless := _harmless(forward):
+        if harmless := _harmless(forward, located.places):
             remarks.append(notes.HarmlessInside(harmless))
         remarks += _on_momentum(forward)
     if located.places and (masked := tuple(masks.on_positions(verdict))):
@@ -105,18 +105,19 @@ def _on_rounding(measured: Measurements, places: Sequence[Place]) -> Iterator[Fa
     if not rounding or (places and not rounding.error):
         return
     has_places = any(place.direction == measured.direction for place in places)
-    has_harmless = measured.direction == "forward" and bool(_harmless(measured))
+    has_harmless = measured.direction == "forward" and bool(_harmless(measured, ()))
     in_float64 = rounding.in_search if measured.wide and rounding.dtype != "float64" else None
     yield notes.LocalRounding(
         measured.direction, rounding.error, rounding.dtype, in_float64, has_places or has_harmless
     )
 
 
-def _harmless(measured: Measurements) -> tuple[str, ...]:
+def _harmless(measured: Measurements, places: Sequence[Place]) -> tuple[str, ...]:
     """The layers at which a real difference was left in, and changed nothing that the user gets."""
     step = limits.PRECISIONS["float64"].step
     left_in = (gap for gap in measured.gaps if gap.let_through and gap.error > step)
-    return tuple(dict.fromkeys(measured.layers(gap.call)[0].path for gap in left_in))
+    paths = dict.fromkeys(measured.layers(gap.call)[0].path for gap in left_in)
+    return tuple(path for path in paths if not any(path in place.layers for place in places))
 
 
 def _on_momentum(measured: Measurements) -> Iterator[Fact]:

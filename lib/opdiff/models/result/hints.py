@@ -303,6 +303,22 @@ class OnlyMaskedPositions(Hint):
 
 
 @dataclass(frozen=True)
+class SwappedArguments(Hint):
+    first: int
+    second: int
+    source: str  # the line that calls the layer
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"the call at {self.source} has its arguments {self.first} and {self.second} swapped"
+
+
+@dataclass(frozen=True)
+class CallsInAnotherOrder(Hint):
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return "that layer gets the baseline's inputs in another order of calls"
+
+
+@dataclass(frozen=True)
 class UntracedInput(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "its input already differs, and is a weight, a constant, or the work of untraced code"
