@@ -189,6 +189,21 @@ def test_a_call_may_ask_for_fewer_digits_than_its_reference():
     assert remark(opdiff.check(case, ["reference", NEW]), remarks.WitnessExcused).excuse == "narrowed"
 
 
+def test_a_formula_that_underflows_in_half_precision_is_not_the_frameworks_fault():
+    reference = "(v.astype('f8') / (abs(v.astype('f8')) + 1e-8)).astype('f2')"
+    case = opdiff.call(
+        torch="v / (v.square().sqrt() + 1e-8)", reference=reference, v=np.float16([1e-4, 0.5, 0])
+    )
+    assert (
+        remark(opdiff.check(case, ["reference", TORCH]), remarks.PrecisionLostInComposition).target == TORCH
+    )
+
+
+def test_a_reference_may_break_an_exact_tie_another_way():
+    case = opdiff.call(torch="(x + 0.5).round()", reference="np.floor(x + 1)", x=np.float32([0, 1, 2, -1, 0]))
+    assert remark(opdiff.check(case, ["reference", TORCH]), remarks.WitnessExcused).excuse == "jump"
+
+
 def test_reading_a_sparse_result_is_no_crash():
     case = opdiff.call(torch="F.relu(x).to_sparse()", paddle="F.relu(x).to_sparse_coo(2)", x=X)
     result = opdiff.check(case, [TORCH, NEW])

@@ -142,3 +142,10 @@ def test_a_compiler_that_loses_a_gradient_is_not_excused_as_ill_conditioned():
     assert [(each.target, each.kind, each.project) for each in result.at_fault] == [
         (f"{TORCH}:compile", "export", "PyTorch")
     ]
+
+
+def test_a_maximum_that_shares_its_gradient_with_an_element_that_it_leaves_out():
+    """The result is x itself, so the slope is 1. PyTorch gives half of it to the excluded zero."""
+    call = "torch.zeros(1).scatter_reduce(0, torch.tensor([0]), x, 'amax', include_self=False)"
+    result = opdiff.check(opdiff.call(torch=call, paddle="x * 1", x=np.float32([0]), grad="x"), [TORCH, NEW])
+    assert faults(result) == [(TORCH, "gradient", "torch.Tensor.scatter_reduce")]

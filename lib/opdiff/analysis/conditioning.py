@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -140,7 +140,9 @@ def _nudged_results(
     if eager.target == REFERENCE or name not in eager.tensors or not evidence.recording(eager).functions:
         return
     for seed in range(turn * _JITTERS, (turn + 1) * _JITTERS):
-        rerun = runner.run_as(case, eager.target, "functions.run_jittered", evidence.timeout, seed=seed)
+        # A route must break an exact tie as eager does. A formula may well break it another way.
+        options: dict[str, Any] = {"seed": seed, "moves_round_numbers": witness.target == REFERENCE}
+        rerun = runner.run_as(case, eager.target, "functions.run_jittered", evidence.timeout, **options)
         if (y := rerun.tensors.get(name)) is None or rerun.no_gradient != eager.no_gradient:
             continue
         if eager is witness:

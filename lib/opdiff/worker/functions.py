@@ -134,8 +134,8 @@ def run_for_gradients(adapter: Adapter, job: Job) -> JobResult:
     return answer._replace(outputs=[y.reshape(-1)[:0] for y in answer.outputs])
 
 
-def run_jittered(adapter: Adapter, job: Job, seed: int) -> JobResult:
-    """As if each function rounded its result another way. Round numbers were not rounded, so they stay."""
+def run_jittered(adapter: Adapter, job: Job, seed: int, moves_round_numbers: bool = False) -> JobResult:
+    """As if each function rounded its result another way. Round numbers were not, and may stay."""
     generator = np.random.RandomState(seed)
 
     def handle(call: Intercepted) -> Any:
@@ -151,7 +151,8 @@ def run_jittered(adapter: Adapter, job: Job, seed: int) -> JobResult:
         ulps = 2 * PRECISIONS[dtype].eps * generator.choice([-1, 1], y.shape)
         with np.errstate(all="ignore"):
             is_round = y.astype(float) * (256 if y.dtype.name == dtype else 1) % 1 == 0
-            return result * adapter.tensor_of(np.where(is_round, 1, 1 + ulps).astype(y.dtype), dtype)
+            stays = is_round & (not moves_round_numbers)
+            return result * adapter.tensor_of(np.where(stays, 1, 1 + ulps).astype(y.dtype), dtype)
 
     return _run_with(adapter, job, handle)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ... import backends, operators
 from ...backends.converter import WRITES
+from ...core import dtypes
 from ...core.case import Case
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
@@ -14,9 +15,9 @@ from ..diagnosis import Fault, Judgement
 from ..evidence import Evidence, once
 from ..facts import Fact
 from ..facts.base import rounded
-from ..facts.judged import RulesDiffer
+from ..facts.judged import NoFloat64, RulesDiffer
 from ..facts.reasons import Mismatch, UnlikeEager, UnlikeReference
-from ..facts.remarks import NotRebuilt, WitnessExcuse, WitnessExcused
+from ..facts.remarks import NotRebuilt, PrecisionLostInComposition, WitnessExcuse, WitnessExcused
 from ..verdicts import judge, judge_all
 from . import precision, references
 from .common import Rulings, differ, function_of, quoted, undefined_input
@@ -104,7 +105,11 @@ def _against_reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault |
             imprecise == (outcome,) and precision.is_one_functions(evidence, outcome, name)
         ):
             continue
-        if _is_rewritten(evidence.case, outcome):
+        if _follows_in_float64(evidence, outcome, name) and not precision.is_one_functions(
+            evidence, outcome, name
+        ):
+            yield PrecisionLostInComposition(target)
+        elif _is_rewritten(evidence.case, outcome):
             yield WitnessExcused(target, "reference", "translated")
         elif excuse := _is_open(evidence, reference, outcome, name):
             yield excuse
@@ -114,6 +119,17 @@ def _against_reference(evidence: Evidence, outcome: Outcome) -> Iterator[Fault |
             yield _not_the_frameworks(evidence, outcome, name) or _fault(
                 evidence, outcome, reference, name, judgement
             )
+
+
+def _follows_in_float64(evidence: Evidence, outcome: Outcome, name: Name) -> bool:
+    """Whether only the call's own dtype keeps it from the reference. That need not run in float64 itself."""
+    due, actual = evidence.outcome_of(REFERENCE).tensors.get(name), outcome.tensors.get(name)
+    if due is None or actual is None or not dtypes.is_inexact(actual.dtype):
+        return False
+    if isinstance(exact := evidence.exact(outcome, name), NoFloat64):
+        return False
+    off = [conditioning.distance(each, exact, actual.dtype) > 1 for each in (due, actual)]
+    return off == [False, True]
 
 
 def _not_the_frameworks(evidence: Evidence, outcome: Outcome, name: Name) -> Fact | None:
