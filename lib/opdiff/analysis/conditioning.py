@@ -157,7 +157,7 @@ def _nudged_results(
 def varying(evidence: Evidence, outcome: Outcome) -> tuple[Name, np.ndarray] | None:
     """Finds a tensor that a run does not repeat. An eager one meets other bytes in unwritten memory."""
     case, target, is_eager = evidence.case, outcome.target, outcome.target.route == "eager"
-    for litter in range(1, _REPEATS + 1 if is_eager and not evidence.is_large else 2):
+    for litter in range(1, _REPEATS + 1 if is_eager and not (evidence.is_large or evidence.is_brief) else 2):
         if is_eager:
             again = runner.run_as(case, target, "functions.run_on_litter", evidence.timeout, litter=litter)
         else:
