@@ -141,6 +141,12 @@ def test_the_command_overwrites_nothing_unasked(tmp_path):
     assert [(tmp_path / name).read_text() for name in ("a.py", "a.toml")] == ["import torch", "mine"]
 
 
+def test_a_report_on_one_result_says_what_to_do(tmp_path):
+    (tmp_path / "a.py").write_text("print(torch.ones(2).exp())")
+    done = cli("report", "a.py", cwd=tmp_path)
+    assert (done.returncode, "opdiff history" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
 @slow
 def test_the_command_says_that_it_runs_the_script(tmp_path):
     done = cli("import", SCRIPTS / "warp.py", "--out", tmp_path / "new/warp.toml")

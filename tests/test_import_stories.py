@@ -420,6 +420,15 @@ def test_a_compiler_sees_that_a_function_changes_its_input(imported, checked):
     assert [each.target for each in checked(found).at_fault] == [f"{TORCH}:compile"]
 
 
+@slow
+def test_a_backend_of_the_scripts_own_stays_in_the_call(imported):
+    found = imported("""
+        f, x = torch.nn.ReLU(), torch.tensor([-1.0, 2.0])
+        print(f(x), torch.compile(lambda v: f(v), backend=lambda graph, examples: graph.forward)(x))
+    """)
+    assert (found.targets[1], values(found)) == (f"{TORCH}#second", [[0, 2]] * 2)
+
+
 def test_a_route_that_opdiff_lacks_stays_in_the_call(imported):
     found = imported("""
         def f(x):

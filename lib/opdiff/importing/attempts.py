@@ -204,6 +204,9 @@ class Attempts:
         carried = [
             x for x in given if x.name in idioms.ROUTE_OPTIONS.get(route, ()) and routes.is_plain(x.value)
         ]
+        for option in given:
+            if option.name in idioms.ROUTE_OPTIONS.get(route, ()) and option not in carried:
+                raise trees.refusal(line, f"no target has the script's own {option.name}")
         options = {route: spelling.arguments({x.name: x.value for x in carried})} if carried else {}
         if any(self._gradients):
             made = self._with_grad(targets, Manner(is_eager=True), options)

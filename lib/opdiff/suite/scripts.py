@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .. import backends
 from ..core import arrays, files, progress
+from ..core.errors import InputError
 from . import plan
 from .plan import PlannedRun
 
@@ -38,6 +39,9 @@ def plan_with_scripts(
             progress.say(
                 f"The report is on {path}. For another of these cases, give its file to opdiff report"
             )
+        if len(imported.targets) == 1 and "targets" not in overrides:
+            advice = f"set the parameter targets to two releases, or run: {imported.command(path)}"
+            raise InputError(f"{script}: it has one result, and a report compares two; {advice}")
         cases[name] = str(path)
         has_own_targets = {*imported.targets} != {*backends.installable()}
         if has_own_targets and "targets" not in overrides:
