@@ -34,6 +34,15 @@ def test_a_size_that_was_baked_in_is_told_from_those_that_the_exporter_follows()
 
 
 @pytest.mark.releases
+def test_layers_of_one_class_are_one_place_only_if_one_line_is_their_cause():
+    located = opdiff.locate(f"{FILE}:of_one_class", None, draw(1, 6, 8), ROUTES, trace_inputs=draw(1, 4, 8))
+    assert [place.layers for place in located.places] == [("0", "2"), ("1",)]
+    for place in located.places:
+        assert_at(place, place.layer)
+    assert located["1"].hints[1].endswith("it makes 4 calls such as x * 0.5, where these inputs make 6")
+
+
+@pytest.mark.releases
 def test_a_branch_and_two_sizes_are_three_places():
     located = locate("('centre', 'act', 'twice', 'pool')", (4, 6, 8), (1, 4, 8))
     for place, layer in zip(located.places, ("centre", "twice", "pool"), strict=True):
@@ -44,7 +53,7 @@ def test_a_branch_and_two_sizes_are_three_places():
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize(("layer", "words"), [("steps", "another branch"), ("flat", "x.reshape(4, 8)")])
+@pytest.mark.parametrize(("layer", "words"), [("steps", "traced length"), ("flat", "x.reshape(4, 8)")])
 def test_a_loop_and_a_size_that_makes_the_runtime_fail_are_named(layer, words):
     (place,) = locate(f"({layer!r})", (1, 6, 8), (1, 4, 8)).places
     assert_at(place, layer)

@@ -38,6 +38,23 @@ class Flat(nn.Module):
         return x.reshape(int(x.shape[0]) * int(x.shape[1]), 8)  # flat
 
 
+class Either(nn.Module):
+    def __init__(self, loops):
+        super().__init__()
+        self.loops = loops
+
+    def forward(self, x):
+        if not self.loops:
+            return x / int(x.shape[1])  # 0
+        for _ in range(x.shape[1]):
+            x = x * 0.5  # 1
+        return x
+
+
+def of_one_class():
+    return nn.Sequential(Either(False), Either(True), Either(False)).eval()
+
+
 def build(*names):
     torch.manual_seed(0)
     kinds = {"centre": Centre, "pool": Pool, "twice": Twice, "steps": Steps, "flat": Flat, "act": nn.Tanh}

@@ -5,7 +5,7 @@ follows most sizes as symbols. It is guilty if the calls, played with that one a
 export gives.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -13,11 +13,10 @@ from typing import NamedTuple
 from ...core.outcome import Outcome
 from ...traces import slices
 from ...worker import nested
-from ...worker.tracing.trace import FunctionCall, LayerCall
+from ...worker.tracing.trace import FunctionCall
 from ..result import baked
 from ..result.hints import Hint
 from . import probes
-from .eager_run import EagerRun
 from .parts import Alone, Playback
 from .probes import PartGap
 
@@ -27,6 +26,13 @@ _MOST_TRIED = 24  # suspects, each of which costs one eager run
 class Baked(NamedTuple):
     hint: Hint
     call: FunctionCall | None = None  # where it is, if that is known
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for one line in several layers, whichever numbers it has kept in each."""
+        if self.call and self.call.source:
+            return type(self.hint), self.call.source
+        return self.hint.suspects if isinstance(self.hint, baked.OnlyAtTracedInputs) else self.hint
 
 
 class _Change(NamedTuple):
@@ -46,16 +52,16 @@ def find(program: Alone, gap: PartGap) -> Baked | None:
     first, second = (program.run_case(case, target) for target in program.bench.targets)
     if not _are_alike(first, second, program.precision) or not first.ok:
         return None
-    changes = list(_changes(eager, program.call, eager.traced, twin))
+    running = eager.trace.function_calls[program.call.start : program.call.stop]
+    traced = eager.traced.trace.function_calls[twin.start : twin.stop]
+    changes = list(_changes(running, traced))
     exported = next(each for each in reversed(gap.outcomes) if each.target.route != "eager")
     suspects = [change for change in changes if change.is_same_function]
     guilty = [x for x in suspects[:_MOST_TRIED] if _explains(program, [x], exported)]
     if exported.ok and guilty:
         return _of_arguments(guilty[0])
     if branch := next((change for change in changes if not change.is_same_function), None):
-        sources = (call.source if call else "" for call in (branch.running, branch.traced))
-        hint = baked.BranchBaked(_shown(branch.running), _shown(branch.traced), *sources)
-        return Baked(hint, branch.running or branch.traced)
+        return _of_other_calls(branch, running, traced)
     if len(guilty) == 1:  # any size that is frozen by this test can make a call fail, so two prove nothing
         return _of_arguments(guilty[0])
     if exported.ok and (needed := _fewest_together(program, suspects, exported)):
@@ -65,17 +71,17 @@ def find(program: Alone, gap: PartGap) -> Baked | None:
     return Baked(baked.OnlyAtTracedInputs(next(shapes), next(shapes), tuple(lines)))
 
 
-def _changes(eager: EagerRun, call: LayerCall, traced: EagerRun, twin: LayerCall) -> Iterator[_Change]:
+def _site(call: FunctionCall) -> Hashable:
+    return call.name, call.source, call.layer
+
+
+def _changes(running: Sequence[FunctionCall], traced: Sequence[FunctionCall]) -> Iterator[_Change]:
     """In the order of execution, with the calls of the layers inside."""
-    running, exported = (
-        eager.trace.function_calls[call.start : call.stop],
-        traced.trace.function_calls[twin.start : twin.stop],
-    )
-    keys = ([(each.name, each.source, each.layer) for each in calls] for calls in (running, exported))
+    keys = (list(map(_site, calls)) for calls in (running, traced))
     for how, start, stop, other_start, other_stop in SequenceMatcher(
         None, next(keys), next(keys), False
     ).get_opcodes():
-        here, there = running[start:stop], exported[other_start:other_stop]
+        here, there = running[start:stop], traced[other_start:other_stop]
         if how != "equal":
             yield _Change(next(iter(here), None), next(iter(there), None), False)
             continue
@@ -120,6 +126,20 @@ def _are_alike(first: Outcome, second: Outcome, precision: str) -> bool:
     if not (first.ok and second.ok):
         return not first.ok and not second.ok
     return probes.are_close([*first.outputs.values()], [*second.outputs.values()], precision)
+
+
+def _of_other_calls(
+    change: _Change, running: Sequence[FunctionCall], traced: Sequence[FunctionCall]
+) -> Baked:
+    """A call that both traces make, and one more often, is in a loop. Any other is in a branch."""
+    calls = change.running, change.traced
+    for call in filter(None, calls):
+        due, kept = (list(map(_site, side)).count(_site(call)) for side in (running, traced))
+        if due and kept and due != kept:
+            return Baked(baked.LoopBaked(_shown(call), due, kept), call)
+    sources = (call.source if call else "" for call in calls)
+    hint = baked.BranchBaked(_shown(change.running), _shown(change.traced), *sources)
+    return Baked(hint, change.running or change.traced)
 
 
 def _of_arguments(change: _Change, *others: _Change) -> Baked:

@@ -86,8 +86,9 @@ def _locate(request: Request, bench: Bench, folder: Path) -> Located:
         rest, not_run = _whole(bench, eager), list(_not_compared(eager))
     descent = Descent(bench, eager, None if is_object else rest)
     culprits = descent.culprits() if _needs_a_search(bench, eager, rest) or descent.playback.drawing else []
-    groups = places.grouped(culprits, _key)
-    found += [_place(eager, group) for group in groups]
+    kept = {x.call: baking.find(x.program, x.cause.gap) for x in culprits if isinstance(x.program, Alone)}
+    groups = places.grouped(culprits, lambda culprit: _key(culprit, kept.get(culprit.call)))
+    found += [_place(eager, group, kept.get(group[0].call)) for group in groups]
     faults = [fault for group in reversed(groups) for fault in _faults(bench, group[0])]
     remarks: list[Fact] = []
     if is_object:
@@ -181,17 +182,17 @@ def _sources(culprit: LocatedCause, names_tensors: bool = True) -> list[str]:
     return texts
 
 
-def _key(culprit: LocatedCause) -> Hashable:
-    """A key that is equal for the same cause in several layers."""
+def _key(culprit: LocatedCause, kept: baking.Baked | None) -> Hashable:
+    """A key that is equal for the same cause in several layers. `kept` is what its layer has baked in."""
     program, gap = culprit.program, culprit.cause.gap
     if isinstance(program, Alone):
-        return program.layer.kind, program.layer.source, gap.kind
+        return program.layer.kind, program.layer.source, gap.kind, kept and kept.key
     calls = _calls(culprit)
     lines = [call.source for call in calls if call.layer is None]
     return *(call.name for call in calls), *lines, *_sources(culprit, names_tensors=False), gap.kind
 
 
-def _place(eager: EagerRun, group: list[LocatedCause]) -> Place:
+def _place(eager: EagerRun, group: list[LocatedCause], kept: baking.Baked | None) -> Place:
     """The place of one cause that shows in several layers. Its details are those of the first."""
     culprit = group[0]
     program, (span, gap, _) = culprit.program, culprit.cause
@@ -202,7 +203,7 @@ def _place(eager: EagerRun, group: list[LocatedCause]) -> Place:
     elif functions := [call for call in _calls(culprit) if call.layer is None]:
         function, source = functions[-1].name, functions[-1].source
     causes = tuple(_hints(culprit))
-    if isinstance(program, Alone) and (kept := baking.find(program, gap)):
+    if isinstance(program, Alone) and kept:
         causes = places.symptom(gap), kept.hint
         if kept.call and kept.call.source:
             function, source = kept.call.name if kept.call.layer is None else None, kept.call.source

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...analysis.facts import OWN_VOICE, Voice
-from ...core.words import listing
+from ...core.words import count, listing
 from .fixes import Fix
 from .hints import Hint
 from .survey import abridged
@@ -63,6 +63,23 @@ class BranchBaked(Hint):
         kept = f"calls {voice.code(self.traced)}{where}" if self.traced else "has no such call"
         due = f"call {voice.code(self.running)}" if self.running else "do not"
         return f"the trace took another branch: it {kept}, where these inputs {due}"
+
+    def fix(self) -> Fix:
+        return AvoidTheBranch()
+
+
+@dataclass(frozen=True)
+class LoopBaked(Hint):
+    """One line calls one function on both inputs, but not equally often."""
+
+    call: str  # one of those calls, as source text
+    running: int
+    traced: int
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        kept = f"{count(self.traced, 'call')} such as {voice.code(self.call)}"
+        due = f"these inputs make {self.running}"
+        return f"the export keeps a loop's traced length: it makes {kept}, where {due}"
 
     def fix(self) -> Fix:
         return AvoidTheBranch()
