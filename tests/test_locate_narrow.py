@@ -75,6 +75,35 @@ def test_an_outlier_channel_breaks_the_int8_layer_that_reads_it():
     assert located.error_if_kept < located.error / 10
 
 
+def locate_edited(*arguments):
+    return opdiff.locate(f"{FILE}:edited('')", f"{FILE}:edited{arguments}", X, [TORCH, TORCH])
+
+
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [
+        ("transposed", "its weight needs transposing"),
+        pytest.param("scaled", "its weight differs from the baseline's by 0.05", marks=SLOW),
+        pytest.param("shifted", "its bias differs", marks=SLOW),
+        pytest.param("no bias", "it has no bias", marks=SLOW),
+    ],
+)
+def test_a_wrong_weight_in_int8_is_not_taken_for_rounding(how, words):
+    located = locate_edited(how)
+    (place,) = located.places
+    assert place.layer == "2" and words in place.hints[0] and "float32" not in place.fix.words()
+    assert (located.keep, located.error_if_kept) == ([], None)
+    assert not any("that is rounding" in note for note in located.notes)
+
+
+@SLOW
+@pytest.mark.parametrize(("how", "dtype"), [("moved", "qint8"), ("not at all", "float16")])
+def test_quantised_weights_that_compute_the_same_are_no_place(how, dtype):
+    located = locate_edited(how, dtype)
+    assert located.verdict == "agree", located
+    assert any("by more than their rounding" in note for note in located.notes) == (how == "moved")
+
+
 @SLOW
 def test_healthy_int8_agrees():
     located = locate("int8")

@@ -41,6 +41,32 @@ def net(dtype="float32", gain=1.0, upcast=True, approximate="none", outlier=Fals
     return model if dtype == "autocast" else model.to(getattr(torch, dtype))
 
 
+def edited(how, dtype=None):
+    """Two Linears around a ReLU. They are quantised after the edit, unless there is none."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16)).eval()
+    first, last = model[0], model[2]
+    if how == "transposed":
+        last.weight.data = last.weight.data.T.contiguous()
+    elif how == "scaled":
+        last.weight.data *= 1.05
+    elif how == "shifted":
+        last.bias.data += 0.01
+    elif how == "no bias":
+        last.bias = None
+    elif how == "moved":  # a ReLU lets a positive factor through
+        first.weight.data, first.bias.data, last.weight.data = (
+            first.weight * 2,
+            first.bias * 2,
+            last.weight / 2,
+        )
+    return (
+        torch.ao.quantization.quantize_dynamic(model, dtype=getattr(torch, dtype or "qint8"))
+        if how
+        else model
+    )
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

@@ -5,7 +5,7 @@ output. Mistakes are left to the usual search, which runs in float64.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,9 +18,10 @@ from ..worker.measure import limits
 from ..worker.models import narrow, tasks
 from ..worker.models.narrow import NarrowReport, Spill
 from ..worker.models.search.gaps import Gap
-from ..worker.nested import joined
+from ..worker.nested import is_within, joined
 from ..worker.packing import packed
-from ..worker.tracing.trace import Trace
+from ..worker.tracing.trace import Layer, Trace
+from . import quantised
 from .request.inputs import arrays_in
 from .result import costs, hints, narrowing, notes
 from .result.costs import Cost
@@ -32,6 +33,7 @@ from .verdict.runs import precision_of_weights
 
 _FLOAT32_STEP = limits.PRECISIONS["float32"].step
 _SHARE_OF_THE_TIME = 4  # the costs may take the time-out divided by this
+_CLEARLY = 3  # one error is clearly larger than another from this factor
 
 
 @dataclass
@@ -95,6 +97,7 @@ class NarrowSearch:
         self.sides, self.store = verdict.runs.sides, verdict.runs.store
         self.quantised = verdict.inventories[1].quantised
         self.layers: dict[str, _NarrowLayer] = {}  # by the other's path
+        self.weights: dict[str, quantised.QuantisedWeights] = {}  # of those that are quantised, if readable
         self.lost: narrowing.CostsLost | None = None
         self._has_problems = True  # a layer has failed or changed its shape, or none was measured
         self.is_exact = self._is_exact()
@@ -103,10 +106,11 @@ class NarrowSearch:
         # In a quantised model the layers that stay in float32 are held to that.
         mistaken = [x for x in self.layers.values() if not self._is_narrow(x.other)]
         self.layers = {path: x for path, x in self.layers.items() if self._is_narrow(path)}
+        self._read_weights()
+        self.misloaded = self._misloaded()
         if not mistaken:
-            known = replace(
-                verdict.circumstances, healthy=self.healthy, is_narrow_in_float64=not self.is_exact
-            )
+            healthy = 0.0 if self.misloaded else self.healthy  # a wrong weight's error is no rounding
+            known = replace(verdict.circumstances, healthy=healthy, is_narrow_in_float64=not self.is_exact)
             is_in_values = all(x.role == "outputs" and x.kind != "shape" for x in verdict.diverging)
             is_all_measured = bool(self.quantised) and is_in_values and not self._has_problems
             self.verdict = verdict.under(replace(known, needs_no_search=is_all_measured))
@@ -129,9 +133,10 @@ class NarrowSearch:
     def places(self, found: Sequence[Place]) -> list[Place]:
         """The places that the usual search has `found`, with the broken layers for those that lose digits."""
         imprecise = [x for x in found if x.direction == "forward" and hints.LosesDigits() in x.causes]
-        mistakes = [x for x in found if x not in imprecise]
-        if not self.layers or not self.verdict.forward_diverges:
-            return list(found)
+        misloaded = [self._place_of_weights(self.layers.pop(path)) for path in self.misloaded]
+        mistakes = [*misloaded, *(x for x in found if x not in imprecise)]
+        if not (self.layers or misloaded) or not self.verdict.forward_diverges:
+            return [*misloaded, *found]
         mistaken = {path for place in mistakes if place.direction == "forward" for path in place.layers}
         groups: dict[tuple, list[Place]] = {}
         for layer in self.layers.values():
@@ -160,6 +165,7 @@ class NarrowSearch:
         said += [
             narrowing.HealthyRounding(self.dtype, self.healthy, self.is_exact),
             *filter(None, [self.lost]),
+            *self._on_weights(),
         ]
         return replace(
             located,
@@ -203,6 +209,54 @@ class NarrowSearch:
             self.lost = narrowing.CostsLost(
                 reply.detail or "it would have taken too long for the time-out", rest
             )
+
+    def _read_weights(self) -> None:
+        paths = [path for path in self.layers if path in self.quantised]
+        if not paths or self.sides[1].ask("unpack", paths=paths).status != "ok":
+            return
+        for path, unpacked in self.store.read(narrow.UNPACKED).items():
+            baseline = self._baseline.layers[self.layers[path].path]
+            if weights := quantised.compared(self.store, baseline, unpacked):
+                self.weights[path] = weights
+
+    def _misloaded(self) -> list[str]:
+        """The quantised layers whose weights are wrong. Others may only have a scale or a norm folded in.
+
+        The model is run in float32 with its own weights, and with the baseline's, to tell the two apart.
+        """
+        differing = [path for path, weights in self.weights.items() if weights.differences]
+        if not differing:
+            return []
+        stand_ins = {path: x.in_float32() for path, x in self.weights.items() if self._has_a_stand_in(path)}
+        own = mended = None
+        if stand_ins.keys() >= set(differing):
+            own = self._error_with(stand_ins, stand_ins)
+            right = {path: self.weights[path].mended(self.dtype) for path in differing}
+            mended = self._error_with(stand_ins, stand_ins | right)
+        if own is None or mended is None:
+            return [x for x in differing if self.verdict.forward_diverges and self._is_broken(self.layers[x])]
+        is_cured = own > _CLEARLY * max(mended, _FLOAT32_STEP)
+        is_one_of_several_mistakes = own > self.healthy and mended < _CLEARLY * own
+        return differing if is_cured or is_one_of_several_mistakes else []
+
+    def _place_of_weights(self, layer: _NarrowLayer) -> Place:
+        causes = self.weights[layer.other].differences
+        return replace(
+            self._place(layer), function=None, source=None, causes=causes, fix=hints.fix_for(causes)
+        )
+
+    def _on_weights(self) -> Iterator[Fact]:
+        if unread := tuple(x.path for path, x in self.layers.items() if self._is_unread(path)):
+            yield narrowing.WeightsUnread(unread)
+        differing = (x for path, x in self.weights.items() if x.differences and path not in self.misloaded)
+        if rewritten := tuple(x.baseline.path for x in differing):
+            yield narrowing.WeightsRewritten(rewritten)
+
+    def _is_unread(self, path: str) -> bool:
+        """Whether it is a quantised layer whose weights could not be held against the baseline's."""
+        if path not in self.quantised or path in self.weights:
+            return False
+        return any(layer.weights for layer in self._baseline.layers_within(self.layers[path].path))
 
     def _gather(self, report: NarrowReport) -> None:
         """Give each gap to the innermost paired layer whose own work made it."""
@@ -324,7 +378,7 @@ class NarrowSearch:
             source,
             error,
             (cause,),
-            cause.fix(),
+            None if self._is_unread(layer.other) else cause.fix(),
             tensors=tensors,
         )
 
@@ -359,20 +413,24 @@ class NarrowSearch:
 
     def _error_if_kept(self, keep: Iterable[_NarrowLayer]) -> float | None:
         """None if there is nothing to keep, or if the model cannot be run so."""
-        paths = {layer.other: layer.path for layer in keep}
-        if not paths or "" in paths:
+        paths = [layer.other for layer in keep]
+        packed_ones = [path for path in self.quantised if any(is_within(path, x) for x in paths)]
+        if not paths or "" in paths or not all(map(self._has_a_stand_in, packed_ones)):
             return None
-        stand_ins = {
-            other: self._baseline.layers[path] for other, path in paths.items() if other in self.quantised
-        }
-        frameworks = {side.target.framework for side in self.sides}
-        if stand_ins and (
-            len(frameworks) > 1 or not all(x.constructor and x.is_leaf for x in stand_ins.values())
-        ):
-            return None
+        return self._error_with(paths, {path: self.weights[path].in_float32() for path in packed_ones})
+
+    def _has_a_stand_in(self, path: str) -> bool:
+        """Whether the baseline's class can take this quantised layer's place, and its weights."""
+        if path not in self.weights or len({side.target.framework for side in self.sides}) > 1:
+            return False
+        baseline, own = self.weights[path].baseline, self.verdict.inventories[1].layers[path]
+        return bool(baseline.constructor) and baseline.is_leaf and baseline.kind == own.kind
+
+    def _error_with(self, paths: Collection[str], stand_ins: Mapping[str, Layer]) -> float | None:
+        """The output's error with these layers in float32. None if the model cannot be run so."""
         outputs = self.verdict.runs.of()[0].outputs
         expected = {other: outputs[key] for key, other in self._numbers().items()}
         reply = self.sides[1].ask(
-            "cure", keep=list(paths), stand_ins=packed(stand_ins), expected=packed(expected)
+            "cure", keep=list(paths), stand_ins=packed(dict(stand_ins)), expected=packed(expected)
         )
         return reply.value["error"] if reply.status == "ok" else None

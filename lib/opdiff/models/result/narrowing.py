@@ -90,6 +90,32 @@ class HealthyRounding(Fact):
 
 
 @dataclass(frozen=True)
+class WeightsUnread(Fact):
+    """Quantised layers whose packing is not known, or that hold other matrices than their pairs."""
+
+    layers: tuple[str, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"The quantised weights of {abridged([title(x) for x in self.layers])} could not be held against "
+            "the baseline's, so a wrong one would look like rounding."
+        )
+
+
+@dataclass(frozen=True)
+class WeightsRewritten(Fact):
+    """Quantised layers with other weights than the baseline's, which were not shown to do harm."""
+
+    layers: tuple[str, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"The weights of {abridged([title(x) for x in self.layers])} differ from the baseline's by more "
+            "than their rounding. That was not shown to harm the output: a scale or a norm may be folded in."
+        )
+
+
+@dataclass(frozen=True)
 class InputsNarrowed(Fact):
     dtype: str
     is_baseline: bool = False

@@ -195,6 +195,13 @@ class Adapter:
         """Its own parameters and buffers that hold values, without those of its children."""
         raise NotImplementedError
 
+    def unpacked_weights(self, layer: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The values that a quantised layer's weights stand for, each with the step that it was rounded to.
+
+        A step broadcasts against its weight. It is empty for a layer whose packing is not known.
+        """
+        return {}
+
     def buffer_names(self, layer: Any) -> list[str]:
         """Its own, with those that hold nothing yet."""
         return [name for name, _ in getattr(layer, "_buffers", {}).items()]

@@ -12,7 +12,7 @@ from ..failures import Unsupported
 from ..job import Job, JobResult
 from ..nested import returned
 from ..wire import BFLOAT16_BITS
-from . import torch_precision
+from . import torch_precision, torch_quantised
 from .base import KEPT_GPU_BYTES, Adapter
 
 # The first backward pass imports this, which takes 0.4 s. Imported before the fork, it is paid for once.
@@ -151,6 +151,9 @@ class PyTorch(Adapter):
         return {
             name: x for name, x in held if name != "num_batches_tracked" and self.has_values(x) and x.numel()
         }
+
+    def unpacked_weights(self, layer: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        return torch_quantised.unpacked(layer)
 
     def state_dict(self, model: Any) -> dict[str, Any]:
         return model.state_dict(keep_vars=True)

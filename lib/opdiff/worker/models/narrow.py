@@ -23,6 +23,7 @@ from .search.plan import Plan
 from .search.replay import Replay
 
 REPORT, DIFFERENCES = "narrow-report", "narrow-differences"  # documents in the store
+UNPACKED = "narrow-unpacked"  # another
 SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126}
 
 
@@ -110,6 +111,16 @@ def narrow_replay(subject: Subject, trace: str, given: dict[str, str], outputs: 
     return {}
 
 
+def unpack(subject: Subject, paths: list[str]) -> dict:
+    """Store the document UNPACKED: each of these quantised layers' weights and steps, by name."""
+    store, found = subject.store, {}
+    for path in paths:
+        weights = subject.adapter.unpacked_weights(subject.layers[path])
+        found[path] = {name: [store.keep(x) for x in both] for name, both in weights.items()}
+    store.write(UNPACKED, found)
+    return {}
+
+
 def costs(subject: Subject, outputs: list[str], seconds: float) -> dict:
     """For each group of the document DIFFERENCES, the error of these outputs if it alone is put in.
 
@@ -140,7 +151,7 @@ def costs(subject: Subject, outputs: list[str], seconds: float) -> dict:
 def cure(subject: Subject, keep: list[str], stand_ins: dict, expected: dict) -> dict:
     """The error of the outputs with these layers in float32, or None if they could not be run so.
 
-    A quantised layer has lost its weights, so `stand_ins` has the baseline's Layer for it.
+    A quantised layer cannot be widened, so `stand_ins` has the Layer that runs in its place.
     """
     adapter, narrow = subject.adapter, []
     built = {path: _built(subject, layer) for path, layer in unpacked(stand_ins).items()}
@@ -231,4 +242,4 @@ def _as_dtype(subject: Subject, value: Any, dtype: str) -> Any:
     return nested.mapped(value, partial(_is_float, subject), lambda _, x: subject.adapter.cast(x, dtype))
 
 
-STEPS = (narrow_replay, costs, cure)
+STEPS = (narrow_replay, unpack, costs, cure)
