@@ -87,7 +87,23 @@ def test_an_ambiguous_pair_is_listed_and_the_pairs_settle_it():
     listed = {f"parts.{layer}.{name}" for layer in "xyz" for name in ("weight", "bias")}
     assert (located.verdict, set(located.to_json()["weights"]["ambiguous"])) == ("diverge", listed)
     assert any(note.startswith("Ambiguous") for note in located.notes)
+    assert all(place.hints[-1].endswith("is a guess") for place in located.places)
     assert locate(*models, pairs={"parts.a": "parts.x", "parts.b": "parts.y"}).verdict == "agree"
+
+
+def test_layers_that_are_called_in_another_order_go_by_their_inputs_and_idle_ones_are_a_guess():
+    located = locate("towers('a', 'b', 'head')", "towers('x', 'y', 'pooler', backwards=True)")
+    weights = located.to_json()["weights"]
+    assert (located.verdict, weights["ambiguous"]) == ("agree", ["pooler.weight", "pooler.bias"])
+    how = {each["weight"]: (each["from"], each["paired_by"]) for each in weights["copied"]}
+    assert (how["x.0.weight"], how["y.2.weight"]) == ((["a.0.weight"], "input"), (["b.2.weight"], "input"))
+    assert any("nothing confirms" in note for note in located.notes)
+
+
+@pytest.mark.releases
+def test_the_factors_of_a_weight_norm_and_the_bias_beside_them_are_copied():
+    located = locate("normed('torch')", "normed('paddle')", (TORCH, NEW))
+    assert (located.verdict, located.weights.missing, located.weights.unused) == ("agree", (), ())
 
 
 @pytest.mark.releases

@@ -92,6 +92,32 @@ def branches(*names, extra=0, fused=False):
     return Branches().eval()
 
 
+def towers(left, right, idle, backwards=False):
+    """Two stacks of the same shapes on different inputs, and a layer that is never called."""
+    import torch
+    from torch import nn
+
+    class Towers(nn.ModuleDict):
+        def forward(self, x):
+            given = {left: x, right: x.abs()}
+            made = {name: self[name](given[name]) for name in list(given)[:: -1 if backwards else 1]}
+            return made[left] - made[right]
+
+    torch.manual_seed(backwards)
+    stacks = {name: nn.Sequential(nn.Linear(8, 6), nn.Tanh(), nn.Linear(6, 4)) for name in (left, right)}
+    return Towers({**stacks, idle: nn.Linear(3, 3)}).eval()
+
+
+def normed(framework):
+    if framework == "paddle":
+        from paddle import nn
+
+        return _evaluated(nn.Sequential(nn.utils.weight_norm(nn.Conv1D(5, 5, 3))))
+    from torch import nn
+
+    return _scattered(nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Conv1d(5, 5, 3))))
+
+
 def by_hand(framework):
     """In PyTorch, layers of the user's own that keep their matrices as [in, out]. In Paddle, its Linears."""
     sizes = [(8, 6), (6, 6)]

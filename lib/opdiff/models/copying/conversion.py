@@ -11,10 +11,11 @@ from ...analysis.facts import Fact
 from ...core.errors import InputError
 from ...worker.models.copying import WeightUses, uses_name
 from ...worker.models.running.subject import copied_name
+from ...worker.nested import is_within
 from ...worker.tracing.trace import Tensor
 from ..request.given import Request
 from ..result import copies
-from ..result.located import Located
+from ..result.located import Located, Place
 from ..result.weight_map import CopiedWeight, WeightMap
 from ..verdict import hosting
 from ..verdict.hosting import ModelSide
@@ -58,7 +59,24 @@ class WeightCopy:
                 "weights.json": json.dumps(mapping.to_json(), indent=1).encode(),
             }
         remarks = [*self._remarks(mapping, located.verdict == "agree"), *located.remarks]
-        return replace(located, weights=mapping, files=files, remarks=remarks)
+        places = list(map(self._with_its_guesses, located.places))
+        return replace(located, places=places, weights=mapping, files=files, remarks=remarks)
+
+    def _guesses(self, are_used: bool) -> list[CopiedWeight]:
+        """The guessed copies that bear on the comparison, or those that do not."""
+        uses = self.uses[1]
+        used = {uses.owners[path] for path in uses.turns}
+        guessed = (each for each in self.copied if each.by == "guess")
+        return [x for x in guessed if (uses.owners[x.weight] in used or bool(uses.failure)) == are_used]
+
+    def _with_its_guesses(self, place: Place) -> Place:
+        held = tuple(
+            each.weight
+            for each in self._guesses(are_used=True)
+            if is_within(each.weight, place.other)
+            or any(is_within(source, layer) for source in each.sources for layer in place.layers)
+        )
+        return replace(place, causes=(*place.causes, copies.MayBeTheGuess(held))) if held else place
 
     def _copy(self, pair: UnitPair, name: str) -> None:
         sources, targets = pair.source.weights[name], pair.target.weights[name]
@@ -125,8 +143,10 @@ class WeightCopy:
             yield copies.TiedWeightsClash(tuple(self.clashing))
         if mapping.unused:
             yield copies.WeightsUnused(mapping.unused)
-        if guessed := tuple(each.weight for each in copied if each.by == "guess"):
+        if guessed := tuple(each.weight for each in self._guesses(are_used=True)):
             yield copies.WeightsGuessed(guessed, do_agree)
+        if idle := tuple(each.weight for each in self._guesses(are_used=False)):
+            yield copies.UnusedWeightsGuessed(idle)
         if not do_agree and (
             assumed := sum(x.by == "order" or bool(x.part or x.sources[1:]) for x in copied)
         ):

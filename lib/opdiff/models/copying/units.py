@@ -12,9 +12,12 @@ from ...worker import weight_names
 from ...worker.models.copying import WeightUses
 from ...worker.models.search.settings import family
 from ...worker.nested import joined
+from ...worker.tracing.fingerprints import Fingerprint
 from ...worker.tracing.trace import Layer, Tensor
 
 _RECURRENT = re.compile(r"((?:weight|bias)_(?:ih|hh|hr))(_l\d+(?:_reverse)?)?")
+# PyTorch keeps a weight norm's two factors in a layer of their own, and others keep them beside the bias.
+_FACTOR = re.compile(r"\bparametrizations\.(\w+)\.original([01])$")
 _USUAL_NAMES = {"weight", "bias", "running_mean", "running_var"}
 # What the layers that often share one input are called, in the order in which a fused matrix stacks them.
 _ROLES = {
@@ -49,6 +52,8 @@ class Unit:
     weights: Mapping[str, tuple[Held, ...]]
     turn: float = math.inf  # when the model first uses it
     meets: int | None = None  # equal for units that get the very same input
+    upstream: int = 0  # the turns that its input depends on, as bits
+    feed: Fingerprint | None = None  # of its input, if that depends on no weight
     is_buffer: bool = False  # it is neither trained nor a running statistic, as a mask or a table of sines
     parts: tuple["Unit", ...] = ()  # if it stands for several that are stacked
 
@@ -65,13 +70,25 @@ class Unit:
     @cached_property
     def role(self) -> str:
         """Such as `query`, if a word of its name says so."""
-        words = re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name).lower())
+        words = words_of(self.name)
         roles = [role for role, spelt in _ROLES.items() if any(map(spelt.fullmatch, words))]
         return roles[0] if len(roles) == 1 else ""
 
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    @property
+    def is_used(self) -> bool:
+        return self.turn < math.inf
+
+    def follows(self, other: "Unit") -> bool:
+        """Whether its input is computed from the other's result, so that every port must call it later."""
+        return other.is_used and bool(self.upstream >> int(other.turn) & 1)
+
+
+def words_of(path: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).lower()))
 
 
 def of_model(uses: WeightUses) -> list[Unit]:
@@ -82,7 +99,9 @@ def of_model(uses: WeightUses) -> list[Unit]:
             paths = [uses.owners[held.path] for (held,) in unit.weights.values()]
             own = [held.path for (held,) in unit.weights.values() if held.path in uses.turns]
             first = min(own or paths, key=lambda path: uses.turns.get(path, math.inf))
-            units.append(replace(unit, turn=uses.turns.get(first, math.inf), meets=uses.inputs.get(first)))
+            turn, upstream = uses.turns.get(first, math.inf), uses.upstream.get(first, 0)
+            meets, feed = uses.inputs.get(first), uses.feeds.get(first)
+            units.append(replace(unit, turn=turn, meets=meets, upstream=upstream, feed=feed))
     return sorted(units, key=lambda unit: unit.turn)
 
 
@@ -108,7 +127,8 @@ def _of_layer(layer: Layer, saved: set[str]) -> Iterator[Unit]:
         elif is_usual or (own_family and common in _USUAL_NAMES):
             key = layer.path, own_family
         else:
-            key, common = (path, ""), "weight"
+            usual = _FACTOR.sub(lambda factor: f"{factor[1]}_{'gv'[int(factor[2])]}", path)
+            key, common = (usual, ""), "weight"
         groups[key][common] = (Held(path, layer.weights[name], inputs_first),)
     for (path, kind), weights in groups.items():
         stored = {held.path.rpartition(".")[2] for (held,) in weights.values()}

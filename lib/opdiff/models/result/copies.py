@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ...analysis.facts import OWN_VOICE, Fact, Voice
 from ...core.words import count
+from .hints import Hint
 from .survey import abridged
 
 _HOW_TO_PAIR = "A pairs file can say which layers belong together."
@@ -56,6 +57,25 @@ class WeightsGuessed(Fact):
         end = "The models agree with this choice." if self.do_agree else _HOW_TO_PAIR
         how = "copied in the order and layout in which they stand"
         return f"Ambiguous, and {how}: {abridged(self.weights)}. {end}"
+
+
+@dataclass(frozen=True)
+class UnusedWeightsGuessed(Fact):
+    weights: tuple[str, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        why = "copied by shape alone, which nothing confirms, since the call does not use them"
+        return f"Ambiguous, and {why}: {abridged(self.weights)}. {_HOW_TO_PAIR}"
+
+
+@dataclass(frozen=True)
+class MayBeTheGuess(Hint):
+    """The place's layer holds weights whose pairs were guessed."""
+
+    weights: tuple[str, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"this may be no mistake of the port's, since the copy of {abridged(self.weights)} is a guess"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ...analysis.facts import OWN_VOICE, Fact, Voice
 
 # What a pair rests on. A `guess` is the order where that says little, or a square matrix's unknown layout.
-Evidence = Literal["file", "name", "shape", "order", "guess"]
+Evidence = Literal["file", "name", "shape", "order", "input", "guess"]
 
 
 @dataclass(frozen=True)
