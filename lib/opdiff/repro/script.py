@@ -104,8 +104,8 @@ class Section:
         if not export:
             ending = self._prints() if self.route.takes_arrays else [*self._backward(), *self._prints()]
             return {self.framework.module: _code([*opening, self.announcement, *steps, *ending])}
-        steps = export.without(context.case.without_passes).steps(context.version)
-        run = _code([self.announcement, *self._feed(), *steps, *self._prints()])
+        running = export.without(context.case.without_passes).steps(context.version)
+        run = _code([self.announcement, *self._feed(), *running, *self._prints()])
         loading = [*path, f"if os.path.exists({export.file(context.version)}):", indent(run, "    ")]
         return {
             self.framework.module: _code([*opening, *steps]),
