@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import opdiff
 import pytest
-from helpers import NEW, OLD, ROOT, TORCH, cli, targets
+from helpers import NEW, OLD, ROOT, TORCH, cli, findings_of, targets
 from opdiff.backends import paddle_wheels, route_of, runtimes
 from opdiff.backends.targets import parse_target
 from opdiff.core.errors import InputError
@@ -199,6 +199,15 @@ def test_code_gets_the_same_costs_as_its_file_and_the_converters_names(made):
     located = against(made, "fragile", "int8", "tokens")
     assert (located.costs[0].layer, list(located.keep)) == ("wide", ["/wide/MatMul"])
     assert located.costs[0].cost == pytest.approx(two_files(made, "int8", "fragile").costs[0].cost, rel=0.01)
+
+
+@slow
+def test_the_notebook_draws_the_costs_of_a_narrow_file(made, tmp_path):
+    files = ["-p", "model", made / "fragile.onnx", "-p", "other", made / "int8.onnx"]
+    done = cli("report", "export_model", *files, "-p", "inputs", made / "tokens.npy", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Keep /wide/MatMul in float32" in findings_of(tmp_path)[ORT]["summary"]
+    assert "What each layer costs" in (tmp_path / "export_model.html").read_text()
 
 
 # What a runtime does to one file

@@ -1,6 +1,8 @@
 """`locate` on ports that nobody here wrote. Each library is installed into an environment of its own."""
 
+import math
 import os
+import runpy
 import sys
 from contextlib import ExitStack
 
@@ -10,7 +12,7 @@ import pytest
 from helpers import NEW, ROOT, TORCH
 from opdiff.backends.recipe import Recipe
 from opdiff.backends.targets import parse_target
-from opdiff.execution import environments
+from opdiff.execution import environments, scripts
 from opdiff.execution.launch import Launch
 
 pytestmark = pytest.mark.releases
@@ -160,3 +162,34 @@ def test_llama_in_bfloat16_agrees_with_each_layers_cost(having, inputs):
         *costs
     }
     assert 0 < max(costs.values()) < located.error
+
+
+@pytest.fixture(scope="module")
+def minilm(having):
+    """Its inputs, its ONNX file and its quantised file."""
+    script = f"import sys; sys.path.append({str(PORTS)!r}); import minilm; print('', *minilm.download(), sep='\\n')"
+    ran = scripts.run(script, parse_target(having("transformers")))
+    assert not ran.ending, ran.text
+    paths = [line for line in ran.printed.splitlines() if line.startswith("/") and line.endswith(".onnx")]
+    return runpy.run_path(str(PORTS / "minilm.py"))["inputs"](), *paths
+
+
+def test_minilm_agrees_with_its_published_file_until_it_is_changed(having, minilm):
+    given, file, _ = minilm
+    targets = having("transformers"), "onnxruntime"
+    assert opdiff.locate(f"{PORTS}/minilm.py:build", file, given, targets).verdict == "agree"
+    assert [
+        place.layer for place in opdiff.locate(f"{PORTS}/minilm.py:changed", file, given, targets).places
+    ] == [
+        "encoder.layer.1.attention.self.key",
+        "encoder.layer.3.intermediate.intermediate_act_fn",
+        "encoder.layer.4.output.LayerNorm",
+    ]
+
+
+def test_the_costs_of_minilm_in_int8_add_up_to_its_error(minilm):
+    given, *files = minilm
+    located = opdiff.locate(*files, given, ["onnxruntime", "onnxruntime"])
+    assert len(located.costs) == 6 * 6 + 3  # the Linear layers of six blocks, and the embeddings
+    assert math.hypot(*(each.cost for each in located.costs)) == pytest.approx(located.error, rel=0.15)
+    assert len(located.keep) <= 4 and located.error_if_kept < 0.6 * located.error

@@ -73,7 +73,7 @@ def _validate(name: str, value: Any) -> None:
         if not value:
             raise InputError("give at least one target")
         for target in value:
-            parse_target(target)
+            parse_target(target, for_files=True)  # the study knows whether it has any
     elif name == "runtimes":
         require_known("runtime", [each.partition("==")[0] for each in value], backends.runtime_routes())
     elif name == "releases" and value not in ([], ["all"]):

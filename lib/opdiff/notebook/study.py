@@ -11,6 +11,7 @@ from IPython.display import display
 from .. import api, backends, models
 from ..analysis import history
 from ..analysis.diagnosis import Run
+from ..backends import file_runners
 from ..backends.targets import parse_target
 from ..core import arrays, dtypes, words
 from ..core.case import Case
@@ -44,7 +45,7 @@ class Study:
         self.not_run = self._record.not_run
         self._ended_by = ""  # the error that the parameters or the inputs met since it started
 
-        given = [parse_target(text) for text in values["targets"]]
+        given = [parse_target(text, for_files=bool(values.get("model"))) for text in values["targets"]]
         on_gpu = []
         if values.get("gpu", "never") != "never":
             if gpus.visible():
@@ -132,8 +133,10 @@ class Study:
         chosen = targets or self.parameters["targets"]
         located = models.locate(baseline, other, inputs, chosen, timeout=self.timeout, **options)
         for name, release in zip(located.targets, located.versions, strict=True):
-            self._record.tried(parse_target(name))
-            if release:  # a trivial call reads the rest of its environment
+            self._record.tried(target := parse_target(name, for_files=True))
+            if release and target.framework in file_runners.RECORDS:
+                self._record.add(Outcome(target, "ok", version=release))
+            elif release:  # a trivial call reads the rest of its environment
                 probe = api.run(TRIVIAL, name, self.timeout)
                 self._record.add(probe if probe.ok else Outcome(probe.target, "ok", version=release))
         for omission in located.omissions:

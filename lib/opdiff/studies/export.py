@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import backends
+from ..backends.targets import parse_target
 from ..core import words
 from ..core.case import Case
 from ..core.errors import InputError, require_known, within
@@ -25,6 +27,7 @@ from ..render.blocks import Block, remark, table
 
 EXAMPLE = SHIPPED / "models/upscaler.py"
 _MOST_DRAWN = 4
+_USUAL_TARGETS = {".onnx": "onnxruntime", ".xml": "openvino"}
 
 
 def subject(study: Study) -> tuple[str, dict[str, Any]]:
@@ -34,10 +37,28 @@ def subject(study: Study) -> tuple[str, dict[str, Any]]:
         image = np.random.default_rng(0).uniform(0, 1, (1, 3, 22, 22)).astype("float32")
         return f"{EXAMPLE}:build", {"x": image}
     with within("parameter model"):
-        model = re.sub(r"^.+?\.py(?=:)|^[^:]+$", _found, model or f"{EXAMPLE}:build")
-        read_model(model)
+        model = _model(model or f"{EXAMPLE}:build")
     with within("parameter inputs"):
         return model, model_inputs.read([*map(parameters.locate_input, given)])
+
+
+def other_side(study: Study) -> str | None:
+    """The saved file that the model is held against, if it is not to be exported afresh."""
+    if not (other := study.parameters.get("other")):
+        return None
+    with within("parameter other"):
+        if not study.parameters["model"]:
+            raise InputError("give the model that it was made of too, as `model`")
+        if not read_model(other := _model(other)).saved:
+            raise InputError("expected a saved model; for two models as code, use the notebook port_model")
+    return other
+
+
+def _model(text: str) -> str:
+    """With its file as it is found from the notebook's folder."""
+    found = re.sub(r"^.+?\.py(?=:)|^[^:]+$", _found, text)
+    read_model(found)
+    return found
 
 
 def _found(path: re.Match[str]) -> str:
@@ -47,6 +68,10 @@ def _found(path: re.Match[str]) -> str:
 def comparisons(study: Study, model: str) -> tuple[Target, list[Target]]:
     """The baseline, and what to hold against it: the other targets, or else its own build on `routes`."""
     first, *others = study.targets
+    if other := other_side(study):
+        if len(study.parameters["targets"]) > 1:
+            return first, others or [first]
+        return _running(model, first), [_running(other, first)]
     if others:
         return first, others
     wanted = study.parameters["routes"]
@@ -62,6 +87,17 @@ def comparisons(study: Study, model: str) -> tuple[Target, list[Target]]:
     if len(targets) < 2:
         raise InputError("there is nothing to compare: give two targets, or routes that can run this model")
     return targets[0], targets[1:]
+
+
+def _running(model: str, target: Target) -> Target:
+    """The target, unless it cannot run a saved model of that format. Then it is the usual one that can."""
+    if not (path := read_model(model).saved):
+        return target
+    saved = saved_files.read(path)
+    with suppress(InputError):
+        loading.require_fitting(saved, target)
+        return target
+    return parse_target(_USUAL_TARGETS.get(saved.suffix, "paddle:predictor"), for_files=True)
 
 
 def describe(model: str, inputs: Mapping[str, Any]) -> Block:
@@ -93,6 +129,8 @@ def finding(study: Study, located: Located) -> Finding:
     """The report's finding on one route."""
     baseline, target = located.targets
     name, claim = re.sub(r"\W+", "-", target).strip("-"), f"{target} does not give the results of {baseline}"
+    if len(set(located.models)) > 1:
+        claim = "{1} does not give the results of {0}".format(*(Path(each).name for each in located.models))
     if located.verdict == "incomplete":
         return Finding(name, claim, "not_run", f"Not run: {'; '.join(located.not_run)}")
     own = [each for each in study.ran if str(each.target) == target]
@@ -104,11 +142,13 @@ def finding(study: Study, located: Located) -> Finding:
         elif located.error == 0:
             summary += " The outputs are equal."
         return Finding(name, claim, "not_reproduced", summary, **live)
-    where = abridged([_where(place) for place in located.places])
+    summary = f"The cause is in {abridged([_where(place) for place in located.places])}."
+    if located.keep:
+        summary += f" Keep {abridged(located.keep)} in float32."
     at_fault = tuple(dict.fromkeys(fault.target for fault in located.at_fault))
     blame, live = blame_for(located.at_fault) or "Undecided", liveness.of(own, [], study.ran)
     count = words.count(len(located.places), "place")
-    return Finding(name, claim, "reproduced", f"The cause is in {where}.", count, blame, at_fault, **live)
+    return Finding(name, claim, "reproduced", summary, count, blame, at_fault, **live)
 
 
 def _where(place: Place) -> str:

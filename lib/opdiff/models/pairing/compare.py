@@ -247,17 +247,25 @@ def _add_the_optimisers(request: Request, file: SavedSide, outcome: Outcome, fou
 
 
 def _steps(trail: Trail, found: Findings) -> list[Step]:
-    """One for each layer of the original that has a twin, with the worst error of those."""
-    original, worst = trail.original, dict[str, Step]()
+    """One for each layer of the original that has a twin or a place, with its worst error."""
+    original, steps = trail.original, list[tuple[int, Step]]()
     costs = {each.layer: each.local for each in found.narrowing.costs} if found.narrowing else {}
-    errors = {place.layer: place.error for _, place in found.places if place.error}
-    for value, twin in sorted(trail.twins.items(), key=lambda item: item[1].tensor.made_by):
+    for value, twin in trail.twins.items():
         if (call := twin.tensor.made_by) >= 0 and value in trail.file.makers and twin.is_telling:
-            layer = original.node(call) if costs else original.layer(call)
-            error = costs.get(layer) or errors.get(layer) or (None if costs else twin.error)
-            if layer not in worst or (error or 0) > (worst[layer].local or 0):
-                other = trail.file.steps[trail.file.makers[value]].main.layer
-                worst[layer] = Step(layer, other, original.kind(call), "values", error)
+            layer, other = original.layer(call), trail.file.steps[trail.file.makers[value]].main.layer
+            step = Step(
+                layer, other, original.kind(call), "values", None if value in trail.closed else twin.error
+            )
+            if costs:  # the error of a twin then holds the drift of the layers before it
+                step = replace(step, layer=original.node(call), local=costs.get(original.node(call)))
+            steps.append((call, step))
+    for call, place in found.places:
+        steps += [(call, Step(layer, place.other, "", "values", place.error)) for layer in place.layers]
+    worst: dict[str, Step] = {}
+    for _, step in sorted(steps, key=lambda each: each[0]):
+        first = worst.setdefault(step.layer, step)
+        if (step.local or 0) > (first.local or 0):
+            worst[step.layer] = replace(first, local=step.local)
     return list(worst.values())
 
 

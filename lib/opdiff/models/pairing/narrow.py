@@ -89,7 +89,8 @@ def assess(trail: Trail, keys: Sequence[str], explained: set[str], diverges: boo
     kept = [layer for name in names for layer in by_name[name]]
     nodes = _nodes(trail, kept)
     kept += [x for x in layers if x.name not in names and _is_among(trail.file, x, nodes)]
-    left = costs.errors_left([each for each in ranked if all(each.layer != x.name for x in kept)])[0]
+    ranked = [replace(each, is_kept=any(each.layer == x.name for x in kept)) for each in ranked]
+    left = costs.errors_left([each for each in ranked if not each.is_kept])[0]
     return Narrowing(
         ranked,
         nodes,

@@ -16,6 +16,7 @@ class Cost:
     layer: str  # the baseline's name for it
     local: float  # of its own output, on the baseline's inputs
     cost: float  # of the model's output, if this layer alone is narrow
+    is_kept: bool = False  # the run that gave `error_if_kept` had it in float32
 
 
 def costliest_first(costs: Iterable[Cost]) -> list[Cost]:

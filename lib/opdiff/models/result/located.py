@@ -77,6 +77,12 @@ class Located(Tabled, Survey):
 
         return figures.by_depth(self)
 
+    def cost_chart(self) -> "Picture":
+        """Each narrow layer's cost beside its local error, and the error that is left as layers are kept."""
+        from . import cost_figure
+
+        return cost_figure.draw(self)
+
     def heatmap(self, place: str | int = 0) -> "Picture":
         """What each side gave at a place, on the same inputs."""
         from . import figures
