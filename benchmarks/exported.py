@@ -110,7 +110,7 @@ def peak_memory(arguments: list[str]) -> tuple[float, dict]:
 
 
 def write_large_files() -> int:
-    """A chain of MatMul and Tanh. The second file takes one of its weights from elsewhere in the same data."""
+    """A chain of MatMul and Tanh. The second file takes its last weight from further on in the data."""
     generator, size = np.random.default_rng(0), 4 * WIDTH**2
     with open("weights.bin", "wb") as file:
         for _ in range(LAYERS):
@@ -172,9 +172,8 @@ def measure_memory() -> None:
     size = write_large_files()
     peak, found = peak_memory(command("large.onnx", "stale.onnx", "onnxruntime", "onnxruntime"))
     assert [place["layer"] for place in found["places"]] == [f"/{LAYERS - 1}/"]
-    print(
-        f"two ONNX files of {size / 1e9:.1f} GB: a peak of {peak / 1e9:.1f} GB, {peak / size:.2f} times one file"
-    )
+    sizes = f"a peak of {peak / 1e9:.1f} GB, {peak / size:.2f} times one file"
+    print(f"two ONNX files of {size / 1e9:.1f} GB: {sizes}")
 
 
 with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:

@@ -167,7 +167,8 @@ def test_llama_in_bfloat16_agrees_with_each_layers_cost(having, inputs):
 @pytest.fixture(scope="module")
 def minilm(having):
     """Its inputs, its ONNX file and its quantised file."""
-    script = f"import sys; sys.path.append({str(PORTS)!r}); import minilm; print('', *minilm.download(), sep='\\n')"
+    script = f"import sys; sys.path.append({str(PORTS)!r}); import minilm; "
+    script += "print('', *minilm.download(), sep='\\n')"
     ran = scripts.run(script, parse_target(having("transformers")))
     assert not ran.ending, ran.text
     paths = [line for line in ran.printed.splitlines() if line.startswith("/") and line.endswith(".onnx")]

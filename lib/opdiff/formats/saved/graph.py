@@ -52,6 +52,7 @@ class Cut(NamedTuple):
     outputs: Sequence[str]
     examples: Mapping[str, np.ndarray] = {}  # of the outputs, where they are known
     ballast: bool = False  # keep one parameter, even if nothing reads it
+    is_temporary: bool = False  # nobody keeps it, so its weights may be stored in the quickest way
 
 
 class SavedModel(ABC):

@@ -24,8 +24,9 @@ _NODES, _WEIGHTS, _INPUTS, _OUTPUTS, _TYPES, _SPARSE_WEIGHTS = 1, 5, 11, 12, 13,
 _FUNCTION_NODES = 7
 _READS, _WRITES, _NODE_NAME, _OP_TYPE, _ATTRIBUTES, _DOMAIN, _METADATA = 1, 2, 3, 4, 5, 7, 9  # of a node
 _TENSOR, _BODY, _TENSORS, _BODIES = 5, 6, 10, 11  # of an attribute
-_SHAPE, _DTYPE, _TENSOR_NAME, _RAW, _EXTERNAL = 1, 2, 8, 9, 13  # of a tensor
+_SHAPE, _DTYPE, _TENSOR_NAME, _RAW, _EXTERNAL, _LOCATION = 1, 2, 8, 9, 13, 14  # of a tensor
 _ALIGNMENT = 64  # bytes, of each tensor in a file of weights
+_LARGE = 1 << 16  # bytes of a tensor
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
@@ -162,7 +163,7 @@ class Onnx(SavedModel):
         """A port of bfloat16 or float8 becomes one of float32, which holds each of their numbers exactly."""
         data = path.with_name(f"{path.name}.data")
         data.unlink(missing_ok=True)
-        relocated = partial(self._relocated, data)
+        relocated = partial(self._relocated, data, cut.is_temporary)
         read = {*cut.outputs, *(value for operator in cut.operators for value in operator.inputs)}
         weights = [name for name in self._weights if name in read and name not in cut.inputs]
         carried = [x for x in dict.fromkeys([*cut.inputs, *cut.outputs]) if self._types.get(x) in CARRIED]
@@ -199,16 +200,21 @@ class Onnx(SavedModel):
         shape = field(2, *(field(1, field(1, size)) for size in example.shape))
         return _typed(name, CODES[example.dtype.name], shape)
 
-    def _relocated(self, data: Path, stored: memoryview) -> Bytes:
-        """A tensor from another file goes to one beside the cut, since a model must stay under 2 GB."""
+    def _relocated(self, data: Path, moves_all: bool, stored: memoryview) -> Bytes:
+        """A tensor from another file goes to one beside the cut, since a model must stay under 2 GB.
+
+        With `moves_all`, so does any large one. It is then copied once, and not for each message around it.
+        """
         tensor = Message(stored)
         if (raw := self._external(tensor)) is None:
-            return stored
+            if not moves_all or len(stored) < _LARGE or len(tensor.values(_RAW)) != 1:
+                return stored
+            (raw,) = tensor.values(_RAW)
         with data.open("ab") as file:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             entries = {"location": data.name, "offset": file.tell(), "length": file.write(raw)}
         moved = (field(_EXTERNAL, field(1, key), field(2, str(value))) for key, value in entries.items())
-        return b"".join([tensor.without([_EXTERNAL]), *moved])
+        return b"".join([tensor.without([_EXTERNAL, _RAW, _LOCATION]), *moved, field(_LOCATION, 1)])
 
 
 def _in_order(nodes: Sequence[Message], given: Sequence[str]) -> Iterator[tuple[Message, tuple[str, ...]]]:

@@ -57,7 +57,7 @@ def run(
 def _put(model: SavedModel, cut: Cut | None, file: Path) -> None:
     """Write the cut to `file`, or link the user's files there, so that nothing is written beside them."""
     if cut:
-        return model.write(cut, file)
+        return model.write(cut._replace(is_temporary=True), file)
     file.symlink_to(model.path.absolute())
     for weights in (each for each in model.files if each.suffix == pdiparams.SUFFIX):
         file.with_suffix(pdiparams.SUFFIX).symlink_to(weights.absolute())

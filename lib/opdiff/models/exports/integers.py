@@ -17,6 +17,7 @@ from .cuts import SavedProgram
 from .probes import Arrays
 
 KIND = "MatMulInteger"
+_SMALL_PRODUCT = 10**8  # multiplications
 _RANGE_OF_7_BITS = (-64, 64)  # of the weights that reduce_range=True makes
 
 
@@ -57,7 +58,10 @@ def _error(operator: SavedOperator, known: Arrays, actual: np.ndarray) -> float:
     a, b, a_zero, b_zero = (
         known.get(value, zero).astype(float) for value in (*operator.operands, "", "")[:4]
     )
-    exact = (a - (a_zero[:, None] if a_zero.ndim == 1 else a_zero)) @ (b - b_zero)
+    a, b = a - (a_zero[:, None] if a_zero.ndim == 1 else a_zero), b - b_zero
+    # BLAS wakes its threads, which costs more than a small product does.
+    is_small = b.ndim == 2 and a.size * b.shape[1] < _SMALL_PRODUCT
+    exact = np.einsum("...k,kn->...n", a, b) if is_small else a @ b
     if np.abs(exact).max(initial=0) > np.iinfo(np.int32).max:  # the sum is allowed to overflow
         return 0.0
     return relative_error(exact, actual.astype(float))

@@ -142,9 +142,10 @@ class Trail:
 
     def _twins_among(self, values: Arrays, later: Span = ()) -> dict[str, Twin]:
         """Within a wide tolerance, a value waits until one of its readers has run, which may be closer."""
-        found = {value: twin for value, x in values.items() if (twin := self.recorded.find(x))}
+        taken = self.taken
+        found = {value: twin for value, x in values.items() if (twin := self.recorded.find(x, taken))}
         if self.recorded.is_loose:
-            found = self.recorded.closest(found, self.taken)
+            found = self.recorded.closest(found, taken)
         if self.recorded.is_loose and later:
             ran = {self.file.makers[value] for value in values}
             read = {value for position in ran for value in self.file.steps[position].inputs}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -53,8 +53,11 @@ class Twins:
         moved = layout.apply(recorded)
         return Twin(tensor, layout, moved.astype(value.dtype, copy=False), relative_error(moved, value))
 
-    def find(self, value: np.ndarray) -> Twin | None:
-        """The earliest of the tensors that are closest, if those are within the tolerance."""
+    def find(self, value: np.ndarray, taken: Container[str] = ()) -> Twin | None:
+        """The earliest of the tensors that are closest, if those are within the tolerance.
+
+        One whose file is `taken` has had its closest value, so it must be equal.
+        """
         alike = self._by_size.get(value.size, [])
         alike = [x for x in alike if bool(limits.precision_of(x.dtype)) == is_fraction(value)]
         if not alike or not value.size:
@@ -63,7 +66,8 @@ class Twins:
             same = (x for x in alike if np.array_equal(self.store[x], value))
             return next((self.arranged(x, value) for x in same), None)
         norm, found = fingerprint(value).norm, []
-        alike = [x for x in alike if abs(x.fingerprint.norm - norm) <= self.tolerance * x.fingerprint.norm]
+        bounds = ((x, EXACT if x.file in taken else self.tolerance) for x in alike)
+        alike = [x for x, share in bounds if abs(x.fingerprint.norm - norm) <= share * x.fingerprint.norm]
         for position, tensor in enumerate(alike):
             if (twin := self.arranged(tensor, value)).error <= EXACT:
                 later = (x for x in alike[position + 1 :] if x.shape == tensor.shape)
