@@ -109,7 +109,7 @@ def backward(measured: Measurements, gap: Gap) -> Culprit | None:
     for call in filter(_cuts_the_gradient, reversed(own.values())):
         baseline = counterpart(call)
         if not baseline or baseline.outputs[0].needs_gradient:
-            return Culprit(None, call, (hints.CutsTheGradient(),))
+            return Culprit(None, call, (hints.PassesNoGradientBack(),))
     end = gap.actual.made_by if gap.actual else NOWHERE
     for position, call in reversed(own.items()):
         makers = [x.made_by for x in call.inputs.values() if x.needs_gradient]

@@ -145,8 +145,8 @@ def _of_functions(
 
     def leading_to(end: Tensor, trace: Trace, opposite: Trace) -> Slice:
         def given(call: FunctionCall, key: str) -> str:
-            stored = _stored(kept, call.inputs[key])
-            assert stored
+            if not (stored := _stored(kept, call.inputs[key])):  # such as one that the replay has rewritten
+                raise Unspellable("tensor that was not kept")
             return inputs.tensor(stored, "x", measured.wide, trace.framework)
 
         common = Known(seen(opposite), near)

@@ -400,7 +400,7 @@ class PassesOtherTensor(Hint):
 
 
 @dataclass(frozen=True)
-class CutsTheGradient(Hint):
+class PassesNoGradientBack(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "no gradient goes back through this call"
 
