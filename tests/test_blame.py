@@ -292,3 +292,14 @@ def test_a_runtime_that_alone_differs_is_named():
 def test_a_converter_is_not_named_for_converting_a_wrong_program():
     result = opdiff.check(case_file("inplace_add_export"), [NEW, f"{NEW}:onnx"])
     assert blamed(result) == [(f"{NEW}:onnx", "export", "Paddle")]
+
+
+def test_a_catalogued_operator_is_known_inside_a_plain_call():
+    """A row that is all masked sums no exponential at all, so its logarithm is -inf."""
+    inputs = {"x": np.float32([[1, 2], [3, 4]]), "mask": np.float32([[0, -np.inf], [-np.inf, -np.inf]])}
+    case = opdiff.call(
+        paddle="paddle.logsumexp(x + mask, 1) * 2", torch="torch.logsumexp(x + mask, 1) * 2", **inputs
+    )
+    result = opdiff.check(case, [TORCH, NEW])
+    assert result[TORCH]["out"].tolist() == [2, -np.inf]
+    assert [(each.target, each.function) for each in result.at_fault] == [(NEW, "paddle.logsumexp")]

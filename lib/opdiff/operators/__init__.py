@@ -50,6 +50,16 @@ def find(name: str) -> Operator:
     return catalogue()[name]
 
 
+@cache
+def signatures() -> dict[str, tuple[Operator, list[str]]]:
+    """The operator and the parameters of each Paddle function in the catalogue, such as `F.conv2d`."""
+    return {
+        function: (operator, parameters)
+        for operator in catalogue().values()
+        for function, *parameters in (re.findall(r"[\w.]+", signature) for signature in operator.signatures)
+    }
+
+
 def settings(case: Case) -> Attrs:
     """A catalogued case's attributes, with the defaults filled in."""
     return {**find(case.op or "").attrs, **case.attrs}

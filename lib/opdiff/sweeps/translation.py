@@ -11,7 +11,6 @@ from .. import operators
 from ..core import calls, dtypes
 from ..core.case import Case
 from ..core.errors import InputError
-from ..operators.base import Operator
 from ..operators.generators import Draw
 from ..worker.tracing.spelling import is_in_place
 from . import forms
@@ -48,25 +47,16 @@ def _as_signatures_spell_it(function: str) -> str:
     return name.replace("nn.functional.", "F.") if "." in name else f"paddle.{_ALIASES.get(name, name)}"
 
 
-@cache
-def _signatures() -> dict[str, tuple[Operator, list[str]]]:
-    return {
-        function: (operator, parameters)
-        for operator in operators.catalogue().values()
-        for function, *parameters in (re.findall(r"[\w.]+", signature) for signature in operator.signatures)
-    }
-
-
 def is_catalogued(function: str) -> bool:
-    return _as_signatures_spell_it(function) in _signatures()
+    return _as_signatures_spell_it(function) in operators.signatures()
 
 
 def catalogued(call: ConfigCall, draw: Draw) -> Case:
     """Raises InputError with the reason if the catalogue cannot express the call."""
     function = _as_signatures_spell_it(call.function)
-    if function not in _signatures():
+    if function not in operators.signatures():
         raise InputError("it is outside the catalogue")
-    operator, parameters = _signatures()[function]
+    operator, parameters = operators.signatures()[function]
     arguments = dict(zip([*parameters, "name"], call.positional, strict=False))
     if len(arguments) < len(call.positional) or arguments.keys() & call.keywords.keys():
         raise InputError(f"it has more arguments than {function} takes")

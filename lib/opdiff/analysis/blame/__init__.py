@@ -10,7 +10,7 @@ from ..diagnosis import Fault
 from ..evidence import Evidence
 from ..facts import Fact
 from ..facts.remarks import GradientExcused
-from . import atomics, catalogued, crashes, gradients, precision, repeats, whose, witnesses
+from . import atomics, catalogued, crashes, gradients, precision, recognised, repeats, whose, witnesses
 from .common import Rulings, outcome_of, undefined_input
 
 
@@ -22,6 +22,8 @@ def find_faults(evidence: Evidence, rulings: Rulings) -> tuple[list[Fault], list
     if not unrepeatable:  # no other experiment means anything on a result that changes by itself
         for kind in (gradients, precision, witnesses, catalogued):
             found += kind.weigh(evidence, rulings)
+        if not any(isinstance(each, Fault) for each in found):
+            found += recognised.weigh(evidence, rulings)
     found = [_unless_undefined(evidence, each) for each in found]
     first = {(each.target, each.kind): each for each in reversed(found) if isinstance(each, Fault)}
     faults = [each for each in found if isinstance(each, Fault) and first[each.target, each.kind] is each]

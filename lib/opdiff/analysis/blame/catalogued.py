@@ -13,6 +13,7 @@ from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import OUT, Name
 from ...operators.base import Twin
+from ...worker.measure import Tolerance, difference_of
 from .. import explain
 from ..diagnosis import Fault
 from ..evidence import Evidence
@@ -83,8 +84,10 @@ def _inconsistent(evidence: Evidence, side: Outcome, other: Outcome) -> Iterator
             and differ(wide.astype(respelt.dtype), exact.astype(respelt.dtype))
         ):
             function = function_of(evidence, side)
+            is_one_shape = side[OUT].shape == respelt.shape
+            at = difference_of(respelt, side[OUT], Tolerance(0, 0)).worst_index if is_one_shape else None
             why = ContradictsItself(
-                str(function), twin.spelling, quoted(OUT, side[OUT]), quoted(OUT, respelt)
+                str(function), twin.spelling, quoted(OUT, side[OUT], at), quoted(OUT, respelt, at)
             )
             yield Fault(str(side.target), "consistency", why, OUT, function)
 
