@@ -94,7 +94,10 @@ def _in_runtime(job: Job, steps: Sequence[str], target: Target, export: Export, 
     """Run a file that ONNX Runtime or OpenVINO reads as it is."""
     worker = runner.runtime_worker(target, export)
     about = worker.about()
-    job = job._replace(opening="\n".join(export.opening), steps="\n".join(steps), readback="inferred")
+    # A job with a path leaves its variables in a module, which would keep each loaded model alive.
+    job = job._replace(
+        opening="\n".join(export.opening), steps="\n".join(steps), readback="inferred", path=None
+    )
     (reply,) = worker.ask([WorkerRequest("steps.run", job, {})], timeout)
     outcome = jobs.outcome(Context(Case({}, {}), target, about.version), about, reply)
     return replace(outcome, runtime_version=about.version)
