@@ -1,7 +1,9 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 from helpers import ROOT, findings_of
 
@@ -22,3 +24,10 @@ def test_the_wheel_runs_the_shipped_notebooks_in_an_empty_folder(tmp_path):
     assert [finding["status"] for finding in findings_of(tmp_path / "empty/reports").values()] == [
         "not_run"
     ] * 16
+
+
+def test_one_name_is_one_class():
+    """A fact is saved under the name of its class, and a reader should not have to ask which one is meant."""
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "lib").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", source))
+    assert [name for name, count in names.items() if count > 1] == []

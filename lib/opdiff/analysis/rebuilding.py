@@ -10,7 +10,7 @@ from ..core import syntax
 from ..core.outcome import Outcome
 from ..core.target import Target
 from ..traces import running
-from ..traces.programs import Program, programs
+from ..traces.programs import StraightLine, programs
 from ..worker.measure import Tolerance, agree
 from .evidence import Evidence, once
 
@@ -21,7 +21,7 @@ _LONGEST_LINE = 80  # characters
 class Rebuilt(NamedTuple):
     """The ways to write a call as a straight line, and the user's lines that they all leave out."""
 
-    programs: tuple[Program, ...] = ()
+    programs: tuple[StraightLine, ...] = ()
     lines: tuple[str, ...] = ()
 
 
@@ -69,7 +69,7 @@ def of_crash(evidence: Evidence, outcome: Outcome) -> Rebuilt:
     return Rebuilt(found, (line,) if line else tuple(_decisions(evidence, target))[:_MOST_LINES])
 
 
-def _gives(evidence: Evidence, program: Program, eager: Outcome) -> bool:
+def _gives(evidence: Evidence, program: StraightLine, eager: Outcome) -> bool:
     again, own = evidence.run(program.case, eager.target), list(eager.outputs.values())
     if not again.ok or len(own) <= max(program.outputs, default=-1):
         return False

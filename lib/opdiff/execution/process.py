@@ -245,6 +245,3 @@ class Worker:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4096))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return index.redact(lines[-1].strip())[:300] if lines else ""
-
-
-Request = WorkerRequest

@@ -26,7 +26,7 @@ from .attempts import Attempts, CheckedCase
 from .checking import Checker
 from .lineage import Lineage
 from .results import Finder
-from .rewriting import Program
+from .rewriting import RewrittenScript
 from .routes import Routes
 
 CASE_LIMIT = 12
@@ -76,7 +76,7 @@ def import_script(
         raise InputError("a script runs on one build of each framework: give no route and no device")
     with within(path), scratch.folder() as folder:
         script = source.read(files.read_text(path))
-        program = Program.of(script.body)
+        program = RewrittenScript.of(script.body)
         progress.say(f"Running {path}: its code runs with your rights")
         used = running.in_one_process([chosen.get(each, Target(each)) for each in script.frameworks])
         run = running.run(program, path, used, folder, timeout, size_limit)
@@ -99,7 +99,7 @@ def import_script(
 
 
 def _cases(
-    program: Program, finder: Finder, checker: Checker, builds: Mapping[str, Target], on_gpu: bool
+    program: RewrittenScript, finder: Finder, checker: Checker, builds: Mapping[str, Target], on_gpu: bool
 ) -> tuple[list[CheckedCase], list[notes.Note]]:
     comparisons = gradients.grouped(finder, finder.comparisons())
     remarks = endings.require_sound(program, finder, comparisons)

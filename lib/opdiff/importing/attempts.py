@@ -19,11 +19,11 @@ from ..worker.tracing import spelling
 from ..worker.tracing.trace import NOWHERE
 from . import drafts, gradients, notes, outcomes, routes, trees
 from .checking import Checker, in_order
-from .drafts import CaseDraft, Output, Recipe
+from .drafts import CaseDraft, CaseRecipe, Output
 from .lineage import dotted, operands, positions, slots
-from .results import NUMPY, Comparison, Finder, Result
+from .results import NUMPY, Finder, ScriptComparison, ScriptResult
 from .routes import EAGER
-from .sides import Manner
+from .sides import Fidelity
 
 _OPTIONS_TRIED = 4  # at most, each with a run of its own
 
@@ -43,7 +43,7 @@ class Attempts:
         finder: Finder,
         checker: Checker,
         builds: Mapping[str, Target],
-        comparison: Comparison,
+        comparison: ScriptComparison,
         on_gpu: bool,
     ) -> None:
         self.finder, self.lineage, self.routes = finder, finder.lineage, finder.routes
@@ -59,8 +59,8 @@ class Attempts:
         self.outcome = outcomes.of(self.lineage, self.comparison, minds_dtypes or not comparison.is_printed)
         self.failures = [self._failure(side) for side in self.comparison.sides]
 
-    def _baseline_first(self, comparison: Comparison) -> Comparison:
-        def rank(own: Sequence[Result], other: Sequence[Result]) -> tuple[bool, bool, bool, int]:
+    def _baseline_first(self, comparison: ScriptComparison) -> ScriptComparison:
+        def rank(own: Sequence[ScriptResult], other: Sequence[ScriptResult]) -> tuple[bool, bool, bool, int]:
             way, behind = self.finder.way(own, other), self.finder.behind(own) & ~self.finder.behind(other)
             is_compiled = not any(x.value in ("eager", "aot_eager") for x in self.routes.options(behind))
             place = list(self.builds).index(way.framework)
@@ -69,7 +69,7 @@ class Attempts:
         first, second = comparison.first, comparison.second
         return comparison.swapped() if second and rank(second, first) < rank(first, second) else comparison
 
-    def _failure(self, results: Sequence[Result]) -> Failure | None:
+    def _failure(self, results: Sequence[ScriptResult]) -> Failure | None:
         return next(filter(None, (self.lineage.failure(each.use) for each in results)), None)
 
     def case(self) -> CheckedCase:
@@ -101,28 +101,28 @@ class Attempts:
             except InputError as refusal:
                 remarks.append(notes.MoreLiteral("route", str(refusal)))
         try:
-            made = self._as_calls(Manner())
+            made = self._as_calls(Fidelity())
         except InputError as refusal:
             try:
-                made = self._as_calls(Manner(is_literal=True))
+                made = self._as_calls(Fidelity(is_literal=True))
             except InputError:
                 raise refusal from None
             return made, [*remarks, notes.MoreLiteral("everything", str(refusal))]
         if not remarks and any(self._gradients):
             try:
-                made = replace(self._with_grad(made.targets, Manner()), notes=made.notes)
+                made = replace(self._with_grad(made.targets, Fidelity()), notes=made.notes)
             except InputError as refusal:
                 remarks.append(notes.MoreLiteral("backward", str(refusal)))
         return self._on_devices(made), remarks
 
     # The script's own calls
 
-    def _as_calls(self, manner: Manner) -> CheckedCase:
+    def _as_calls(self, manner: Fidelity) -> CheckedCase:
         """Makes a call of each side, with whatever compiles, exports or differentiates in it."""
         targets = [self.builds[way.framework] for way in self.ways]
         if len(targets) > len(set(targets)):
             targets = [targets[0].calling("first"), targets[1].calling("second")]
-        recipe = Recipe(
+        recipe = CaseRecipe(
             dict(zip(map(call_key, targets), self.outcome.outputs, strict=True)), self.shared, manner
         )
         draft = self._draft(recipe)
@@ -131,7 +131,7 @@ class Attempts:
         remarks = [notes.Checked(self.checker.is_exact), *draft.notes, *self._causes(recipe, targets[-1])]
         return CheckedCase(draft.case, targets, remarks)
 
-    def _draft(self, recipe: Recipe) -> CaseDraft:
+    def _draft(self, recipe: CaseRecipe) -> CaseDraft:
         self.checker.start()
         draft = drafts.draft(self.routes, recipe)
         return replace(draft, case=replace(draft.case, **self.outcome.tolerance._asdict()))
@@ -145,7 +145,7 @@ class Attempts:
         single = replace(case.for_run(made.targets[0]), part_of=None)
         return CheckedCase(single, [build, build.on("gpu")], made.notes)
 
-    def _causes(self, recipe: Recipe, target: Target) -> list[notes.Note]:
+    def _causes(self, recipe: CaseRecipe, target: Target) -> list[notes.Note]:
         """Names an option of the script's route, if the sides agree once that option is changed."""
         if not self.outcome.differs or self.failures[0]:
             return []
@@ -209,7 +209,7 @@ class Attempts:
                 raise trees.refusal(line, f"no target has the script's own {option.name}")
         options = {route: spelling.arguments({x.name: x.value for x in carried})} if carried else {}
         if any(self._gradients):
-            made = self._with_grad(targets, Manner(is_eager=True), options)
+            made = self._with_grad(targets, Fidelity(is_eager=True), options)
         else:
             made = self._forward_on(targets, options)
         remarks = [notes.Checked(self.checker.is_exact), *made.notes]
@@ -222,7 +222,9 @@ class Attempts:
 
     def _forward_on(self, targets: list[Target], options: dict[str, str]) -> CheckedCase:
         outputs = self.outcome.outputs
-        draft = self._draft(Recipe(self._eager_code(targets, outputs), self.shared, Manner(is_eager=True)))
+        draft = self._draft(
+            CaseRecipe(self._eager_code(targets, outputs), self.shared, Fidelity(is_eager=True))
+        )
         case = replace(draft.case, route_options=options, trace_inputs=self._traced_on(draft))
         if len(outputs) == 1 or (self.failures[-1] and self.comparison.is_printed and len(case.calls) == 1):
             # What eager gives for the very call that the route takes is not in the script.
@@ -281,7 +283,7 @@ class Attempts:
         return [gradients.of(self.lineage, each) for each in self.comparison.sides[-1]]
 
     def _with_grad(
-        self, targets: list[Target], manner: Manner, options: Mapping[str, str] = {}
+        self, targets: list[Target], manner: Fidelity, options: Mapping[str, str] = {}
     ) -> CheckedCase:
         """Makes a case whose `grad` replaces the script's backward pass, if it then comes out the same."""
         line = self.comparison.line
@@ -325,14 +327,14 @@ class Attempts:
         targets: list[Target],
         outputs: list[list[Output]],
         holders: list[list[Any]],
-        manner: Manner,
+        manner: Fidelity,
         options: Mapping[str, str],
     ) -> CheckedCase:
         line, keys = self.comparison.line, [*map(call_key, targets)][-len(outputs) :]
         if not all(backends.route_of(each).gradients for each in targets):
             raise trees.refusal(line, "that route takes no gradients")
         by_key = dict(zip(keys, outputs, strict=True)), dict(zip(keys, holders, strict=True))
-        draft = self._draft(Recipe(by_key[0], self.shared, manner, by_key[1]))
+        draft = self._draft(CaseRecipe(by_key[0], self.shared, manner, by_key[1]))
         case = replace(draft.case, route_options=options)
         sides = zip(targets[-len(outputs) :], outputs, self.failures, strict=True)
         runs = [self.checker.require(case, *side) for side in sides]
@@ -361,11 +363,11 @@ class Attempts:
         first, *second = (tuple(map(self._name, side)) for side in self.comparison.sides)
         if not second:
             return notes.OneWay(self.comparison.line, first)
-        return notes.Compared(
+        return notes.WhatWasCompared(
             self.comparison.line, first, second[0], self.comparison.is_printed, self.outcome.differs
         )
 
-    def _name(self, result: Result) -> str:
+    def _name(self, result: ScriptResult) -> str:
         names, held = self.lineage.trace.names, result.use.held
         if name := names.get(result.seen.identity) or names.get(held.identity):
             return name

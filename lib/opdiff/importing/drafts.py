@@ -18,7 +18,7 @@ from .inputs import Input, Inputs
 from .lineage import Calls, Lineage, Use
 from .results import NUMPY
 from .routes import Routes
-from .sides import Manner, Side, draws_behind
+from .sides import Fidelity, Side, draws_behind
 from .statements import Statements
 
 
@@ -32,12 +32,12 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CaseRecipe:
     """What a case is to be made of."""
 
     outputs: Mapping[str, Sequence[Output]]  # by the key that each side has among the case's calls
     shared: Calls = 0  # that both of the script's sides depend on
-    manner: Manner = field(default_factory=Manner)
+    manner: Fidelity = field(default_factory=Fidelity)
     holders: Mapping[str, Sequence[Use]] = field(default_factory=dict)  # whose gradients are compared
     overrides: Mapping[int, dict[str, Any]] = field(default_factory=dict)  # other arguments for some calls
 
@@ -62,7 +62,7 @@ def expected(lineage: Lineage, output: Output) -> np.ndarray | Failure:
         return array.astype(dtypes.parse(output.dtype)) if output.dtype else array
 
 
-def draft(routes: Routes, recipe: Recipe) -> CaseDraft:
+def draft(routes: Routes, recipe: CaseRecipe) -> CaseDraft:
     inputs, written = Inputs(routes.lineage), {}
     for key, outputs in recipe.outputs.items():
         side = Side(routes, key, [each.use for each in outputs], recipe.shared, recipe.manner)
@@ -107,7 +107,7 @@ def _finished(source: str, output: Output, side: Statements) -> str:
 
 
 def _grad(
-    recipe: Recipe, written: Mapping[str, Statements], inputs: Inputs, taken: set[str]
+    recipe: CaseRecipe, written: Mapping[str, Statements], inputs: Inputs, taken: set[str]
 ) -> tuple[tuple[str, ...], dict[str, dict[str, str]]]:
     """Gives the case's `grad`, and for each side the one name that the layers in it then need."""
     layers: dict[str, dict[str, str]] = {key: {} for key in recipe.holders}

@@ -6,14 +6,16 @@ from ..core.errors import InputError
 from ..worker.scripts.record import CALL_LIMIT, STORED_LIMIT, Failure
 from . import notes, trees
 from .lineage import has, positions, slots
-from .results import NUMPY, Comparison, Finder
-from .rewriting import Program
+from .results import NUMPY, Finder, ScriptComparison
+from .rewriting import RewrittenScript
 from .routes import EAGER
 
 _NEVER_THE_FRAMEWORKS = ("NameError", "UnboundLocalError", "ModuleNotFoundError", "FileNotFoundError")
 
 
-def require_sound(program: Program, finder: Finder, comparisons: Sequence[Comparison]) -> list[notes.Note]:
+def require_sound(
+    program: RewrittenScript, finder: Finder, comparisons: Sequence[ScriptComparison]
+) -> list[notes.Note]:
     """Raises InputError for a mistake, or for a script without results. Notes any other early end."""
     trace, ending = finder.lineage.trace, finder.lineage.trace.ending
     if ending and ending.exception == "TooLong":
@@ -42,7 +44,7 @@ def require_sound(program: Program, finder: Finder, comparisons: Sequence[Compar
     return [*remarks, notes.EndsEarly(ending.line, ending.message)] if ending else remarks
 
 
-def _require_its_route(finder: Finder, comparisons: Sequence[Comparison]) -> None:
+def _require_its_route(finder: Finder, comparisons: Sequence[ScriptComparison]) -> None:
     """A script that compiles or exports is about that, unless it compares two frameworks."""
     ways = {finder.way(side) for each in comparisons for side in each.sides}
     if finder.routes.calls and len(ways) == 1 and ways.pop().route == EAGER:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..worker.tracing.trace import NOWHERE
 from .lineage import Lineage, Use, has, operands, positions, slots
-from .results import Comparison, Finder, Result
+from .results import Finder, ScriptComparison, ScriptResult
 
 _UPSTREAM = ("gradient", "grad_tensor", "grad_outputs")
 
@@ -20,7 +20,7 @@ class Gradient(NamedTuple):
     upstream: str  # the file of the script's own upstream gradient, if it gives one
 
 
-def of(lineage: Lineage, result: Result) -> Gradient | None:
+def of(lineage: Lineage, result: ScriptResult) -> Gradient | None:
     held = result.use.held
     passes = [*positions(lineage.behind([result.use]) & lineage.differentiating)]
     if len(passes) != 1 or held.made_by == NOWHERE or lineage.changes(result.use):
@@ -63,10 +63,10 @@ def unreduced(lineage: Lineage, root: Use) -> tuple[str, Use]:
     return "", root
 
 
-def grouped(finder: Finder, comparisons: Sequence[Comparison]) -> list[Comparison]:
+def grouped(finder: Finder, comparisons: Sequence[ScriptComparison]) -> list[ScriptComparison]:
     """Joins the comparisons of one backward pass's gradients, and of the outputs that it starts from."""
     lineage = finder.lineage
-    groups: dict[object, list[Comparison]] = {}
+    groups: dict[object, list[ScriptComparison]] = {}
     for number, comparison in enumerate(comparisons):
         found = [of(lineage, side[0]) for side in comparison.sides]
         key = tuple(each.position for each in found if each) if all(found) else number
@@ -83,7 +83,7 @@ def grouped(finder: Finder, comparisons: Sequence[Comparison]) -> list[Compariso
     return [_joined(each) for each in groups.values()]
 
 
-def _joined(comparisons: Sequence[Comparison]) -> Comparison:
+def _joined(comparisons: Sequence[ScriptComparison]) -> ScriptComparison:
     verdicts = {each.holds for each in comparisons}
     return replace(
         comparisons[0],

@@ -14,7 +14,7 @@ class Note(Fact):
 
 
 @dataclass(frozen=True)
-class Compared(Note):
+class WhatWasCompared(Note):
     line: int
     first: tuple[str, ...]  # the script's names for the results, or those of the functions that gave them
     second: tuple[str, ...]

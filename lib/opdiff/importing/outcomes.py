@@ -12,7 +12,7 @@ from ..worker.scripts.record import Failure
 from . import notes, trees
 from .drafts import Output, expected
 from .lineage import Lineage
-from .results import Comparison, Result
+from .results import ScriptComparison, ScriptResult
 
 
 class Stated(NamedTuple):
@@ -44,7 +44,7 @@ def are_alike(a: np.ndarray | Failure, b: np.ndarray | Failure, stated: Stated) 
     return agree(a, b, Tolerance.of(a.dtype, *stated))
 
 
-def of(lineage: Lineage, comparison: Comparison, minds_dtypes: bool) -> ScriptOutcome:
+def of(lineage: Lineage, comparison: ScriptComparison, minds_dtypes: bool) -> ScriptOutcome:
     """With `minds_dtypes`, two printed results of different dtypes differ."""
     outputs = [[Output(each.use, each.line) for each in side] for side in comparison.sides]
     if len(outputs) == 1:
@@ -60,7 +60,7 @@ def of(lineage: Lineage, comparison: Comparison, minds_dtypes: bool) -> ScriptOu
 
 
 def _aligned(
-    lineage: Lineage, comparison: Comparison, a: Result, b: Result, minds_dtypes: bool
+    lineage: Lineage, comparison: ScriptComparison, a: ScriptResult, b: ScriptResult, minds_dtypes: bool
 ) -> tuple[Output, Output]:
     """Gives both results one shape and one dtype, if the script saw no difference in those."""
     first, second = Output(a.use, a.line), Output(b.use, b.line)
@@ -112,7 +112,7 @@ def _preference(name: str) -> tuple[int, int]:
 
 
 def _tolerance(
-    comparison: Comparison, pairs: list[tuple[np.ndarray | Failure, np.ndarray | Failure]]
+    comparison: ScriptComparison, pairs: list[tuple[np.ndarray | Failure, np.ndarray | Failure]]
 ) -> tuple[Stated, list[notes.Note]]:
     arrays = [(a, b) for a, b in pairs if isinstance(a, np.ndarray) and isinstance(b, np.ndarray)]
     is_alike = all(are_alike(a, b, Stated()) for a, b in pairs)

@@ -31,18 +31,18 @@ class Way(NamedTuple):
     route: str = EAGER
 
 
-class Result(NamedTuple):
+class ScriptResult(NamedTuple):
     use: Use  # the value itself, before any `.numpy()`
     seen: Held  # in the form in which the script looked at it
     line: int
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ScriptComparison:
     """Results that a script holds against each other. `second` is empty if it has only one way to them."""
 
-    first: tuple[Result, ...]
-    second: tuple[Result, ...] = ()
+    first: tuple[ScriptResult, ...]
+    second: tuple[ScriptResult, ...] = ()
     is_printed: bool = False  # and left to the reader
     holds: bool | None = None  # what the script itself found, if it says
     tolerance: dict[str, float] = field(default_factory=dict)  # its rtol and atol, as far as it gives them
@@ -52,10 +52,10 @@ class Comparison:
         return max(each.line for each in (*self.first, *self.second))
 
     @property
-    def sides(self) -> list[tuple[Result, ...]]:
+    def sides(self) -> list[tuple[ScriptResult, ...]]:
         return [each for each in (self.first, self.second) if each]
 
-    def swapped(self) -> "Comparison":
+    def swapped(self) -> "ScriptComparison":
         return replace(self, first=self.second, second=self.first)
 
 
@@ -65,11 +65,13 @@ class Finder:
     def __init__(self, lineage: Lineage, routes: Routes, frameworks: Sequence[str]) -> None:
         self.lineage, self.routes, self.frameworks = lineage, routes, frameworks
         self.calls = lineage.calls
-        self._only_measured: list[Result] = []  # of what is shown, that which shows only a shape or a dtype
+        self._only_measured: list[
+            ScriptResult
+        ] = []  # of what is shown, that which shows only a shape or a dtype
         self._by_framework: dict[str, Calls] = {}
         self.comparing: Calls = 0  # the calls that were taken for comparisons
 
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[ScriptComparison]:
         found = [*self._explicit(), *self._gaps(across=True)]
         found += self._printed_across(only_alike=bool(found), used=self._behind_all(found))
         found += self._against_constants()
@@ -79,10 +81,10 @@ class Finder:
         }
         return list(distinct.values())[::-1]
 
-    def behind(self, results: Sequence[Result]) -> Calls:
+    def behind(self, results: Sequence[ScriptResult]) -> Calls:
         return self.lineage.behind(each.use for each in results)
 
-    def way(self, results: Sequence[Result], against: Sequence[Result] = ()) -> Way:
+    def way(self, results: Sequence[ScriptResult], against: Sequence[ScriptResult] = ()) -> Way:
         """Says where results are computed, going by the calls that the other side has no part in."""
         own = self.behind(results) & ~self.behind(against)
         working = (self.calls[x] for x in positions(own & (self.lineage.computing | self.routes.calls)))
@@ -94,12 +96,12 @@ class Finder:
             return Way(self.frameworks[0], route)
         return Way(results[0].use.held.framework or NUMPY)
 
-    def is_a_gradient(self, result: Result) -> bool:
+    def is_a_gradient(self, result: ScriptResult) -> bool:
         return bool(self.behind([result]) & self.lineage.differentiating)
 
     # Comparisons
 
-    def _explicit(self) -> Iterator[Comparison]:
+    def _explicit(self) -> Iterator[ScriptComparison]:
         for position, call in enumerate(self.calls):
             if not idioms.COMPARES.fullmatch(call.name) or len(sides := self._sides(position)) < 2:
                 continue
@@ -113,9 +115,9 @@ class Finder:
             )
             if is_apart and is_a_result:
                 self.comparing |= 1 << position
-                yield Comparison(first, second, False, holds, _tolerance(call))
+                yield ScriptComparison(first, second, False, holds, _tolerance(call))
 
-    def _gaps(self, across: bool) -> Iterator[Comparison]:
+    def _gaps(self, across: bool) -> Iterator[ScriptComparison]:
         """Yields what a `-` or an `==` compares: across two ways, or else within one."""
         found = {}
         for position, call in enumerate(self.calls):
@@ -131,7 +133,7 @@ class Finder:
             is_alike = call.failure or _sizes(first) == _sizes(second) or None in _sizes([*first, *second])
             ways = self.way(first, second), self.way(second, first)
             if is_apart and is_looked_at and is_alike and across == (ways[0] != ways[1]):
-                found[position] = Comparison(first, second, False, *self._bound(position))
+                found[position] = ScriptComparison(first, second, False, *self._bound(position))
         # A difference that goes into another comparison, or into a backward pass, is a part of the model.
         inside = self._behind_all(list(found.values()))
         for position in positions(self.comparing | self.lineage.differentiating):
@@ -146,11 +148,11 @@ class Finder:
         users = (x for x in self.calls[position:] if any(y.made_by == position for y in x.inputs.values()))
         return {each.name for each in users} in ({"abs"}, {"norm"})
 
-    def _are_routed_apart(self, comparison: Comparison) -> bool:
+    def _are_routed_apart(self, comparison: ScriptComparison) -> bool:
         ways = self.way(comparison.first, comparison.second), self.way(comparison.second, comparison.first)
         return NUMPY not in (ways[0].framework, ways[1].framework)
 
-    def _against_constants(self) -> Iterator[Comparison]:
+    def _against_constants(self) -> Iterator[ScriptComparison]:
         for position, call in enumerate(self.calls):
             if not (idioms.COMPARES.fullmatch(call.name) or (call.name == "eq" and call.answer is not None)):
                 continue
@@ -163,14 +165,16 @@ class Finder:
             if tensor and self.behind(sides[0]) & self.lineage.computing:
                 values = np.broadcast_to(values, tensor.shape) if values.size == 1 else values
                 held = Held("array", -position - 1, NOWHERE, NOWHERE, tensor=self.lineage.store.keep(values))
-                expected = Result(Use(held, position), held, call.line)
-                yield Comparison(sides[0], (expected,), False, self._verdict(position), _tolerance(call))
+                expected = ScriptResult(Use(held, position), held, call.line)
+                yield ScriptComparison(
+                    sides[0], (expected,), False, self._verdict(position), _tolerance(call)
+                )
 
-    def _sides(self, position: int) -> list[tuple[Result, ...]]:
+    def _sides(self, position: int) -> list[tuple[ScriptResult, ...]]:
         sides = self._given(position)
         return [] if any(self._is_absent(result) for side in sides for result in side) else sides
 
-    def _given(self, position: int) -> list[tuple[Result, ...]]:
+    def _given(self, position: int) -> list[tuple[ScriptResult, ...]]:
         """Lists the results in each of a call's arguments. Two dictionaries are paired by their keys."""
         call = self.calls[position]
         given = [slots(each) for each in (call.subject, *call.arguments.values())]
@@ -207,11 +211,11 @@ class Finder:
     # What is printed
 
     @cached_property
-    def _shown(self) -> list[Result]:
+    def _shown(self) -> list[ScriptResult]:
         """The values that the script prints or fails at, in order."""
         printing = {call.line for call in self.calls if idioms.PRINTS.fullmatch(call.name)}
         printing.update(self.lineage.trace.denials)
-        found: list[Result] = []
+        found: list[ScriptResult] = []
         for position, call in enumerate(self.calls):
             is_a_look = call.name in _LOOKS and not call.outputs and not call.failure
             is_a_look = is_a_look and (call.line in printing or call.name in ("item", "int"))
@@ -232,7 +236,7 @@ class Finder:
                 found |= self.lineage.before(position)
         return found
 
-    def _printed(self) -> list[Result]:
+    def _printed(self) -> list[ScriptResult]:
         """Leaves out inputs, gaps, repeats, and summaries of what is printed whole."""
         own = [
             x
@@ -244,19 +248,19 @@ class Finder:
         distinct = {self._key(each): each for each in own[::-1]}
         return [each for each in distinct.values() if not self._summarises(each.use, distinct)][::-1]
 
-    def _summarises(self, use: Use, shown: dict[Any, Result]) -> bool:
+    def _summarises(self, use: Use, shown: dict[Any, ScriptResult]) -> bool:
         while use.held.made_by != NOWHERE and use.held.kind != "failed":
             call = self.calls[use.held.made_by]
             if len(given := operands(call)) != 1 or not (call.name in _SUMMARIES or converts(call)):
                 break
             use = Use(given[0], use.held.made_by)
-            if self._key(Result(use, use.held, 0)) in shown:
+            if self._key(ScriptResult(use, use.held, 0)) in shown:
                 return True
         return False
 
-    def _printed_across(self, only_alike: bool, used: Calls) -> list[Comparison]:
+    def _printed_across(self, only_alike: bool, used: Calls) -> list[ScriptComparison]:
         """Pairs what two ways print, or else what they compute last. `used` is compared already."""
-        by_way: dict[Way, list[Result]] = {}
+        by_way: dict[Way, list[ScriptResult]] = {}
         printed = self._printed()
         for result in printed:
             if not has(used, self.lineage.writers(result.use)[-1]):
@@ -269,17 +273,19 @@ class Finder:
         for way in ways[1:]:
             first, second = self._without_inputs(by_way[ways[0]], by_way[way])
             is_optional = (only_alike and not has_failed) or way.framework == NUMPY
-            found += [Comparison((a,), (b,), True) for a, b in self._matched(first, second, is_optional)]
+            found += [
+                ScriptComparison((a,), (b,), True) for a, b in self._matched(first, second, is_optional)
+            ]
         return found
 
     def _rank(self, way: Way) -> tuple[bool, bool, int]:
         place = self.frameworks.index(way.framework) if way.framework in self.frameworks else 0
         return way.framework == NUMPY, way.route != EAGER, place
 
-    def _ends(self, used: Calls = 0) -> dict[Way, list[Result]]:
+    def _ends(self, used: Calls = 0) -> dict[Way, list[ScriptResult]]:
         """Lists the values that nothing more is computed from, for each framework and route."""
         own = self.lineage.computing & ~used & (1 << self.lineage.trace.length) - 1
-        found: dict[Way, list[Result]] = {}
+        found: dict[Way, list[ScriptResult]] = {}
         for position in reversed([*positions(own)]):
             call = self.calls[position]
             made = [each for each in call.outputs if each.is_data and each.tensor]
@@ -297,20 +303,22 @@ class Finder:
             )
         return self._by_framework[framework]
 
-    def _without_inputs(self, first: list[Result], second: list[Result]) -> tuple[list[Result], list[Result]]:
+    def _without_inputs(
+        self, first: list[ScriptResult], second: list[ScriptResult]
+    ) -> tuple[list[ScriptResult], list[ScriptResult]]:
         """Drops what one way prints and the other starts from."""
 
-        def kept(own: list[Result], others: list[Result]) -> list[Result]:
+        def kept(own: list[ScriptResult], others: list[ScriptResult]) -> list[ScriptResult]:
             behind = self.behind(others)
             return [each for each in own if not has(behind, self.lineage.writers(each.use)[-1])]
 
         return kept(first, second), kept(second, first)
 
     def _matched(
-        self, first: list[Result], second: list[Result], only_alike: bool
-    ) -> list[tuple[Result, Result]]:
+        self, first: list[ScriptResult], second: list[ScriptResult], only_alike: bool
+    ) -> list[tuple[ScriptResult, ScriptResult]]:
         """Pairs gradients with gradients, and outputs with outputs: in order, by size, or else the last."""
-        pairs: list[tuple[Result, Result]] = []
+        pairs: list[tuple[ScriptResult, ScriptResult]] = []
         for is_gradient in (False, True):
             a, b = ([x for x in each if self.is_a_gradient(x) == is_gradient] for each in (first, second))
             if len(a) == len(b) and not (only_alike and _sizes(a) != _sizes(b)):
@@ -323,12 +331,14 @@ class Finder:
             return self._matched_unevenly(first, second)
         return pairs
 
-    def _matched_unevenly(self, first: list[Result], second: list[Result]) -> list[tuple[Result, Result]]:
+    def _matched_unevenly(
+        self, first: list[ScriptResult], second: list[ScriptResult]
+    ) -> list[tuple[ScriptResult, ScriptResult]]:
         """Gives each result of the shorter list the partner most like it, by size and by its calls."""
         if len(first) < len(second):
             return [(a, b) for b, a in self._matched_unevenly(second, first)]
 
-        def likeness(a: Result, b: Result) -> tuple[bool, bool, float, int]:
+        def likeness(a: ScriptResult, b: ScriptResult) -> tuple[bool, bool, float, int]:
             starts = [{x.tensor.file for x in self._starts(each) if x.tensor} for each in (a, b)]
             names = [" ".join(self._names(each)) for each in (a, b)]
             return (
@@ -340,31 +350,31 @@ class Finder:
 
         return [(max(first, key=lambda a: likeness(a, b)), b) for b in second]
 
-    def _names(self, result: Result) -> list[str]:
+    def _names(self, result: ScriptResult) -> list[str]:
         return [self.calls[x].name.lower() for x in positions(self.behind([result]) & self.lineage.computing)]
 
-    def _starts(self, result: Result) -> list[Held]:
+    def _starts(self, result: ScriptResult) -> list[Held]:
         """Lists the data that a result's computation begins with."""
         calls = (self.calls[x] for x in positions(self.behind([result]) & self.lineage.computing))
         given = (held for call in calls for held in operands(call))
         return [x for x in given if not self.lineage.before(x.made_by) & self.lineage.computing]
 
-    def _printed_in_one_way(self) -> list[Comparison]:
+    def _printed_in_one_way(self) -> list[ScriptComparison]:
         """Pairs neighbouring results that have one shape and one input, and come from different calls."""
         printed = [each for each in self._printed() if self.way([each]).framework != NUMPY]
         feeding = [x for x in printed if sum(self._feeds(x, y) for y in printed) > 1 and len(printed) > 2]
-        groups: list[list[Result]] = []
+        groups: list[list[ScriptResult]] = []
         for result in (each for each in printed if each not in feeding):
             if group := next((each for each in groups[::-1] if self._are_rivals(each[0], result)), None):
                 group.append(result)
             else:
                 groups.append([result])
-        return [Comparison((first,), (other,), True) for first, *others in groups for other in others]
+        return [ScriptComparison((first,), (other,), True) for first, *others in groups for other in others]
 
-    def _feeds(self, result: Result, other: Result) -> bool:
+    def _feeds(self, result: ScriptResult, other: ScriptResult) -> bool:
         return result != other and has(self.behind([other]), self.lineage.writers(result.use)[-1])
 
-    def _are_rivals(self, a: Result, b: Result) -> bool:
+    def _are_rivals(self, a: ScriptResult, b: ScriptResult) -> bool:
         common = self.behind([a]) & self.behind([b])
         files = [{x.tensor.file for x in self._starts(each) if x.tensor} for each in (a, b)]
         has_one_input = files[0] & files[1] or common & self.lineage.computing or not any(files)
@@ -377,7 +387,7 @@ class Finder:
             has_one_input and is_apart and is_alike and self.is_a_gradient(a) == self.is_a_gradient(b)
         )
 
-    def _alone(self) -> list[Comparison]:
+    def _alone(self) -> list[ScriptComparison]:
         made = [each for each in self._shown if each.use.held.kind == "tensor"]
         shown = self._printed() or [ends[-1] for ends in self._ends().values()] or made[-1:]
         if not any(map(self.is_a_gradient, shown)):  # a backward pass is a result, printed or not
@@ -390,14 +400,14 @@ class Finder:
             )
         own = [each for each in shown if self.way([each]).framework != NUMPY]
         failed = [each for each in own if each.seen.kind == "failed"]
-        return [Comparison(tuple(failed[:1] or own), is_printed=True)] if own else []
+        return [ScriptComparison(tuple(failed[:1] or own), is_printed=True)] if own else []
 
-    def start_dtypes(self, results: Sequence[Result]) -> set[str]:
+    def start_dtypes(self, results: Sequence[ScriptResult]) -> set[str]:
         return {held.tensor.dtype for each in results for held in self._starts(each) if held.tensor}
 
     # Single results
 
-    def _result(self, held: Held, at: int, line: int = 0) -> Result:
+    def _result(self, held: Held, at: int, line: int = 0) -> ScriptResult:
         """Goes back from `np.array(y.numpy())` to `y`, as long as the values stay the same."""
         use = Use(held, at)
         while use.held.made_by != NOWHERE and use.held.tensor and not self.lineage.changes(use):
@@ -410,7 +420,7 @@ class Finder:
             if not is_computed and (use.held.kind == "tensor" or inner.held.kind != "tensor"):
                 break  # how data becomes a tensor may be what is compared
             use = inner
-        return Result(use, held, line or self.calls[at].line)
+        return ScriptResult(use, held, line or self.calls[at].line)
 
     def _are_equal(self, a: Held, b: Held) -> bool:
         if not a.tensor or not b.tensor or a.tensor.fingerprint.size != b.tensor.fingerprint.size:
@@ -420,13 +430,13 @@ class Finder:
         x, y = (dtypes.widen(self.lineage.array(each)).reshape(-1) for each in (a, b))
         return np.array_equal(x, y, equal_nan=True)
 
-    def _key(self, result: Result) -> tuple[int, int]:
+    def _key(self, result: ScriptResult) -> tuple[int, int]:
         return result.use.held.identity, self.lineage.writers(result.use)[-1]
 
-    def _is_absent(self, result: Result) -> bool:
+    def _is_absent(self, result: ScriptResult) -> bool:
         return result.seen.kind == "failed" and self.calls[result.seen.made_by].form == "import"
 
-    def _behind_all(self, comparisons: Sequence[Comparison]) -> Calls:
+    def _behind_all(self, comparisons: Sequence[ScriptComparison]) -> Calls:
         return self.behind([result for each in comparisons for side in each.sides for result in side])
 
 
@@ -434,11 +444,13 @@ def _is_a_result(held: Held) -> bool:
     return held.kind == "failed" or held.is_data
 
 
-def _sizes(results: Sequence[Result]) -> list[int | None]:
+def _sizes(results: Sequence[ScriptResult]) -> list[int | None]:
     return [each.seen.tensor.fingerprint.size if each.seen.tensor else None for each in results]
 
 
-def _in_turns(first: list[Result], second: list[Result]) -> list[tuple[Result, Result]]:
+def _in_turns(
+    first: list[ScriptResult], second: list[ScriptResult]
+) -> list[tuple[ScriptResult, ScriptResult]]:
     """Pairs a list of single results, each followed by several of the other list's, as a table has them."""
     if len(first) > len(second):
         return [(a, b) for b, a in _in_turns(second, first)]

@@ -24,7 +24,7 @@ Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda
 
 
 @dataclass(frozen=True)
-class Program:
+class RewrittenScript:
     """A script in the two forms in which it runs."""
 
     written: ast.Module
@@ -32,7 +32,7 @@ class Program:
     definitions: list[Definition]  # by the numbers that the trace has for them
 
     @classmethod
-    def of(cls, body: list[ast.stmt]) -> "Program":
+    def of(cls, body: list[ast.stmt]) -> "RewrittenScript":
         written = ast.fix_missing_locations(ast.Module(body, []))
         rewriter = _Rewriter()
         rewritten = ast.fix_missing_locations(rewriter.visit(copy.deepcopy(written)))

@@ -14,15 +14,15 @@ from ..execution.copies import Copies
 from ..execution.launch import Launch
 from ..execution.process import About
 from ..worker.scripts.record import PROGRESS, REWRITTEN, WRITTEN, ScriptTrace
-from ..worker.scripts.tracer import Plan
+from ..worker.scripts.tracer import ScriptPlan
 from ..worker.tracing.store import Store
 from . import rewriting, trees
-from .rewriting import Program
+from .rewriting import RewrittenScript
 
 _CRASH_LIMIT = 4
 
 
-class ScriptRun(NamedTuple):
+class TracedScript(NamedTuple):
     trace: ScriptTrace
     store: Store
     left_out: list[Path]  # the files that it names, but got no copy of
@@ -52,8 +52,13 @@ def _cached(target: Target) -> Target:
 
 
 def run(
-    program: Program, path: Path, builds: Sequence[Target], folder: Path, timeout: float, size_limit: int
-) -> ScriptRun:
+    program: RewrittenScript,
+    path: Path,
+    builds: Sequence[Target],
+    folder: Path,
+    timeout: float,
+    size_limit: int,
+) -> TracedScript:
     """Runs it in a process of the last build. Its tensors stay in the folder."""
     *guests, owner = builds
     text, lines = ast.unparse(program.written), {}
@@ -64,7 +69,9 @@ def run(
     borrowed = [_packages(each, timeout) for each in guests]
     borrowed += [x for each in builds for x in companions.folders(text, each.framework, about(each))]
     crashes: list[tuple[int, str]] = []
-    plan = Plan(lines, [*map(rewriting.reads, program.definitions)], program.whole, program.modules, crashes)
+    plan = ScriptPlan(
+        lines, [*map(rewriting.reads, program.definitions)], program.whole, program.modules, crashes
+    )
     while True:
         with scratch.folder() as root:  # anew after a crash, since the script may have changed its files
             copies = Copies(text, [path.absolute().parent, Path.cwd()], root, size_limit)
@@ -74,7 +81,7 @@ def run(
             )
         if reply.status == "ok":
             store = Store(str(folder))
-            return ScriptRun(store.read("script"), store, copies.left_out)
+            return TracedScript(store.read("script"), store, copies.left_out)
         scratch.require_room(folder)
         if not (folder / PROGRESS).exists():
             raise Unavailable(f"the script could not be started on {owner}: {reply.detail}")

@@ -16,7 +16,7 @@ _FILLED_FROM = 10  # assignments to a tensor's elements
 
 
 @dataclass(frozen=True)
-class Manner:
+class Fidelity:
     """How closely a side follows the script."""
 
     is_eager: bool = False  # it drops wrappers such as `torch.compile`, for a target's route to put back
@@ -29,7 +29,7 @@ class Side:
     """Chooses the calls. `shared` are those that the other side depends on too, whose results are inputs."""
 
     def __init__(
-        self, routes: Routes, key: str, results: Sequence[Use], shared: Calls, manner: Manner
+        self, routes: Routes, key: str, results: Sequence[Use], shared: Calls, manner: Fidelity
     ) -> None:
         self.routes, self.lineage, self.calls = routes, routes.lineage, routes.lineage.calls
         self.key, self.framework, self.results, self.manner = key, framework_of(key), results, manner

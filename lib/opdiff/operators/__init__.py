@@ -18,7 +18,7 @@ from ..core.errors import InputError, require_known, within
 from ..core.tensors import OUT, Name
 from ..worker.upstream import upstream
 from . import images
-from .base import REQUIRED, Arrays, Attrs, Operator, Rules, Twin
+from .base import REQUIRED, Arrays, Attrs, Operator, Respelling, Rules
 from .generators import Draw
 
 _ATTEMPTS = 1000
@@ -156,14 +156,14 @@ def function_name(case: Case, framework: str) -> str | None:
     return f"{modules.get(owner, f'{framework}.Tensor')}.{name}"
 
 
-def twins(case: Case) -> Iterator[Twin]:
+def twins(case: Case) -> Iterator[Respelling]:
     """Only for finite inputs: two spellings may multiply an infinity by different zeros."""
     attrs = settings(case)
     if not all(np.isfinite(x).all() and x.size for x in case.inputs.values()):
         return
     if "data_format" in attrs and images.is_channels_last(attrs) and not attrs.get("training"):
         inputs = {**case.inputs, "x": np.ascontiguousarray(images.channels_first(case.inputs["x"], attrs))}
-        yield Twin(
+        yield Respelling(
             "with the channels first",
             inputs,
             {**attrs, "data_format": None},

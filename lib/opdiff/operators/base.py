@@ -38,7 +38,7 @@ class RuledOut(NamedTuple):
     authority: str = "by its documentation"  # follows the value that is expected instead
 
 
-class Twin(NamedTuple):
+class Respelling(NamedTuple):
     """Another spelling of the same computation."""
 
     spelling: str  # such as "with the channels first"
@@ -88,7 +88,7 @@ class Operator:
     conventions: tuple[Convention, ...] = ()
     ruled_out: tuple[RuledOut, ...] = ()
     # Other spellings of a call. One with the channels first is added to those that have them last.
-    twins: Callable[[Arrays, Attrs], Iterable[Twin]] = lambda inputs, attrs: ()
+    twins: Callable[[Arrays, Attrs], Iterable[Respelling]] = lambda inputs, attrs: ()
     # The output in the frameworks' dtype, or a tuple of the leading outputs, or None if not modelled.
     reference: Callable[[Arrays, Attrs, Rules], Any] | None = None
     # The gradients, by input, of sum(output * upstream).

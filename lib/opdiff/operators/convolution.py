@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from . import images
-from .base import Arrays, Attrs, Operator, Sample, Twin
+from .base import Arrays, Attrs, Operator, Respelling, Sample
 from .checks import invoke, per_axis, present, require_like, require_whole
 from .generators import Draw
 
@@ -103,13 +103,13 @@ def _transposed_calls(inputs: Arrays, attrs: Attrs) -> dict[str, str]:
     return calls
 
 
-def _twins(inputs: Arrays, attrs: Attrs) -> Iterator[Twin]:
+def _twins(inputs: Arrays, attrs: Attrs) -> Iterator[Respelling]:
     weight, geometry = inputs["weight"], _Geometry(inputs, attrs)
     if geometry.spans != list(weight.shape[2:]):
         spread = np.zeros((*weight.shape[:2], *geometry.spans), weight.dtype)
         steps = [1, 1, *per_axis(attrs, "dilation", geometry.rank, 1)]
         spread[tuple(slice(None, None, step) for step in steps)] = weight
-        yield Twin(
+        yield Respelling(
             "with zeros between the weights in place of the dilation",
             {**inputs, "weight": spread},
             {**attrs, "dilation": 1},

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.errors import InputError
-from .base import Arrays, Attrs, Convention, Operator, RuledOut, Rules, Sample, Twin, paddle_page
+from .base import Arrays, Attrs, Convention, Operator, Respelling, RuledOut, Rules, Sample, paddle_page
 from .checks import (
     invoke,
     present,
@@ -121,9 +121,11 @@ def _reference(inputs: Arrays, attrs: Attrs, rules: Rules) -> np.ndarray:
     return np.asarray(losses.sum() / divisor, inputs["input"].dtype)
 
 
-def _twins(inputs: Arrays, attrs: Attrs) -> Iterator[Twin]:
+def _twins(inputs: Arrays, attrs: Attrs) -> Iterator[Respelling]:
     if attrs["ignore_index"] >= 0 and not np.any(inputs["label"] == attrs["ignore_index"]):
-        yield Twin("without the ignore_index that no label has", inputs, {**attrs, "ignore_index": -100})
+        yield Respelling(
+            "without the ignore_index that no label has", inputs, {**attrs, "ignore_index": -100}
+        )
 
 
 def _sample(draw: Draw) -> Sample:

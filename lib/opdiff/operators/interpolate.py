@@ -8,7 +8,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.errors import InputError
 from . import images
-from .base import Arrays, Attrs, Operator, Rules, Sample, Twin
+from .base import Arrays, Attrs, Operator, Respelling, Rules, Sample
 from .checks import invoke, per_axis, require_choice, require_flags, require_whole
 from .generators import Draw
 
@@ -119,14 +119,16 @@ def _reference(inputs: Arrays, attrs: Attrs, rules: Rules) -> np.ndarray | None:
     return images.as_given(x, inputs, attrs)
 
 
-def _twins(inputs: Arrays, attrs: Attrs) -> Iterator[Twin]:
+def _twins(inputs: Arrays, attrs: Attrs) -> Iterator[Respelling]:
     sizes = _output_sizes(inputs, attrs)
     if attrs["size"] is None and (attrs["recompute_scale_factor"] or attrs["mode"] == "area"):
         by_size = {**attrs, "size": sizes, "scale_factor": None, "recompute_scale_factor": False}
-        yield Twin(f"with size={sizes}", inputs, by_size)
+        yield Respelling(f"with size={sizes}", inputs, by_size)
     if attrs["mode"] == "linear" and attrs["size"] is not None and not images.is_channels_last(attrs):
         in_2d = {**attrs, "mode": "bilinear", "size": [1, *sizes], "data_format": None}
-        yield Twin("on an image of one row", {"x": inputs["x"][:, :, None]}, in_2d, lambda out: out[:, :, 0])
+        yield Respelling(
+            "on an image of one row", {"x": inputs["x"][:, :, None]}, in_2d, lambda out: out[:, :, 0]
+        )
 
 
 def _sample(draw: Draw) -> Sample:

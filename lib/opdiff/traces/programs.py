@@ -13,7 +13,7 @@ from .inputs import SharedInputs, array_of
 from .slices import Slice, case_of
 
 
-class Program(NamedTuple):
+class StraightLine(NamedTuple):
     """Only the framework's own functions and layers, on the inputs that they were recorded with."""
 
     case: Case
@@ -23,7 +23,7 @@ class Program(NamedTuple):
     was_training: bool  # a layer or a function was in training mode, and this has it in eval mode
 
 
-def programs(whole: WholeCall, store: Values, case: Case, for_inference: bool) -> Iterator[Program]:
+def programs(whole: WholeCall, store: Values, case: Case, for_inference: bool) -> Iterator[StraightLine]:
     """Yields it with the framework's own layers built anew, and then with the functions that those call.
 
     A route may treat a layer and its stored weights in a way of its own, but not every layer can be built
@@ -43,7 +43,7 @@ def programs(whole: WholeCall, store: Values, case: Case, for_inference: bool) -
 
 def _program(
     whole: WholeCall, store: Values, case: Case, calls: Sequence[FunctionCall], for_inference: bool
-) -> Program:
+) -> StraightLine:
     trace, inputs = whole.trace, SharedInputs(store)
     names = {x.number: name for name, x in whole.variables.items()}
     variables: dict[int, str] = {}
@@ -81,7 +81,7 @@ def _program(
 
     made = case_of([Slice(trace, calls, given, weight, results, keeps_aliases=True)], inputs.arrays)
     made = replace(made, grad=tuple(grad), seed=case.seed, rtol=case.rtol, atol=case.atol, part_of=case)
-    return Program(
+    return StraightLine(
         replace(made, without_passes=case.without_passes, route_options=case.route_options),
         tuple(call.name for call in calls),
         tuple(position for position, y in enumerate(whole.results) if y),

@@ -15,8 +15,8 @@ from .job import Job
 from .scripts import testing
 from .scripts.keeper import Keeper
 from .scripts.record import HOOKS, PROGRESS, REWRITTEN, WRITTEN
-from .scripts.tracer import Plan, ScriptTracer, TooLong
-from .scripts.twins import Twins
+from .scripts.tracer import ScriptPlan, ScriptTracer, TooLong
+from .scripts.twins import CodeTwins
 from .steps import begin
 from .tracing.code import tracing_code
 from .tracing.store import Store
@@ -41,10 +41,10 @@ def run(
     for other in frameworks.values():
         other.seed()
     files = [Path(folder, name) for name in (WRITTEN, REWRITTEN)]
-    twins = Twins(*(compile(x.read_text("utf-8"), str(x), "exec", dont_inherit=True) for x in files))
+    twins = CodeTwins(*(compile(x.read_text("utf-8"), str(x), "exec", dont_inherit=True) for x in files))
     store, progress = Store(folder), os.open(Path(folder, PROGRESS), os.O_WRONLY | os.O_CREAT)
-    keeper = Keeper({adapter.name: adapter, **frameworks}, store, Plan(*plan).modules)
-    variables[HOOKS] = tracer = ScriptTracer(keeper, twins, Plan(*plan), progress)
+    keeper = Keeper({adapter.name: adapter, **frameworks}, store, ScriptPlan(*plan).modules)
+    variables[HOOKS] = tracer = ScriptTracer(keeper, twins, ScriptPlan(*plan), progress)
     testing.prepare()
     ending = None
     try:

@@ -12,7 +12,7 @@ from ...core.case import Case
 from ...core.outcome import Outcome
 from ...core.target import REFERENCE
 from ...core.tensors import OUT, Name
-from ...operators.base import Twin
+from ...operators.base import Respelling
 from ...worker.measure import Tolerance, difference_of
 from .. import explain
 from ..diagnosis import Fault
@@ -92,7 +92,7 @@ def _inconsistent(evidence: Evidence, side: Outcome, other: Outcome) -> Iterator
             yield Fault(str(side.target), "consistency", why, OUT, function)
 
 
-def _respelt(evidence: Evidence, side: Outcome, twin: Twin, wide: bool = False) -> np.ndarray | None:
+def _respelt(evidence: Evidence, side: Outcome, twin: Respelling, wide: bool = False) -> np.ndarray | None:
     case = operators.make_case(evidence.case.op or "", twin.inputs, twin.attrs)
     rerun = evidence.run(replace(case, seed=evidence.case.seed), side.target, wide)
     return twin.restored(rerun[OUT]) if OUT in rerun.tensors else None

@@ -30,7 +30,7 @@ _DIGITS = 4  # of a slope that is shown
 _DECIMALS = 9  # below these, a slope is the noise of finite differences
 
 
-class Failure(NamedTuple):
+class FailedProbe(NamedTuple):
     """A gradient that fails the check at one probe."""
 
     evidence: Evidence
@@ -43,7 +43,7 @@ class Trial(NamedTuple):
     """What came of checking each function of a call alone."""
 
     culprit: Function | None = None
-    failure: Failure | None = None
+    failure: FailedProbe | None = None
     is_second_order: bool = False
     excuses: tuple[ByDesignIn | CutsTheGradient, ...] = ()
     passed: frozenset[str] = frozenset()  # short names
@@ -64,7 +64,7 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
             if found := next(
                 ((probe, each) for probe in failed for each in sound if checks[each].passes(probe)), None
             ):
-                yield from _pinned(Failure(evidence, outcome, name, found[0]), found[1])
+                yield from _pinned(FailedProbe(evidence, outcome, name, found[0]), found[1])
             elif (
                 name in differing
                 and check.grade == "unchecked"
@@ -73,7 +73,7 @@ def weigh(evidence: Evidence, rulings: Rulings) -> Iterator[Fault | Fact]:
                 yield from _by_its_functions(evidence, outcome, name, others)
 
 
-def _pinned(failure: Failure, witness: Outcome) -> Iterator[Fault | Fact]:
+def _pinned(failure: FailedProbe, witness: Outcome) -> Iterator[Fault | Fact]:
     """Pins a gradient that fails where the witness's passes on one function, or says why it cannot."""
     evidence, outcome, name, _ = failure
     if catalogued := function_of(evidence, outcome):
@@ -159,7 +159,7 @@ def _try_alone(evidence: Evidence, outcome: Outcome) -> Trial:
     return Trial(excuses=tuple(dict.fromkeys(excuses)), passed=frozenset(passed))
 
 
-def _may_cut(function: Function, failure: Failure) -> CutsTheGradient | None:
+def _may_cut(function: Function, failure: FailedProbe) -> CutsTheGradient | None:
     """A function that only converts a tensor, or that draws random numbers, may give no gradient."""
     alone, outcome, name, _ = failure
     if outcome[tensors.gradient(name)].any():
@@ -182,14 +182,14 @@ def _may_cut(function: Function, failure: Failure) -> CutsTheGradient | None:
     return CutsTheGradient(function.name, "converts")
 
 
-def _check(whole: Evidence, case: Case, outcome: Outcome) -> Iterator[tuple[Failure | None, bool]]:
+def _check(whole: Evidence, case: Case, outcome: Outcome) -> Iterator[tuple[FailedProbe | None, bool]]:
     """Yields, for each input of the case, the probe at which its gradient fails and whether it passes."""
     evidence = Evidence(case, [outcome.target], whole.timeout)
     for name in case.grad if evidence.baseline.ok else ():
         check = evidence.gradcheck(evidence.baseline, name)
         is_wrong = check.grade == "wrong"
         yield (
-            Failure(evidence, evidence.baseline, name, check.grades.index("wrong")) if is_wrong else None,
+            FailedProbe(evidence, evidence.baseline, name, check.grades.index("wrong")) if is_wrong else None,
             check.grade in ("ok", "kink"),
         )
 
@@ -226,7 +226,7 @@ def _culprit(trial: Trial) -> GradientCulprit:
     return GradientCulprit(function.name, function.place, failure.input, gives_none, trial.is_second_order)
 
 
-def _contradiction(failure: Failure) -> Contradiction:
+def _contradiction(failure: FailedProbe) -> Contradiction:
     evidence, outcome, name, probe = failure
     check, elements = evidence.gradcheck(outcome, name), evidence.probes(name).elements
     x = evidence.case.inputs[name]
@@ -250,7 +250,7 @@ def _contradiction(failure: Failure) -> Contradiction:
     return Contradiction(tensors.gradient(name), index, component, is_plain, claimed, left, right)
 
 
-def _nearby(failure: Failure) -> Literal["wrong", "right", "unchecked"]:
+def _nearby(failure: FailedProbe) -> Literal["wrong", "right", "unchecked"]:
     """Checks the gradient again a small random step away from the inputs."""
     evidence, outcome, name, _ = failure
     x, grades = dtypes.widen(evidence.case.inputs[name]), set()

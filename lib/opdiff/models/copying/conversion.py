@@ -22,7 +22,7 @@ from ..verdict.hosting import ModelSide
 from ..verdict.runs import require_done
 from . import matching, units
 from .matching import UnitPair
-from .units import Held, Unit
+from .units import StoredWeight, Unit
 
 
 class WeightCopy:
@@ -111,7 +111,7 @@ class WeightCopy:
                 )
             )
 
-    def _for_a_square(self, pair: UnitPair, source: Held, target: Held) -> tuple[bool, bool]:
+    def _for_a_square(self, pair: UnitPair, source: StoredWeight, target: StoredWeight) -> tuple[bool, bool]:
         """Whether a square matrix must be transposed, and whether that is only a guess.
 
         A layer of the user's own does not say how it keeps its matrix. Others of its class may show it.
@@ -125,7 +125,7 @@ class WeightCopy:
         return False, not (is_one_framework and pair.source.kind == pair.target.kind)
 
     def _mapping(self) -> WeightMap:
-        def held_by(side: Sequence[Unit]) -> list[Held]:
+        def held_by(side: Sequence[Unit]) -> list[StoredWeight]:
             return [held for unit in side if not unit.is_buffer for (held,) in unit.weights.values()]
 
         used = {self.uses[0].owners[path] for each in self.copied for path in each.sources}

@@ -30,7 +30,7 @@ _ROLES = {
 _STACKS = (("query", "key", "value"), ("key", "value"), ("gate", "up"))
 
 
-class Held(NamedTuple):
+class StoredWeight(NamedTuple):
     """One weight, as its own model stores it."""
 
     path: str
@@ -49,7 +49,7 @@ class Unit:
     family: str  # such as `linear`. Empty for a layer of the user's own, and for a bare parameter
     kind: str  # its layer's class
     # By their common names. Several under one name are stacked along PyTorch's first axis.
-    weights: Mapping[str, tuple[Held, ...]]
+    weights: Mapping[str, tuple[StoredWeight, ...]]
     turn: float = math.inf  # when the model first uses it
     meets: int | None = None  # equal for units that get the very same input
     upstream: int = 0  # the turns that its input depends on, as bits
@@ -111,7 +111,7 @@ def _of_layer(layer: Layer, saved: set[str]) -> Iterator[Unit]:
         "linear" if layer.inputs_first is not None else family(layer.kind) if layer.constructor else ""
     )
     is_usual = set(names.values()) <= _USUAL_NAMES
-    groups: dict[tuple[str, str], dict[str, tuple[Held, ...]]] = defaultdict(dict)
+    groups: dict[tuple[str, str], dict[str, tuple[StoredWeight, ...]]] = defaultdict(dict)
     for name, common in names.items():
         path, inputs_first = joined(layer.path, name), layer.inputs_first if name == "weight" else None
         if inputs_first is None and own_family:
@@ -129,7 +129,7 @@ def _of_layer(layer: Layer, saved: set[str]) -> Iterator[Unit]:
         else:
             usual = _FACTOR.sub(lambda factor: f"{factor[1]}_{'gv'[int(factor[2])]}", path)
             key, common = (usual, ""), "weight"
-        groups[key][common] = (Held(path, layer.weights[name], inputs_first),)
+        groups[key][common] = (StoredWeight(path, layer.weights[name], inputs_first),)
     for (path, kind), weights in groups.items():
         stored = {held.path.rpartition(".")[2] for (held,) in weights.values()}
         is_buffer = not is_usual and not kind and stored.isdisjoint(layer.parameters)

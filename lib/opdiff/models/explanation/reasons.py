@@ -14,12 +14,12 @@ from ..search.measurements import Measurements
 from . import masks, weights
 
 
-class Reasons(NamedTuple):
+class LayerReasons(NamedTuple):
     certain: list[Fact]  # differences that the user made, and that change a result
     possible: list[Fact]  # those that a correct port may have too
 
 
-def of_layer(measured: Measurements, index: int) -> Reasons:
+def of_layer(measured: Measurements, index: int) -> LayerReasons:
     """All that differs between the two layers of the paired call at this position."""
     baseline, other = measured.layers(index)
     first = measured.first_input(index)
@@ -58,7 +58,7 @@ def of_layer(measured: Measurements, index: int) -> Reasons:
     possible += [
         hints.OtherMask(gap.slot) for gap in measured.inputs(index) if masks.is_another_mask(measured, gap)
     ]
-    return Reasons(certain, [] if other.is_leaf and certain else possible)
+    return LayerReasons(certain, [] if other.is_leaf and certain else possible)
 
 
 def arguments(

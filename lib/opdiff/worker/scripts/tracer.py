@@ -20,7 +20,7 @@ from .. import failures, nested
 from ..tracing.spelling import Named, is_assignment, is_in_place, numbered
 from .keeper import Failed, Keeper, is_container
 from .record import CALL_LIMIT, STORED_LIMIT, Failure, Form, Held, ScriptCall, ScriptTrace
-from .twins import Twins
+from .twins import CodeTwins
 
 _NEAR = 0.75  # how like a real name a misspelt one is
 _MISSING = re.compile(r"has no attribute '(\w+)'")
@@ -56,7 +56,7 @@ class LiveValues(NamedTuple):
     reached: list
 
 
-class Plan(NamedTuple):
+class ScriptPlan(NamedTuple):
     """What opdiff has read from the script's text."""
 
     lines: Mapping[
@@ -69,7 +69,7 @@ class Plan(NamedTuple):
 
 
 class ScriptTracer:
-    def __init__(self, keeper: Keeper, twins: Twins, plan: Plan, progress: int) -> None:
+    def __init__(self, keeper: Keeper, twins: CodeTwins, plan: ScriptPlan, progress: int) -> None:
         """Before each call it writes the number of that attempt, and its line, into the file `progress`."""
         self.keeper, self.twins, self.plan, self.progress = keeper, twins, plan, progress
         self.calls: list[ScriptCall] = []

@@ -13,7 +13,7 @@ from typing import Any, Callable
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
-class Twins:
+class CodeTwins:
     def __init__(self, written: CodeType, rewritten: CodeType) -> None:
         self._rewritten: dict[int, tuple[CodeType, CodeType]] = {}  # by the id of the first of each pair
         self.module = self._paired(written, rewritten)

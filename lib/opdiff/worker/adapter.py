@@ -1,1 +1,0 @@
-from .steps import begin, run  # noqa: F401
