@@ -88,14 +88,12 @@ def _output_key(name: str, keys: Collection[str]) -> str | None:
 
 
 def _parsed(path: Path) -> Any:
-    import tomllib
-
-    from ...formats import yamltext
+    from ...formats import tomltext, yamltext
 
     readers: dict[str, Any] = {".json": json.loads, ".yaml": yamltext.parse, ".yml": yamltext.parse}
     text = files.read_text(path)
     try:
-        return readers.get(path.suffix.lower(), tomllib.loads)(text)
+        return readers.get(path.suffix.lower(), tomltext.parse)(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"cannot be parsed: {' '.join(str(error).split())}") from None
 
