@@ -143,6 +143,39 @@ def fragile():
     return model
 
 
+class Scales(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor
+
+
+def sturdy():
+    torch.manual_seed(1)
+    return named(first=nn.Linear(12, 24), square=nn.Linear(24, 24), act=nn.Tanh(), head=nn.Linear(24, 8))
+
+
+def clones():
+    """Its layers start with equal weights."""
+    torch.manual_seed(1)
+    return nn.TransformerEncoder(nn.TransformerEncoderLayer(12, 2, 20, batch_first=True), 3).eval()
+
+
+def recurrent():
+    torch.manual_seed(1)
+    return nn.LSTM(12, 6, 2, batch_first=True, bidirectional=True).eval()
+
+
+def with_statistics():
+    torch.manual_seed(1)
+    model = named(first=nn.Linear(12, 24), norm=nn.BatchNorm1d(24), head=nn.Linear(24, 3))
+    model.norm.running_mean.normal_(0, 0.3)
+    model.norm.running_var.uniform_(0.5, 2)
+    return model
+
+
 def export(model, x, file, **options):
     torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False, opset_version=17, **options)
 
@@ -182,6 +215,31 @@ def write_mistakes(folder):
     export(pooled(), draw(1, 3, 12), folder / "pooled.onnx", dynamic_axes={"x": {0: "n", 1: "t"}})
 
 
+def write_weights(folder):
+    tokens = draw(2, 5, 12)
+    model = clones()
+    model.layers[1].self_attn.in_proj_weight.data += 0.02 * draw(36, 12)
+    model.layers[2].norm1.eps = 1e-2
+    export(model, tokens, folder / "clones.onnx")
+    model = clones()
+    for name in ("linear1", "linear2"):
+        getattr(model.layers[0], name).reset_parameters()
+    export(model, tokens, folder / "clones_reset.onnx")
+
+    model = recurrent()
+    model.weight_hh_l1_reverse.data *= 1.2
+    export(model, tokens, folder / "one_stale.onnx")
+    model.weight_hh_l1.data *= 1.1
+    model.bias_ih_l0.data += 0.02 * draw(24)
+    export(model, tokens, folder / "three_stale.onnx")
+    model = recurrent()
+    model.weight_ih_l0.data = draw(24, 12)
+    export(model, tokens, folder / "one_unrelated.onnx")
+
+    training = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    export(with_statistics().train(), draw(6, 12) + 1, folder / "moved.onnx", **training)
+
+
 def write_narrow(folder):
     import onnx
     from onnxruntime import quantization
@@ -194,6 +252,22 @@ def write_narrow(folder):
     for name, kept in {"float16": [], "float16_kept": ["/small/MatMul"]}.items():
         narrow = convert_float_to_float16(onnx.load(wide), keep_io_types=True, node_block_list=kept)
         onnx.save(narrow, folder / f"{name}.onnx")
+
+    # Mistakes in the layers that stay in float32.
+    for name in ("transposed", "other_function"):
+        model = sturdy()
+        if name == "transposed":
+            model.square.weight.data = model.square.weight.data.T.contiguous()
+        else:
+            model.act = nn.Sigmoid()
+        export(model, tokens, file := folder / f"{name}.onnx")
+        quantization.quantize_dynamic(file, file, nodes_to_quantize=["/first/MatMul"], reduce_range=True)
+    export(sturdy(), tokens, folder / "sturdy.onnx")
+    # Each of its two mistakes is within int8's healthy error, and together they are not.
+    model = sturdy()
+    model.act = nn.Sequential(nn.Tanh(), Scales(1.07))
+    export(model.append(Scales(1.07)), tokens, file := folder / "hidden.onnx")
+    quantization.quantize_dynamic(file, file, nodes_to_quantize=["/first/MatMul"], reduce_range=True)
 
     class Calibration(quantization.CalibrationDataReader):
         def __init__(self):
@@ -213,4 +287,5 @@ def write_with_dynamo(folder):
 
 def write(folder):
     write_mistakes(Path(folder))
+    write_weights(Path(folder))
     write_narrow(Path(folder))

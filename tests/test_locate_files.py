@@ -14,8 +14,10 @@ from opdiff.execution import environments, pool, scripts
 from opdiff.execution.launch import Launch
 from opdiff.formats.saved import files
 from opdiff.formats.saved.protobuf import field
+from opdiff.formats.saved.trace import trace_of
 from opdiff.models.exports import files as running
 from opdiff.worker import failures
+from opdiff.worker.tracing.spelling import Named
 
 MODELS = ROOT / "tests/exported_models.py"
 ORT = "onnxruntime"
@@ -114,6 +116,49 @@ def test_four_causes_are_found_through_folded_batch_norms(made):
     assert "folded" in located["b.bn2"].hints[0]
 
 
+def test_a_constant_that_is_too_long_to_show_is_counted(tmp_path):
+    x, bias = np.ones(8, "f4"), np.linspace(0.1, 0.9, 8, dtype="f4")
+    file = write_onnx(tmp_path / "m.onnx", [node("Add", "xb", "y")], {"b": bias}, x, 13)
+    (call,) = trace_of(files.read(file)).function_calls
+    assert Named("<8 values>") in call.arguments.values()
+
+
+@slow
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("clones", {"layers.1.self_attn": "in_proj_weight", "layers.2.norm1": "epsilon=0.01"}),
+        ("clones_reset", {"layers.0.linear1": "linear1.weight", "layers.0.linear2": "linear2.weight"}),
+    ],
+)
+def test_a_layer_is_not_taken_for_another_with_equal_weights(made, file, expected):
+    located = against(made, "clones", file, "tokens")
+    assert [place.layer for place in located.places] == list(expected)
+    assert all(text in located[layer].hints[0] for layer, text in expected.items())
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        ("one_stale", "weight_hh_l1_reverse"),
+        ("three_stale", "bias_ih_l0, weight_hh_l1 and weight_hh_l1_reverse"),
+    ],
+)
+def test_a_weight_is_named_though_the_file_stacks_and_reorders_it(made, file, names):
+    (place,) = against(made, "recurrent", file, "tokens").places
+    assert list(place.hints) == [f"the file has other values for {names}, by 0.2"]
+    assert place.to_json()["fix"].startswith(f"Export again: {names} in the file")
+
+
+def test_a_call_that_differs_in_several_outputs_is_one_place(made):
+    assert len(against(made, "recurrent", "one_unrelated", "tokens").places) == 1
+
+
+def test_statistics_that_an_export_in_training_mode_moved_are_no_place(made):
+    located = against(made, "with_statistics", "moved")
+    assert summary(located) == [(("norm",), "Call eval() on the model before you export it.")]
+
+
 @slow
 def test_a_cause_right_behind_a_stale_weight_is_found_too(made):
     assert [place.layer for place in against(made, "classifier", "adjacent").places] == ["second", "relu"]
@@ -193,6 +238,22 @@ def test_healthy_rounding_is_no_place(made, narrow):
     located = two_files(made, "fragile", narrow)
     assert (located.verdict, list(located.keep)) == ("agree", [])
     assert np.hypot.reduce([each.cost for each in located.costs]) == pytest.approx(located.error, rel=0.5)
+
+
+@pytest.mark.parametrize(
+    ("narrow", "layer", "why"),
+    [("transposed", "/square/", "transposed, and agrees"), ("other_function", "/act/", "has Sigmoid()")],
+)
+def test_a_mistake_in_a_wide_layer_of_a_narrow_file_is_a_place(made, narrow, layer, why):
+    located = two_files(made, "sturdy", narrow)
+    assert [place.layer for place in located.places] == [layer] and why in located[0].hints[0]
+    assert f"The output's error is {true_error(made, 'sturdy', narrow):.2g}, and" in str(located)
+    assert "unexplained" not in str(located)
+
+
+def test_costs_that_leave_most_of_the_error_unexplained_say_so(made):
+    located = two_files(made, "sturdy", "hidden")
+    assert "That leaves most of it unexplained." in str(located)
 
 
 def test_code_gets_the_same_costs_as_its_file_and_the_converters_names(made):

@@ -79,9 +79,14 @@ def _call(
 
 
 def _argument(value: Any) -> Any:
+    """A value that is too long to show is described, or cut with a mark."""
     shown = repr(value)
-    return (
-        value
-        if nested.is_plain(value) and len(shown) <= _LONGEST_ATTRIBUTE
-        else Named(shown[:_LONGEST_ATTRIBUTE])
-    )
+    if len(shown) <= _LONGEST_ATTRIBUTE:
+        return value if nested.is_plain(value) else Named(shown)
+    if isinstance(value, list | tuple):
+        return Named(f"<{_count(value)} values>")
+    return Named(f"{shown[:_LONGEST_ATTRIBUTE]}…")
+
+
+def _count(value: Any) -> int:
+    return sum(map(_count, value)) if isinstance(value, list | tuple) else 1

@@ -1,5 +1,6 @@
 """`locate` with a model and a saved file, or with two files."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -12,8 +13,6 @@ from ...core import progress
 from ...core.errors import InputError, within
 from ...core.outcome import Outcome
 from ...execution import pool, scratch
-from ...formats.saved.onnx import Onnx
-from ...formats.saved.openvino import OpenVinoIr
 from ...worker.measure import limits
 from ...worker.tracing.store import Store
 from ...worker.tracing.trace import Tensor
@@ -21,7 +20,7 @@ from ..exports import places, saved
 from ..exports.probes import PartGap
 from ..request.given import Request
 from ..result import hints, notes, of_files, omissions
-from ..result.costs import healthy_error
+from ..result.costs import errors_left, healthy_error
 from ..result.located import Located, Place, Step
 from ..result.narrowing import HealthyRounding, RoundingAddsUp
 from . import narrow, outputs, weights
@@ -30,7 +29,6 @@ from .outputs import Outputs
 from .pieces import SavedSide
 from .reasons import HAS_TWO_MODES, Reasons
 from .trail import Trail
-from .twins import RELATED
 
 _NEAR = 0.1  # the error of outputs that no two unrelated models have
 _NARROWEST_FIRST = ("int8", "bfloat16", "float16", "float32", "float64")
@@ -45,6 +43,7 @@ class Findings:
     remarks: list[Fact] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     narrowing: narrow.Narrowing | None = None
+    has_other_causes: bool = False  # than lower precision, in a narrow file
     only_draws: bool = False  # with the original's random numbers, the file gives its outputs
 
 
@@ -140,6 +139,7 @@ def _search(original: Original, file: SavedSide, whole: Outputs) -> Findings:
     if _is_narrower(file.precision, original.precision):
         keys = [key for key in whole.ends.values() if limits.precision_of(original.ends[key].dtype)]
         found.narrowing = narrow.assess(trail, keys, explained, bool(whole.differences))
+        found.has_other_causes = bool(found.places)
         found.places += found.narrowing.places
         found.faults += found.narrowing.faults
     found.only_draws = notes.BaselinesDraws() in found.remarks and not (found.places or file.failures)
@@ -162,7 +162,9 @@ def _follow(trail: Trail, whole: Outputs, found: Findings) -> set[str]:
             found.remarks.append(notes.BaselinesDraws())
         elif whole.has_run and (failed := [file.failures[n] for n in part.span if n in file.failures]):
             found.remarks.append(of_files.SearchStopped(failed[0].detail))  # it fails only as a piece
-        elif not whole.differences or (is_narrow and not reasons.is_explained and part.twin.layout):
+        elif not whole.differences or (
+            is_narrow and not reasons.is_explained and narrow.may_round(trail, part)
+        ):
             pass  # its cost is measured with those of the other layers
         elif not part.is_narrowed and not reasons.is_explained:
             causes.append((reasons, [(len(original.trace.function_calls), _the_rest(reasons))]))
@@ -171,19 +173,20 @@ def _follow(trail: Trail, whole: Outputs, found: Findings) -> set[str]:
             found.remarks += [] if part.is_narrowed else [of_files.MoreMayHide()]
             # With the right weights, the same steps may show a second cause.
             mended = {each.constant: each.mended for each in reasons.stale if each.mended is not None}
-            if (
-                isinstance(file.model, Onnx | OpenVinoIr)
-                and len(mended.keys() - file.mended.keys()) == len(reasons.stale) > 0
-            ):
+            is_certain = all(each.mended is not None for each in reasons.stale)
+            if file.can_be_mended and mended and is_certain and mended.keys().isdisjoint(file.mended):
                 file.mended |= mended
                 continue
         trail.close(part)
     harmless = {part.value for part in trail.harmless([x.found for x, _ in causes if not x.is_explained])}
+    told: list[list[int]] = []
     for reasons, own in causes:
         if reasons.found.value in harmless and not reasons.is_explained:
             found.remarks.append(of_files.SpeltOtherwise(tuple(place.layer for _, place in own)))
-        else:
+        elif reasons.is_explained or not reasons.calls or reasons.calls not in told:
             found.places += own
+            # A call with several outputs breaks at each of them, and is one place.
+            told += [reasons.calls] if reasons.found.value in trail.closed and not reasons.stale else []
     return {reasons.found.value for reasons, _ in causes if reasons.found.value in trail.closed}
 
 
@@ -213,12 +216,12 @@ def _require_something_in_common(trail: Trail, whole: Outputs) -> None:
     if file.failures or any(not any(has_same_values(x, y) for x in given) for y in twins):
         return
     values = file.inputs | file.run(file.program.all, file.inputs)
-    matrices = [x for _, x in file.constants(file.program.all, values) if x.ndim > 1 and x.size > 1]
+    matrices = {key: x for key, x in file.constants(file.program.all, values) if x.ndim > 1 and x.size > 1}
     has_weights = False
     for position in range(len(original.trace.function_calls) if matrices else 0):
         for weight in (x for x in original.weights(position).values() if x.ndim > 1):
             has_weights = True
-            if any(x.size == weight.size and weights.distance(weight, x, True) < RELATED for x in matrices):
+            if weights.has_a_relative(weight, matrices):
                 return
     if has_weights:
         raise InputError(
@@ -283,6 +286,9 @@ def _result(result: Located, whole: Outputs, found: Findings, file: SavedSide) -
         )
         if narrowing.keep and narrowing.error_if_kept is None:
             remarks.insert(0, of_files.ErrorToExpect(narrowing.expected_error))
+        if diverges and whole.error and math.isfinite(whole.error + _all_costs(narrowing)):
+            is_open = not found.has_other_causes and _falls_short(narrowing, whole)
+            remarks.insert(0, of_files.ErrorAndCosts(whole.error, _all_costs(narrowing), is_open))
         remarks += [*narrowing.remarks, HealthyRounding(file.precision, healthy_error(file.precision))]
     inner = [step for step in found.steps if step.layer]
     own = next((step.local for step in found.steps if not step.layer), None)
@@ -298,12 +304,21 @@ def _result(result: Located, whole: Outputs, found: Findings, file: SavedSide) -
     )
 
 
+def _all_costs(narrowing: narrow.Narrowing) -> float:
+    return errors_left(narrowing.costs)[0]
+
+
+def _falls_short(narrowing: narrow.Narrowing, whole: Outputs) -> bool:
+    """Whether the costs of all narrow layers leave most of the output's error unexplained."""
+    return whole.error is not None and _all_costs(narrowing) < whole.error / 2 < math.inf
+
+
 def _at_the_model(
     result: Located, whole: Outputs, narrowing: narrow.Narrowing | None, file: SavedSide
 ) -> Place:
     """The place of a difference that no part explains by itself."""
     place = Place("", "", error=whole.error, tensors=dict(zip(result.models, whole.tensors, strict=False)))
-    if not narrowing or not narrowing.keep:
+    if not narrowing or not narrowing.keep or _falls_short(narrowing, whole):
         return replace(place, causes=(*whole.differences, hints.NoPartShowsIt()))
     return replace(place, causes=(RoundingAddsUp(file.precision),), fix=narrow.cure(file, narrowing.keep))
 

@@ -17,6 +17,7 @@ from ...formats.saved.graph import SavedOperator
 from ...formats.saved.onnx import Onnx
 from ...worker.measure import limits, relative_error
 from ..exports import files, integers
+from ..exports.program import Span
 from ..result import costs, fixes, hints, narrowing, of_files
 from ..result.costs import Cost
 from ..result.hints import Hint
@@ -111,20 +112,32 @@ def cure(file: SavedSide, nodes: Sequence[str]) -> fixes.Fix | None:
     return narrowing.KeepInFloat32(tuple(nodes))
 
 
+def may_round(trail: Trail, part: Break) -> bool:
+    """Whether lower precision may explain a break: it is small, or one of its own steps is narrow."""
+    is_small = part.twin.error <= costs.healthy_error(trail.file.precision)
+    return bool(part.twin.layout) and (is_small or any(_narrowness(trail, part.span, part.value)))
+
+
+def _narrowness(trail: Trail, span: Span, value: str) -> tuple[bool, bool]:
+    """Whether the steps that make a value quantise, and whether they hold or make anything in 16 bits."""
+    file = trail.file
+    operators = file.program.cut(span, {}, [value]).operators if span else []
+    held = (file.model.weights.get(x) for each in operators for x in each.inputs)
+    types = [weight.dtype for weight in held if weight and weight.dtype]
+    types += (trail.dtypes[y].name for n in span for y in file.steps[n].outputs if y in trail.dtypes)
+    return file.quantises(operators), limits.is_short(limits.narrowest(types))
+
+
 def _layers(trail: Trail) -> Iterator[NarrowLayer]:
     file, original, known, taken = trail.file, trail.original, trail.known, trail.taken
     for value, twin in trail.twins.items():
         if value in file.inputs or not twin.layout or not twin.is_telling:
             continue
         span = file.needed([value], known.keys() - {value})
-        operators = file.program.cut(span, {}, [value]).operators
-        quantises = file.quantises(operators)
-        held = (file.model.weights.get(x) for each in operators for x in each.inputs)
-        types = [weight.dtype for weight in held if weight and weight.dtype]
-        types += (trail.dtypes[y].name for n in span for y in file.steps[n].outputs if y in trail.dtypes)
+        quantises, has_16_bits = _narrowness(trail, span, value)
         read = [trail.twins[x].tensor for x in file.reads(span) if x in trail.twins]
         only_moves = any(has_same_values(x, twin.tensor) for x in read)
-        if not quantises and (only_moves or not limits.is_short(limits.narrowest(types))):
+        if not quantises and (only_moves or not has_16_bits):
             continue
         calls = original.leading_to([twin.tensor], taken - {twin.tensor.file, *twin.equals})
         computing = [n for n in calls if not original.only_moves(n)] or calls

@@ -16,6 +16,7 @@ from ...core.target import Target
 from ...formats.saved import files as saved_files
 from ...formats.saved.graph import SavedOperator
 from ...formats.saved.onnx import Onnx
+from ...formats.saved.openvino import OpenVinoIr
 from ...worker.measure import limits
 from ..exports import files, loading, saved
 from ..exports.cuts import SavedProgram
@@ -49,6 +50,11 @@ class SavedSide:
     def precision(self) -> str:
         """The narrowest type that it holds or computes in. Any quantisation counts as int8."""
         return "int8" if self.quantises(self.model.operators) else limits.narrowest([self.program.precision])
+
+    @property
+    def can_be_mended(self) -> bool:
+        """Whether its format lets a piece be fed a constant."""
+        return isinstance(self.model, Onnx | OpenVinoIr)
 
     def quantises(self, operators: Sequence[SavedOperator]) -> bool:
         """Whether any of them is made for quantised numbers, or reads a matrix of 8-bit weights."""
@@ -95,10 +101,13 @@ class SavedSide:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """A step that fails within this was given values that are not its own, so that is not noted."""
-        before = dict(self.failures)
+        """A step that fails within this was given values that are not its own, so that is not noted.
+
+        What is mended within it is forgotten too.
+        """
+        before = dict(self.failures), dict(self.mended)
         yield
-        self.failures = before
+        self.failures, self.mended = before
 
     def constants(self, span: Span, known: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         """The weights and constants of those steps, as the file computes them. `known` feeds the steps."""
@@ -111,6 +120,11 @@ class SavedSide:
                 # A runtime takes no model without inputs, so one step runs beside them.
                 made = self._cut_run(part[:1], known, [*self.steps[part[0]].outputs[:1], *wanted])
                 yield from ((value, made[value]) for value in wanted if value in made)
+
+    def constants_at(self, span: Span, values: Arrays) -> dict[str, np.ndarray]:
+        """The constants of those of the steps that can run on these values."""
+        runnable = (n for n in span if n not in self.failures and values.keys() >= {*self.steps[n].inputs})
+        return dict(self.constants(tuple(runnable), values))
 
     def _parts(self, span: Span, known: Collection[str]) -> Iterator[Span]:
         """A part also ends at a step with a known output, which later steps must get in place of its own."""

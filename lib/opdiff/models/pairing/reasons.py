@@ -16,6 +16,7 @@ from ..exports import draws, places, saved
 from ..exports.probes import PartGap
 from ..exports.program import nudged
 from ..result import hints, of_files
+from ..result.costs import healthy_error
 from ..result.hints import Hint
 from ..result.located import Place
 from . import outputs, weights
@@ -28,6 +29,8 @@ from .weights import BATCH_NORM, StaleWeight
 HAS_TWO_MODES = re.compile(r"(?i)dropout|batch_?norm")
 _BRANCHES = re.compile(r"If|pd_op\.if|conditional_block")
 _CALLS_AFTER_A_BRANCH = 4  # at most, between a condition and a break that it is held to explain
+_STATISTICS = slice(3, 5)  # the running mean and variance, among the inputs of ONNX's batch norm
+_CURED = 0.1  # the share of a break's error that a cure may leave
 _MOST_SHOWN = 6  # calls or operators of one break
 
 
@@ -56,14 +59,34 @@ class Reasons:
 
     @cached_property
     def constants(self) -> dict[str, np.ndarray]:
-        runnable = [n for n in self.found.span if n not in self.file.failures]
-        runnable = [n for n in runnable if self.found.values.keys() >= {*self.file.steps[n].inputs}]
-        return dict(self.file.constants(tuple(runnable), self.found.values))
+        return self.file.constants_at(self.found.span, self.found.values)
 
     @cached_property
     def stale(self) -> list[StaleWeight]:
         is_quantised = "int8" in (self.file.precision, self.original.precision)
-        return weights.stale(self.original, self.calls, self.constants, self._is_folded, is_quantised)
+        found = weights.stale(self.original, self.calls, self.constants, self._is_folded, is_quantised)
+        # In training mode a batch norm's result does not depend on these, and the export itself moves them.
+        norms = (each for each in self.in_training if BATCH_NORM.search(each.kind))
+        statistics = {value for each in norms for value in each.inputs[_STATISTICS]}
+        return [each for each in found if each.constant not in statistics]
+
+    @cached_property
+    def transposed(self) -> str | None:
+        """The file's square constant whose transpose makes the two agree here, which is tried."""
+        file, found = self.file, self.found
+        healthy = healthy_error(outputs.precision_of(self.original, file))
+        if not file.can_be_mended or not found.twin.layout or not found.twin.error > healthy:
+            return None
+        fed = {x: found.values[x] for x in file.reads(found.span) if x in found.values}
+        for name, x in self.constants.items():
+            if x.ndim == 2 and x.shape[0] == x.shape[1] > 1:
+                with file.on_trial():
+                    file.mended[name] = np.ascontiguousarray(x.T)
+                    made = file.run(found.span, fed, [found.value]).get(found.value)
+                limit = min(healthy, found.twin.error * _CURED)
+                if made is not None and measure.relative_error(found.twin.values, made) <= limit:
+                    return name
+        return None
 
     @cached_property
     def in_training(self) -> list[SavedOperator]:
@@ -78,7 +101,7 @@ class Reasons:
     @property
     def is_explained(self) -> bool:
         """Whether it has a cause that holds in any precision."""
-        return bool(self.in_training or self.stale)
+        return bool(self.in_training or self.stale or self.transposed)
 
     def is_a_draw(self) -> bool:
         """Whether both sides draw random numbers here, from one distribution."""
@@ -113,6 +136,8 @@ class Reasons:
         if not self.calls:
             return [(-1, self.place(None, [self.computed_as()]))]
         call, causes = self.calls[-1], list[Hint]()
+        if self.transposed:
+            return [self._of_transpose(self.transposed)]
         if (
             self._is_folded
             and (is_right := weights.is_folded_rightly(self.original, self.calls, self.constants)) is not None
@@ -182,6 +207,15 @@ class Reasons:
                 each for each in self.file.operators(self.found.span) if own[0].constant in each.inputs
             )
             yield call, self.place(call, [hint], next(readers, None))
+
+    def _of_transpose(self, constant: str) -> tuple[int, Place]:
+        held = ((n, name, x) for n in self.calls for name, x in self.original.weights(n).items())
+        matrix = self.constants[constant]
+        alike = ((n, name) for n, name, x in held if x.size == matrix.size and weights.holds(matrix, x, True))
+        call, weight = next(alike, (self.calls[-1], None))
+        hint = of_files.TransposedWeight(self.file.model.name(constant), weight)
+        readers = (each for each in self.operators if constant in each.inputs)
+        return call, self.place(call, [hint], next(readers, None))
 
     def failure(self) -> Iterator[Hint]:
         for position in self.found.span:

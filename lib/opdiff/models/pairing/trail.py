@@ -6,6 +6,7 @@ a break. Values without a twin, such as the inside of a fused attention, are sim
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _STEPS_ON_TRIAL = 48  # after a replaced value, within which a twin must appear
 _VALUES_TRIED = 3  # for each recorded tensor
 _MOST_REFINEMENTS = 12  # of one break, for a step too many, and as many for one too few
 _STEPS_PER_TENSOR = 4  # of the steps that were run, for each recorded tensor that is tried
+_MATRICES_AHEAD = 4  # of the original, that are looked for in the file's part of a break
 _NO_EFFECT = limits.PRECISIONS["float32"].nudge  # the relative change that is only in the last bits
 
 
@@ -79,7 +81,9 @@ class Trail:
             while not (found := self._twins_among(values, pending[reach:])):
                 for value, twin in self._candidates(pending[:reach], values, reach // _STEPS_PER_TENSOR):
                     if (value, twin.tensor.file) not in tried and self._revives(value, twin, pending, values):
-                        return self._smallest(self._break(value, twin, values))
+                        part = self._break(value, twin, values)
+                        if not self._overshoots(part):
+                            return self._smallest(part)
                     tried.add((value, twin.tensor.file))
                 if reach >= len(pending):
                     value = next(y for y in self.ends if y not in self.twins and y in self.file.makers)
@@ -222,6 +226,34 @@ class Trail:
                 return True
         return False
 
+    def _overshoots(self, found: Break) -> bool:
+        """Whether the file's part is a layer ahead of the original's, so that the new twins prove nothing.
+
+        Where layers have equal weights, a later one of the file makes twins of an earlier one's tensors.
+        Its part then has a matrix too many, of the size of one that the original uses next and again later.
+        """
+        original, file = self.original, self.file
+        if found.value in self.ends:
+            return False
+        held = _matrices(file.constants_at(found.span, found.values))
+        surplus = Counter(
+            held[x].size for each in file.operators(found.span) for x in each.inputs if x in held
+        )
+        surplus -= Counter(x.size for n in found.calls for x in _matrices(original.weights(n)).values())
+        if not surplus:
+            return False
+        later = range(found.twin.tensor.made_by + 1, len(original.trace.function_calls))
+        ahead = (x for n in later for x in _matrices(original.weights(n)).values())
+        suspects: list[np.ndarray] = []
+        for count, matrix in enumerate(ahead):
+            if any(np.array_equal(matrix, x) for x in suspects):
+                return True
+            if count < _MATRICES_AHEAD and matrix.size in surplus:
+                suspects.append(matrix)
+            elif count >= _MATRICES_AHEAD and not suspects:
+                break
+        return False
+
     def _follows(self, later: Tensor, earlier: Tensor) -> bool:
         """Whether the original computes one tensor from the other."""
         return earlier.made_by in self.original.leading_to([later], self.taken)
@@ -276,6 +308,11 @@ class Trail:
             if is_new and each.is_telling and each.tensor.made_by in found.calls:
                 return name, each
         return None
+
+
+def _matrices(arrays: Arrays) -> dict[str, np.ndarray]:
+    """Those with several rows that differ, unlike a reshaped bias or a state of zeros."""
+    return {name: x for name, x in arrays.items() if x.squeeze().ndim > 1 and x.size and x.min() != x.max()}
 
 
 def _fit(tensor: Tensor, value: np.ndarray) -> bool:

@@ -19,6 +19,8 @@ BATCH_NORM = re.compile(r"(?i)batch_?norm")
 _SAME = 1e-5  # of weights that an exporter has worked out anew, in float32
 _FEWEST_LEVELS = 63  # on either side of zero, of a quantised weight with 7 bits
 _CLAMPED_FROM = 1e4  # a converter to float16 may cut larger weights down to this
+_MOST_BLOCKS = 4  # of a weight, as an LSTM has gates, and of weights in one constant
+_BLOCKS_RELATED = 0.5  # stricter than for whole arrays, since each block may choose its counterpart
 _FOLDED_ROLES = {  # by the last part of a name, in PyTorch and in Paddle
     "weight": "scale",
     "bias": "shift",
@@ -37,6 +39,15 @@ class StaleWeight(NamedTuple):
     mended: np.ndarray | None  # what that should be, if this is certain
 
 
+class Blocks(NamedTuple):
+    """A weight's counterpart, which lies in a constant in blocks."""
+
+    constant: str
+    values: np.ndarray  # in the weight's order
+    error: float
+    mended: np.ndarray  # the constant with the weight in their place
+
+
 def stale(
     original: Original, calls: Sequence[int], constants: Arrays, is_folded: bool, is_quantised: bool
 ) -> list[StaleWeight]:
@@ -53,17 +64,48 @@ def stale(
         free = {key: x for key, x in free.items() if key not in holders}
         if not holders and not (is_folded and weight.ndim < 2):
             lacking.append((call, name, weight))
-    found = []
+    found, fused = [], {key: x for key, x in constants.items() if is_fraction(x)}
     for call, name, weight in lacking:
         sized = {key: x for key, x in free.items() if x.size == weight.size}
         errors = {key: distance(weight, x, is_folded) for key, x in sized.items()}
-        if errors:
+        hosts = {key: x for key, x in fused.items() if key in sized or x.size > weight.size}
+        within = None if is_folded or is_quantised else _within(weight, hosts)
+        if within and within.error < min(errors.values(), default=np.inf) * _BLOCKS_RELATED:
+            if not holds(within.values, weight, may_scale):
+                found.append(StaleWeight(call, name, within.error, within.constant, within.mended))
+                fused[within.constant] = within.mended
+            free.pop(within.constant, None)
+        elif errors:
             key = min(errors, key=lambda each: min(errors[each], RELATED))
             is_certain = errors[key] < RELATED and not is_folded and is_fraction(free[key])
             mended = _arranged(weight, free[key]).astype(free[key].dtype) if is_certain else None
             found.append(StaleWeight(call, name, errors[key], key, mended))
             del free[key]
     return found
+
+
+def _within(weight: np.ndarray, constants: Arrays) -> Blocks | None:
+    """Exporters stack weights, as for both directions of an LSTM, and put its gates into another order."""
+    found = []
+    for key, constant in constants.items():
+        if constant.size % weight.size or constant.size > _MOST_BLOCKS * weight.size:
+            continue
+        for count in (n for n in range(1, _MOST_BLOCKS + 1) if len(weight) % n == 0):
+            blocks, rows = weight.reshape(count, -1), constant.reshape(-1, weight.size // count)
+            nearest = [int(np.argmin([relative_error(block, row) for row in rows])) for block in blocks]
+            values = rows[nearest].reshape(weight.shape)
+            if len(set(nearest)) == count and (error := relative_error(weight, values)) < _BLOCKS_RELATED:
+                mended = rows.copy()
+                mended[nearest] = blocks
+                found.append(Blocks(key, values, error, mended.reshape(constant.shape)))
+    return min(found, key=lambda each: each.error, default=None)
+
+
+def has_a_relative(weight: np.ndarray, constants: Arrays) -> bool:
+    """Whether a constant, or a part of one, has something in common with the weight."""
+    if any(x.size == weight.size and distance(weight, x, True) < RELATED for x in constants.values()):
+        return True
+    return _within(weight, {key: x for key, x in constants.items() if is_fraction(x)}) is not None
 
 
 def distance(weight: np.ndarray, constant: np.ndarray, may_scale: bool) -> float:

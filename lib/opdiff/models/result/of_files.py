@@ -115,6 +115,28 @@ class StaleWeights(Hint):
 
 
 @dataclass(frozen=True)
+class TransposeConstant(Fix):
+    constant: str
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return f"transpose {voice.code(self.constant)} in the file"
+
+
+@dataclass(frozen=True)
+class TransposedWeight(Hint):
+    constant: str  # the file's name for it
+    weight: str | None  # the model's, if it has one with these values
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"the file applies {self.weight or self.constant} transposed, and agrees here once that is undone"
+        )
+
+    def fix(self) -> Fix:
+        return TransposeConstant(self.constant)
+
+
+@dataclass(frozen=True)
 class FoldedOtherwise(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "it is folded into the layer before it, with other statistics, weights or epsilon"
@@ -284,6 +306,20 @@ class SpeltOtherwise(Fact):
 class MoreMayHide(Fact):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "No tensors could be paired behind the last place, so more causes may hide there."
+
+
+@dataclass(frozen=True)
+class ErrorAndCosts(Fact):
+    error: float  # of the output
+    costs: float  # of all narrow layers together
+    is_unexplained: bool  # they are less than half of it, and no other cause was found
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        both = (
+            f"The output's error is {number(self.error, 2)}, "
+            f"and the measured costs of the narrow layers add up to {number(self.costs, 2)}."
+        )
+        return f"{both} That leaves most of it unexplained." if self.is_unexplained else both
 
 
 @dataclass(frozen=True)
