@@ -83,6 +83,64 @@ def test_a_summary_that_is_compared_too_has_a_case_of_its_own(imported):
     assert (values(found), values(found.others[0])) == ([[4], [8]], [[2, 6], [2, 6]])
 
 
+@pytest.mark.parametrize(
+    ("control", "finding"),
+    [
+        ("print(torch.equal(a[1:], b[1:]))", "print(a)\nprint(b)"),
+        ("print((a[1:] - b[1:]).abs().max())", "print(a, b)"),
+        ("assert torch.equal(a[1:], b[1:])", "print((a - b).abs().max())"),
+        ("np.testing.assert_allclose(a, [-2, 2])", "print(a, b)"),
+    ],
+)
+def test_a_control_that_agrees_hides_no_difference_in_one_framework(imported, control, finding):
+    found = imported(f"x = torch.tensor([-5.0, 5.0])\na, b = x.fmod(3), x % 3\n{control}\n{finding}")
+    assert (values(found), len(found.others)) == ([[-2, 2], [1, 2]], 1)
+
+
+@pytest.mark.parametrize("clearing", ["x.grad.zero_()", "x.grad = None"])
+def test_outputs_that_agree_hide_no_printed_gradients(imported, checked, clearing):
+    found = imported(f"""
+        x = torch.tensor([0.0, 4.0], requires_grad=True)
+        a = torch.where(x > 0, x.sqrt(), 0)
+        a.sum().backward()
+        first = x.grad.clone()
+        {clearing}
+        b = torch.where(x > 0, x, 0).sqrt()
+        b.sum().backward()
+        print(torch.equal(a, b))
+        print(first, x.grad)
+    """)
+    assert (found.facts[0].differs, found.case.grad, checked(found).verdict) == (True, ("x",), "diverge")
+
+
+def test_summaries_and_parts_of_what_is_compared_are_not_held_against_each_other(imported):
+    found = imported("""
+        x = torch.tensor([1.0, 3.0])
+        p, q = x * 2, x * 3
+        a, b = p + q, x * 5
+        print(p, q, b.min(), b.max())
+        assert torch.equal(a, b)
+    """)
+    assert (values(found), found.others) == ([[5, 15]] * 2, [])
+
+
+def test_the_passes_of_a_loop_are_told_apart(imported):
+    found = imported("x = torch.tensor([3.0])\nfor n in 4, 2:\n    print(x.clamp(max=n) - x * 1)")
+    titles = [each.case.title for each in (found, *found.others)]
+    assert titles == [f"script.py, line 3, comparison {n}" for n in (2, 1)]
+
+
+def test_a_gradient_that_is_printed_and_compared_is_listed_once(imported):
+    found = imported("""
+        a, b = (torch.tensor([1.0, 3.0], requires_grad=True) for _ in range(2))
+        (a * 2).sum().backward()
+        (b + b).sum().backward()
+        print(a.grad, b.grad)
+        assert torch.equal(a.grad, b.grad)
+    """)
+    assert (len(found.facts[0].first), found.others) == (1, [])
+
+
 # Ordinary scripts
 
 
@@ -287,6 +345,23 @@ def test_constants_are_a_peer_too(imported, checked):
     found = imported("np.testing.assert_allclose(torch.tensor([0.5, 1.5]).round().numpy(), [1, 2])")
     result = checked(found)
     assert (values(found), result.verdict, result.at_fault) == ([[1, 2], [0, 2]], "diverge", ())
+
+
+def test_a_printed_axis_of_size_1_that_comes_from_the_input_is_evened_out(imported, checked):
+    found = imported("print(torch.fmod(torch.tensor([-5.0]), 3))\nprint(np.remainder(-5.0, 3))")
+    assert [opdiff.run(found.case, each)["out"].shape for each in found.targets] == [(), ()]
+    assert (values(found), facts(found, notes.Recast)) == ([[1], [-2]], [notes.Recast(True, True)])
+
+
+@pytest.mark.parametrize("peer", ["print(-5.0 % 3)", "print(f'{-5 % 3}')", "-5.0 % 3"])
+def test_a_plain_python_peer_is_said_to_be_left_out(imported, peer):
+    found = imported(f"print(torch.tensor([-5]).fmod(3).item())\n{peer}")
+    assert facts(found, notes.PlainNumbersLeftOut) == [notes.PlainNumbersLeftOut((2,))]
+
+
+def test_a_comparison_that_fails_by_one_digit_is_not_said_to_agree(imported):
+    found = imported("x = torch.tensor([1.0])\nassert torch.equal(x * 1, x + 2**-23)")
+    assert (found.facts[0].stricter, "agree" in " ".join(found.notes)) == ("tolerance", False)
 
 
 def test_two_orders_of_a_sum_differ_by_rounding(imported, checked):

@@ -93,9 +93,28 @@ def import_script(
             raise InputError(". ".join([str(refusal), *(each.words() for each in uncopied)])) from None
     remarks += [notes.NamesAGpu()] * script.on_gpu + uncopied
     first, *others = (
-        Imported(replace(each.case, title=path.name), [*map(str, each.targets)], each.notes) for each in cases
+        Imported(replace(each.case, title=_title(path, each)), [*map(str, each.targets)], each.notes)
+        for each in cases
     )
     return replace(first, facts=[*first.facts, *remarks], others=others)
+
+
+def _title(path: Path, made: CheckedCase) -> str:
+    turns = (
+        f", line {x.line}, comparison {x.number}" for x in made.notes if isinstance(x, notes.OneOfSeveral)
+    )
+    return path.name + "".join(turns)
+
+
+def _numbered(attempt: Attempts, attempts: Sequence[Attempts]) -> CheckedCase:
+    """Makes a case, and tells it from the others of its line, such as the other passes of a loop."""
+    made, line = attempt.case(), attempt.comparison.line
+    alike = [each for each in attempts if each.comparison.line == line]
+    if len(alike) == 1:
+        return made
+    alike.sort(key=lambda each: max(x.use.at for side in each.comparison.sides for x in side))
+    turn = notes.OneOfSeveral(line, alike.index(attempt) + 1, len(alike))
+    return replace(made, notes=[made.notes[0], turn, *made.notes[1:]])
 
 
 def _cases(
@@ -111,7 +130,7 @@ def _cases(
         if refusals and not cases and not each.outcome.differs and attempts[0].outcome.differs:
             break  # cases for only the controls would tell another story
         try:
-            cases.append(each.case())
+            cases.append(_numbered(each, attempts))
         except InputError as refusal:
             refusals.append(refusal)
     if not cases:
@@ -119,6 +138,8 @@ def _cases(
     remarks += [notes.NoCaseFor(each) for each in dict.fromkeys(map(str, refusals))]
     is_told = any(each.outcome.differs or each.comparison.holds is False for each in attempts)
     remarks += [] if is_told else map(notes.AssertsOtherwise, dict.fromkeys(finder.lineage.trace.denials))
+    if not is_told and (lines := finder.plain_number_lines()):
+        remarks.append(notes.PlainNumbersLeftOut(tuple(lines)))
     if left := attempts[CASE_LIMIT:]:
         remarks.append(notes.TooManyComparisons(len(left), sum(each.outcome.differs for each in left)))
     return cases, remarks

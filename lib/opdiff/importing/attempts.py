@@ -56,7 +56,10 @@ class Attempts:
         # Printed dtypes count where two frameworks or routes were given the same ones.
         is_across = NUMPY not in (way.framework for way in self.ways) and len(set(self.ways)) > 1
         minds_dtypes = is_across and finder.start_dtypes(first) == finder.start_dtypes(second)
-        self.outcome = outcomes.of(self.lineage, self.comparison, minds_dtypes or not comparison.is_printed)
+        minds_axes = not finder.are_shaped_by_inputs(comparison)
+        self.outcome = outcomes.of(
+            self.lineage, self.comparison, minds_dtypes or not comparison.is_printed, minds_axes
+        )
         self.failures = [self._failure(side) for side in self.comparison.sides]
 
     def _baseline_first(self, comparison: ScriptComparison) -> ScriptComparison:
@@ -86,7 +89,8 @@ class Attempts:
             case = self.checker.in_a_folder_of_its_own(case, made.targets[-1:], self.comparison.line)
             remarks.append(notes.InATemporaryFolder())
         remarks += [notes.FailsToo(each.line, each.message) for each in self.failures if each]
-        remarks += [notes.Recast()] if self.outcome.is_recast else []
+        if self.outcome.is_recast or self.outcome.is_reshaped:
+            remarks.append(notes.Recast(self.outcome.is_recast, self.outcome.is_reshaped))
         remarks += [notes.GradientsRetaken()] if case.grad else []
         reads_inputs = {bool(case.inputs.keys() & calls.mentioned(each)) for each in case.calls.values()}
         if len(reads_inputs) > 1 or any(x[0].use.held.made_by == NOWHERE for x in self.comparison.sides):
@@ -364,7 +368,12 @@ class Attempts:
         if not second:
             return notes.OneWay(self.comparison.line, first)
         return notes.WhatWasCompared(
-            self.comparison.line, first, second[0], self.comparison.is_printed, self.outcome.differs
+            self.comparison.line,
+            first,
+            second[0],
+            self.comparison.is_printed,
+            self.outcome.differs,
+            self.outcome.stricter,
         )
 
     def _name(self, result: ScriptResult) -> str:

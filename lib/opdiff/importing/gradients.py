@@ -80,7 +80,24 @@ def grouped(finder: Finder, comparisons: Sequence[ScriptComparison]) -> list[Scr
             if all(has(lineage.before(each), maker) for maker, each in makers):
                 groups[passes][:0] = groups.pop(number)
                 break
-    return [_joined(each) for each in groups.values()]
+    return [_joined(_without_repeats(lineage, each)) for each in groups.values()]
+
+
+def _without_repeats(lineage: Lineage, comparisons: Sequence[ScriptComparison]) -> list[ScriptComparison]:
+    """Each reading of `x.grad` is a value of its own, though it is the same gradient."""
+
+    def key(result: ScriptResult) -> tuple[object, ...]:
+        gradient, held = of(lineage, result), result.use.held
+        if not gradient or not held.tensor:
+            return (id(result),)
+        return held.tensor.file, *(each.held.identity for each in gradient.holders)
+
+    distinct: dict[object, ScriptComparison] = {}
+    for each in comparisons:
+        sides = tuple(tuple(map(key, side)) for side in each.sides)
+        if sides not in distinct or each.holds is False:
+            distinct[sides] = each
+    return [*distinct.values()]
 
 
 def _joined(comparisons: Sequence[ScriptComparison]) -> ScriptComparison:

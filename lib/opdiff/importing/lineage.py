@@ -142,7 +142,9 @@ class Lineage:
             self.writers_of_files[position] = saved
         ancestors = 1 << position | self.behind(self.uses(position))
         for each in self.implied(position):
-            ancestors |= self._ancestors[each]
+            # `x.grad.zero_()` reads what earlier passes left, but nothing of that gets through it.
+            is_wiping = has(self.clearing, each) and self.calls[each].name == "zero_"
+            ancestors |= 1 << each if is_wiping else self._ancestors[each]
         self._ancestors.append(ancestors)
         for held in (*call.inputs.values(), *call.reached):
             self._users[held.identity] |= 1 << position

@@ -7,6 +7,8 @@ from ..analysis.facts.base import OWN_VOICE, Fact, Voice
 from ..core import words
 from ..execution.copies import FILE_LIMIT
 
+Strictness = Literal["", "tolerance", "nan"]
+
 
 @dataclass(frozen=True)
 class Note(Fact):
@@ -20,12 +22,28 @@ class WhatWasCompared(Note):
     second: tuple[str, ...]
     is_printed: bool
     differs: bool
+    stricter: Strictness = ""  # why the script finds them unequal, though they don't differ for `check`
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         how = "Printed" if self.is_printed else "Compared"
         sides = f"{words.listing(self.first)} against {words.listing(self.second)}"
         sides = f"two values of {words.listing(self.first)}" if self.first == self.second else sides
-        return f"{how} by line {self.line}: {sides}. Their values {'differ' if self.differs else 'agree'}."
+        outcome = {
+            "": f"Their values {'differ' if self.differs else 'agree'}",
+            "tolerance": "They differ by more than the script allows, but within opdiff's own tolerance",
+            "nan": "They are equal, with NaN in the same places, which the script counts as a difference",
+        }
+        return f"{how} by line {self.line}: {sides}. {outcome[self.stricter]}."
+
+
+@dataclass(frozen=True)
+class OneOfSeveral(Note):
+    line: int
+    number: int  # from 1, in the order in which the script makes them
+    count: int
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"It is comparison {self.number} of the {self.count} at line {self.line}."
 
 
 @dataclass(frozen=True)
@@ -131,8 +149,12 @@ class UnlikeInputs(Note):
 
 @dataclass(frozen=True)
 class Recast(Note):
+    in_dtype: bool
+    in_shape: bool
+
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return "The script passes over a difference in dtype or in axes of size 1, so the case evens it out."
+        what = words.listing(["dtype"] * self.in_dtype + ["shape"] * self.in_shape)
+        return f"The script passes over a difference in {what}, so the case evens it out."
 
 
 @dataclass(frozen=True)
@@ -149,13 +171,15 @@ class ToleranceStated(Note):
 
 
 @dataclass(frozen=True)
-class OnlyRounding(Note):
-    line: int
-    has_nan: bool
+class PlainNumbersLeftOut(Note):
+    lines: tuple[int, ...]
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        why = "both sides have NaN in the same places" if self.has_nan else "they differ only by rounding"
-        return f"Line {self.line} finds them unequal, but {why}."
+        where = words.listing([f"line {each}" for each in self.lines])
+        return (
+            f"No case holds the plain Python numbers shown at {where}. "
+            "If one is the expected result, compare it in the script, as with np.testing.assert_allclose."
+        )
 
 
 @dataclass(frozen=True)

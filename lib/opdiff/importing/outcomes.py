@@ -12,6 +12,7 @@ from ..worker.scripts.record import Failure
 from . import notes, trees
 from .drafts import Output, expected
 from .lineage import Lineage
+from .notes import Strictness
 from .results import ScriptComparison, ScriptResult
 
 
@@ -28,6 +29,7 @@ class ScriptOutcome:
     differing: list[bool]  # for each pair of outputs, as `check` will see them
     tolerance: Stated
     notes: list[notes.Note]
+    stricter: Strictness = ""  # why the script finds results unequal that `check` finds alike
 
     @property
     def differs(self) -> bool:
@@ -35,7 +37,11 @@ class ScriptOutcome:
 
     @property
     def is_recast(self) -> bool:
-        return any(x.dtype or x.shape is not None for side in self.outputs for x in side)
+        return any(x.dtype for side in self.outputs for x in side)
+
+    @property
+    def is_reshaped(self) -> bool:
+        return any(x.shape is not None for side in self.outputs for x in side)
 
 
 def are_alike(a: np.ndarray | Failure, b: np.ndarray | Failure, stated: Stated) -> bool:
@@ -44,23 +50,30 @@ def are_alike(a: np.ndarray | Failure, b: np.ndarray | Failure, stated: Stated) 
     return agree(a, b, Tolerance.of(a.dtype, *stated))
 
 
-def of(lineage: Lineage, comparison: ScriptComparison, minds_dtypes: bool) -> ScriptOutcome:
-    """With `minds_dtypes`, two printed results of different dtypes differ."""
+def of(lineage: Lineage, comparison: ScriptComparison, minds_dtypes: bool, minds_axes: bool) -> ScriptOutcome:
+    """The flags say whether two printed results differ by their dtypes, and by axes of size 1."""
     outputs = [[Output(each.use, each.line) for each in side] for side in comparison.sides]
     if len(outputs) == 1:
         return ScriptOutcome(outputs, [], Stated(), [])
     if len(outputs[0]) != len(outputs[1]):
         return ScriptOutcome(outputs, [True], Stated(), [])
     results = zip(comparison.first, comparison.second, strict=True)
-    aligned = [_aligned(lineage, comparison, a, b, minds_dtypes) for a, b in results]
+    aligned = [_aligned(lineage, comparison, a, b, minds_dtypes, minds_axes) for a, b in results]
     pairs = [(expected(lineage, a), expected(lineage, b)) for a, b in aligned]
-    stated, remarks = _tolerance(comparison, pairs)
+    stated, remarks, stricter = _tolerance(comparison, pairs)
     differing = [not are_alike(a, b, stated) for a, b in pairs]
-    return ScriptOutcome([[*side] for side in zip(*aligned, strict=True)], differing, stated, remarks)
+    return ScriptOutcome(
+        [[*side] for side in zip(*aligned, strict=True)], differing, stated, remarks, stricter
+    )
 
 
 def _aligned(
-    lineage: Lineage, comparison: ScriptComparison, a: ScriptResult, b: ScriptResult, minds_dtypes: bool
+    lineage: Lineage,
+    comparison: ScriptComparison,
+    a: ScriptResult,
+    b: ScriptResult,
+    minds_dtypes: bool,
+    minds_axes: bool,
 ) -> tuple[Output, Output]:
     """Gives both results one shape and one dtype, if the script saw no difference in those."""
     first, second = Output(a.use, a.line), Output(b.use, b.line)
@@ -69,7 +82,9 @@ def _aligned(
         return first, second
     # A gradient has the shape of its input, so that shape is the script's own choice.
     is_a_gradient = bool(lineage.behind([a.use]) & lineage.differentiating)
-    is_forgiven = comparison.holds is not False and (is_a_gradient or not comparison.is_printed)
+    is_forgiven = comparison.holds is not False and (
+        is_a_gradient or not (comparison.is_printed and minds_axes)
+    )
     is_broadcast = is_forgiven and _meet(seen_x.shape, seen_y.shape)
     if x.shape != y.shape and (seen_x.shape == seen_y.shape or is_broadcast):
         second = second._replace(shape=x.shape)
@@ -113,7 +128,7 @@ def _preference(name: str) -> tuple[int, int]:
 
 def _tolerance(
     comparison: ScriptComparison, pairs: list[tuple[np.ndarray | Failure, np.ndarray | Failure]]
-) -> tuple[Stated, list[notes.Note]]:
+) -> tuple[Stated, list[notes.Note], Strictness]:
     arrays = [(a, b) for a, b in pairs if isinstance(a, np.ndarray) and isinstance(b, np.ndarray)]
     is_alike = all(are_alike(a, b, Stated()) for a, b in pairs)
     if comparison.holds and not is_alike:
@@ -127,18 +142,19 @@ def _tolerance(
                     comparison.line, "it finds results equal that have other shapes, or a NaN on one side"
                 )
             own = own._replace(atol=10.0 ** math.ceil(math.log10(gap)))
-        return own, [notes.ToleranceStated(comparison.line, holds=True)]
+        return own, [notes.ToleranceStated(comparison.line, holds=True)], ""
     if comparison.holds is False and is_alike:
         # Values that are all tiny pass the default `atol`, however far apart they are.
         sizes = [np.abs(x[np.isfinite(x)]).max(initial=0) for pair in arrays for x in map(dtypes.widen, pair)]
         tight = Stated(atol=float(f"{Tolerance.of(arrays[0][0].dtype).rtol * max(sizes):.1g}"))
         if not all(are_alike(a, b, tight) for a, b in pairs):
-            return tight, [notes.ToleranceStated(comparison.line, holds=False)]
+            return tight, [notes.ToleranceStated(comparison.line, holds=False)], ""
         is_equal = all(np.array_equal(dtypes.widen(a), dtypes.widen(b), equal_nan=True) for a, b in arrays)
         has_nan = any(np.isnan(dtypes.widen(a)).any() for a, _ in arrays)
         if is_equal and not has_nan:
             raise trees.refusal(
                 comparison.line, "it fails on equal values, for a reason that a case cannot hold"
             )
-        return Stated(), [notes.OnlyRounding(comparison.line, has_nan)]
-    return Stated(), []
+        # A stated tolerance is final, so with the script's own, `check` would call rounding a divergence.
+        return Stated(), [], "nan" if is_equal else "tolerance"
+    return Stated(), [], ""

@@ -75,9 +75,13 @@ class Finder:
         found = [*self._explicit(), *self._gaps(across=True)]
         found += self._printed_across(only_alike=bool(found), used=self._behind_all(found))
         found += self._against_constants()
-        found = found or [*self._gaps(across=False)] or self._printed_in_one_way() or self._alone()
+        # A script that holds two frameworks or routes against each other is about those.
+        if not any(map(self._crosses_targets, found)):
+            found += self._gaps(across=False, used=self._behind_all(found))
+            found += self._printed_in_one_way(found)
+        found = found or self._alone()
         distinct = {
-            tuple(tuple(self._key(x) for x in side) for side in each.sides): each for each in found[::-1]
+            frozenset(tuple(self._key(x) for x in side) for side in each.sides): each for each in found[::-1]
         }
         return list(distinct.values())[::-1]
 
@@ -117,8 +121,8 @@ class Finder:
                 self.comparing |= 1 << position
                 yield ScriptComparison(first, second, False, holds, _tolerance(call))
 
-    def _gaps(self, across: bool) -> Iterator[ScriptComparison]:
-        """Yields what a `-` or an `==` compares: across two ways, or else within one."""
+    def _gaps(self, across: bool, used: Calls = 0) -> Iterator[ScriptComparison]:
+        """Yields what a `-` or an `==` compares, across two ways or in one. `used` is compared already."""
         found = {}
         for position, call in enumerate(self.calls):
             if not idioms.MEASURES_A_GAP.fullmatch(call.name) or len(sides := self._sides(position)) < 2:
@@ -135,7 +139,7 @@ class Finder:
             if is_apart and is_looked_at and is_alike and across == (ways[0] != ways[1]):
                 found[position] = ScriptComparison(first, second, False, *self._bound(position))
         # A difference that goes into another comparison, or into a backward pass, is a part of the model.
-        inside = self._behind_all(list(found.values()))
+        inside = used | self._behind_all(list(found.values()))
         for position in positions(self.comparing | self.lineage.differentiating):
             inside |= self.lineage.before(position)
         for position, comparison in found.items():
@@ -151,6 +155,10 @@ class Finder:
     def _are_routed_apart(self, comparison: ScriptComparison) -> bool:
         ways = self.way(comparison.first, comparison.second), self.way(comparison.second, comparison.first)
         return NUMPY not in (ways[0].framework, ways[1].framework)
+
+    def _crosses_targets(self, comparison: ScriptComparison) -> bool:
+        ways = {self.way(comparison.first, comparison.second), self.way(comparison.second, comparison.first)}
+        return len(ways) > 1 and self._are_routed_apart(comparison)
 
     def _against_constants(self) -> Iterator[ScriptComparison]:
         for position, call in enumerate(self.calls):
@@ -359,9 +367,18 @@ class Finder:
         given = (held for call in calls for held in operands(call))
         return [x for x in given if not self.lineage.before(x.made_by) & self.lineage.computing]
 
-    def _printed_in_one_way(self) -> list[ScriptComparison]:
-        """Pairs neighbouring results that have one shape and one input, and come from different calls."""
-        printed = [each for each in self._printed() if self.way([each]).framework != NUMPY]
+    def _printed_in_one_way(self, known: Sequence[ScriptComparison]) -> list[ScriptComparison]:
+        """Pairs neighbouring results that have one shape and one input, and come from different calls.
+
+        Of the `known` comparisons it leaves out the summaries, and the parts of any one side.
+        """
+        sides = [side for each in known for side in each.sides]
+        compared = {self._key(result): result for side in sides for result in side}
+        printed = [
+            each
+            for each in self._printed()
+            if self.way([each]).framework != NUMPY and not self._summarises(each.use, compared)
+        ]
         feeding = [x for x in printed if sum(self._feeds(x, y) for y in printed) > 1 and len(printed) > 2]
         groups: list[list[ScriptResult]] = []
         for result in (each for each in printed if each not in feeding):
@@ -369,7 +386,14 @@ class Finder:
                 group.append(result)
             else:
                 groups.append([result])
-        return [ScriptComparison((first,), (other,), True) for first, *others in groups for other in others]
+
+        def is_new(*pair: ScriptResult) -> bool:
+            makers = [self.lineage.writers(each.use)[-1] for each in pair]
+            are_parts = any(all(has(self.behind(side), each) for each in makers) for side in sides)
+            return not are_parts and not all(self._key(each) in compared for each in pair)
+
+        pairs = ((first, other) for first, *others in groups for other in others)
+        return [ScriptComparison((a,), (b,), True) for a, b in pairs if is_new(a, b)]
 
     def _feeds(self, result: ScriptResult, other: ScriptResult) -> bool:
         return result != other and has(self.behind([other]), self.lineage.writers(result.use)[-1])
@@ -401,6 +425,27 @@ class Finder:
         own = [each for each in shown if self.way([each]).framework != NUMPY]
         failed = [each for each in own if each.seen.kind == "failed"]
         return [ScriptComparison(tuple(failed[:1] or own), is_printed=True)] if own else []
+
+    def are_shaped_by_inputs(self, comparison: ScriptComparison) -> bool:
+        """Whether the script gives its sides data of different ranks, and shows more than their shapes."""
+        ranks = {
+            max((len(x.tensor.shape) for each in side for x in self._starts(each) if x.tensor), default=0)
+            for side in comparison.sides
+        }
+        return len(ranks) > 1 and not any(each in self._only_measured for each in comparison.first)
+
+    def plain_number_lines(self) -> list[int]:
+        """Lists the lines that show a number which no traced call gave, and which no case can hold."""
+        # A whole number beside a tensor is mostly a label, or else was read from that tensor.
+        with_data = {call.line for call in self.calls if operands(call)}
+        found = set()
+        for call in self.calls:
+            if call.form == "show" or idioms.PRINTS.fullmatch(call.name):
+                shown = [x for key, x in call.arguments.items() if key.isdigit()]
+                kinds = {type(leaf) for _, leaf in nested.walk(shown)}
+                if kinds & {float, complex} or (int in kinds and call.line not in with_data):
+                    found.add(call.line)
+        return sorted(found)
 
     def start_dtypes(self, results: Sequence[ScriptResult]) -> set[str]:
         return {held.tensor.dtype for each in results for held in self._starts(each) if held.tensor}

@@ -158,7 +158,8 @@ class ScriptTracer:
         if name.endswith("item") and self._is_transparent(first):
             return function(first, *others)
         if all(type(each) in (int, float, bool) and not self.keeper.find(each) for each in (first, *others)):
-            return function(first, *others)
+            result = function(first, *others)
+            return self.show(site, result) if Site(*site).is_a_statement else result
         return self._note(
             "operator", name, site, first, numbered(others, {}), lambda: function(first, *others)
         )
@@ -315,7 +316,9 @@ class ScriptTracer:
         if form == "set" and "subject" in values.inputs:
             self.keeper.holds(subject, values.operands[1:])
         outputs = self._outputs(call, result, values.operands)
-        if outputs or values.operands or call.is_a_statement or form == "set" or name == "setitem":
+        shows_a_number = form == "show" and type(given["0"]) in (int, float, complex)
+        has_an_effect = call.is_a_statement or form == "set" or name == "setitem"
+        if outputs or values.operands or has_an_effect or shows_a_number:
             self._add(call._replace(outputs=outputs))
         return result
 
