@@ -54,7 +54,7 @@ class Replay(Watch):
         self._pairing = CallPairing(baseline, subject.described, plan.proposals, plan.refused)
         self._positions = {call.key: index for index, call in enumerate(baseline.layer_calls)}
         self._habits: dict[int, Sequence[int]] = {}  # the latest order of axes, by rank
-        self._input_shapes: dict[int, tuple[int, ...]] = {}  # of each call's first input
+        self._first_inputs: dict[int, np.ndarray] = {}  # of each call that is under way
 
     @property
     def let_through(self) -> set[GapKey]:
@@ -236,17 +236,18 @@ class Replay(Watch):
         counterpart = self.baseline.layer_calls[self.pairs[index][0]]
         if role == "input":
             layers = self.baseline.layers[counterpart.path], self.subject.described[self.calls[index].path]
-            self._input_shapes[index] = actual.shape
+            self._first_inputs[index] = actual
             return rewrites.with_folded_scale(expected, actual, *layers)
+        given = self._first_inputs.pop(index, None)
         if expected.size == actual.size:
             following = self._following(self.pairs[index][0])
             if not following:
                 return None
             return rewrites.with_next_layer_fused(expected, actual, self.store[following])
-        if not counterpart.inputs:
+        if not counterpart.inputs or given is None:
             return None
-        shapes = next(iter(counterpart.inputs.values())).shape, self._input_shapes.get(index, ())
-        return rewrites.with_moved_concatenation(expected, actual, *shapes)
+        baseline_input = self.store[next(iter(counterpart.inputs.values()))]
+        return rewrites.with_moved_concatenation(expected, actual, baseline_input, given)
 
     def _following(self, position: int) -> Tensor | None:
         """The output of the baseline's next layer, if that takes this call's output as it is."""

@@ -8,7 +8,6 @@ tensor in that form, or None if the port has not made its rewrite.
 from __future__ import annotations
 
 import math
-from typing import Sequence
 
 import numpy as np
 
@@ -48,11 +47,11 @@ def with_next_layer_fused(
 
 
 def with_moved_concatenation(
-    expected: np.ndarray, actual: np.ndarray, baseline_input: Sequence[int], other_input: Sequence[int]
+    expected: np.ndarray, actual: np.ndarray, baseline_input: np.ndarray, other_input: np.ndarray
 ) -> np.ndarray | None:
     """For a layer that joins its input on to its output, where the other side leaves that to the caller.
 
-    The last two arguments are the shapes of each side's first input.
+    The last two arguments are each side's first input.
     """
     axes = [axis for axis, (a, b) in enumerate(zip(expected.shape, actual.shape)) if a != b]
     if expected.ndim != actual.ndim or len(axes) != 1:
@@ -63,10 +62,13 @@ def with_moved_concatenation(
     else:
         joined, new, given = actual, expected, other_input
     length = new.shape[axis]
-    if tuple(given) != (*joined.shape[:axis], joined.shape[axis] - length, *joined.shape[axis + 1 :]):
+    if given.shape != (*joined.shape[:axis], joined.shape[axis] - length, *joined.shape[axis + 1 :]):
         return None
-    ends = [(*[slice(None)] * axis, part) for part in (slice(-length, None), slice(length))]
-    end = min(ends, key=lambda each: relative_error(new, joined[each]))
+    # The new part is the one beside the input. Its own values cannot tell, since they may be the mistake.
+    before = (slice(None),) * axis
+    leading, trailing = joined[(*before, slice(-length))], joined[(*before, slice(length, None))]
+    is_appended = relative_error(given, leading) <= relative_error(given, trailing)
+    end = (*before, slice(-length, None) if is_appended else slice(length))
     if baseline_joins:
         return expected[end]
     whole = np.array(actual, expected.dtype)
