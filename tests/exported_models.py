@@ -226,6 +226,10 @@ def write_weights(folder):
         getattr(model.layers[0], name).reset_parameters()
     export(model, tokens, folder / "clones_reset.onnx")
 
+    model = sturdy()
+    model.square.weight.data, model.act = model.square.weight.data.T.contiguous(), nn.Sigmoid()
+    export(model, tokens, folder / "transposed_and_more.onnx")
+
     model = recurrent()
     model.weight_hh_l1_reverse.data *= 1.2
     export(model, tokens, folder / "one_stale.onnx")

@@ -150,6 +150,11 @@ def test_a_weight_is_named_though_the_file_stacks_and_reorders_it(made, file, na
     assert place.to_json()["fix"].startswith(f"Export again: {names} in the file")
 
 
+def test_causes_that_cannot_be_told_apart_are_laid_on_no_single_layer(made):
+    (place,) = against(made, "sturdy", "transposed_and_more", "tokens").places
+    assert place.layer == "" and "cannot tell where from square to act" in place.hints[0]
+
+
 def test_a_call_that_differs_in_several_outputs_is_one_place(made):
     assert len(against(made, "recurrent", "one_unrelated", "tokens").places) == 1
 

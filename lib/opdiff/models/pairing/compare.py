@@ -172,9 +172,8 @@ def _follow(trail: Trail, whole: Outputs, found: Findings) -> set[str]:
             causes.append((reasons, reasons.places()))
             found.remarks += [] if part.is_narrowed else [of_files.MoreMayHide()]
             # With the right weights, the same steps may show a second cause.
-            mended = {each.constant: each.mended for each in reasons.stale if each.mended is not None}
-            is_certain = all(each.mended is not None for each in reasons.stale)
-            if file.can_be_mended and mended and is_certain and mended.keys().isdisjoint(file.mended):
+            mended = reasons.mended
+            if file.can_be_mended and mended and mended.keys().isdisjoint(file.mended):
                 file.mended |= mended
                 continue
         trail.close(part)

@@ -92,12 +92,15 @@ def assess(trail: Trail, keys: Sequence[str], explained: set[str], diverges: boo
     kept += [x for x in layers if x.name not in names and _is_among(trail.file, x, nodes)]
     ranked = [replace(each, is_kept=any(each.layer == x.name for x in kept)) for each in ranked]
     left = costs.errors_left([each for each in ranked if not each.is_kept])[0]
+    with trail.file.on_trial():
+        trail.file.mended = {}  # keeping layers wide does not cure the file's other mistakes
+        error_if_kept = _error_if_kept(trail, kept, keys) if kept else None
     return Narrowing(
         ranked,
         nodes,
         [(-1 if x.call is None else x.call, _place(trail, x, by_name[x.name])) for x in broken],
         [x.wrong_product.fault for x in broken if x.wrong_product],
-        _error_if_kept(trail, kept, keys) if kept else None,
+        error_if_kept,
         left,
         remarks,
     )

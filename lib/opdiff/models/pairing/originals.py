@@ -86,6 +86,18 @@ class Original(ABC):
     def layer(self, position: int) -> str:
         return self.trace.layer_calls[self.trace.function_calls[position].layer_call].path
 
+    def layer_around(self, positions: Sequence[int]) -> str:
+        """The innermost layer within which all these calls are made."""
+
+        def outwards(position: int) -> Iterator[int]:
+            call = self.trace.function_calls[position].layer_call
+            while call != NOWHERE:
+                yield call
+                call = self.trace.layer_calls[call].parent
+
+        common = set.intersection(*(set(outwards(n)) for n in positions))
+        return self.trace.layer_calls[max(common)].path
+
     def kind(self, position: int) -> str:
         """A function's name, or a layer's class."""
         call = self.trace.function_calls[position]

@@ -12,6 +12,7 @@ from ...analysis.facts.base import rounded
 from ...formats.saved.graph import SavedOperator
 from ...worker import measure, nested
 from ...worker.measure import limits
+from ...worker.tracing.trace import NOWHERE
 from ..exports import draws, places, saved
 from ..exports.probes import PartGap
 from ..exports.program import nudged
@@ -78,13 +79,18 @@ class Reasons:
         if not file.can_be_mended or not found.twin.layout or not found.twin.error > healthy:
             return None
         fed = {x: found.values[x] for x in file.reads(found.span) if x in found.values}
+        others = tuple(n for n in range(len(file.steps)) if n not in found.span)
+        shared = {x for operator in file.operators(others) for x in operator.inputs}
+        expected, limit = found.twin.values, min(healthy, found.twin.error * _CURED)
         for name, x in self.constants.items():
-            if x.ndim == 2 and x.shape[0] == x.shape[1] > 1:
+            if x.ndim == 2 and x.shape[0] == x.shape[1] > 1 and name not in shared:
                 with file.on_trial():
                     file.mended[name] = np.ascontiguousarray(x.T)
-                    made = file.run(found.span, fed, [found.value]).get(found.value)
-                limit = min(healthy, found.twin.error * _CURED)
-                if made is not None and measure.relative_error(found.twin.values, made) <= limit:
+                    made = file.run(found.span, fed).values()
+                # Within a wide tolerance, the break may have been closed a step too late.
+                if any(
+                    y.shape == expected.shape and measure.relative_error(expected, y) <= limit for y in made
+                ):
                     return name
         return None
 
@@ -97,6 +103,16 @@ class Reasons:
         ):
             return []
         return [each for each in self.file.operators(self.found.span) if _trains(each)]
+
+    @property
+    def mended(self) -> dict[str, np.ndarray]:
+        """What the file's constants should be here. It is empty unless that is certain for all of them."""
+        if self.stale:
+            certain = {each.constant: each.mended for each in self.stale if each.mended is not None}
+            return certain if all(each.mended is not None for each in self.stale) else {}
+        if self.in_training or not self.transposed:
+            return {}
+        return {self.transposed: np.ascontiguousarray(self.constants[self.transposed].T)}
 
     @property
     def is_explained(self) -> bool:
@@ -150,6 +166,8 @@ class Reasons:
             *self._branch(call),
             *self._size(call),
         ]
+        if not causes and call == self.calls[-1] and (vague := self._of_several_layers()):
+            return [(call, vague)]
         return [(call, self.place(call, [*causes, self.computed_as()]))]
 
     def place(self, call: int | None, causes: Sequence[Hint], operator: SavedOperator | None = None) -> Place:
@@ -207,6 +225,25 @@ class Reasons:
                 each for each in self.file.operators(self.found.span) if own[0].constant in each.inputs
             )
             yield call, self.place(call, [hint], next(readers, None))
+
+    def _of_several_layers(self) -> Place | None:
+        """If the cause may lie in any of several layers, the place is the one that holds them all.
+
+        Calls that only prepare something, such as a mask, before the first that reads a twin, do not count.
+        """
+        original, trace = self.original, self.original.trace
+        given = {x.number for x in trace.layer_calls[0].inputs.values()}
+
+        def reads_a_twin(position: int) -> bool:
+            read = (x for x in trace.function_calls[position].inputs.values() if limits.precision_of(x.dtype))
+            return any(x.number in given or x.made_by not in (NOWHERE, *self.found.calls) for x in read)
+
+        start = next(filter(reads_a_twin, self.found.calls), self.calls[0])
+        calls = [n for n in self.calls if n >= start]
+        if len({original.layer(n) for n in calls}) < 2:
+            return None
+        hint = of_files.SomewhereBetween(original.layer(calls[0]), original.layer(calls[-1]))
+        return replace(self.place(None, [hint, self.computed_as()]), layer=original.layer_around(calls))
 
     def _of_transpose(self, constant: str) -> tuple[int, Place]:
         held = ((n, name, x) for n in self.calls for name, x in self.original.weights(n).items())

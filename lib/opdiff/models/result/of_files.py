@@ -239,6 +239,15 @@ class ApproximateGelu(Hint):
 
 
 @dataclass(frozen=True)
+class SomewhereBetween(Hint):
+    first: str  # the layers of the first and the last call without a twin
+    last: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"the search cannot tell where from {title(self.first)} to {title(self.last)} the cause lies"
+
+
+@dataclass(frozen=True)
 class NeverPairedAgain(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "from here on no tensor of the two is equal, whichever is replaced, so the cause may lie later"
