@@ -18,7 +18,7 @@ from opdiff.suite import execute, plan
 def project(tmp_path, monkeypatch):
     """What a notebook computes plays no part here, so no kernel is started."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(execute, "_run", lambda run, stem: execute.Executed(run.notebook, "", 0))
+    monkeypatch.setattr(execute, "_run", lambda run, *_: execute.Executed(run.notebook, "", 0))
     for name in ("mine", "other"):
         write_notebook(tmp_path / f"{name}.ipynb", parameters="seed: int = 0\nnote: str = ''")
 
@@ -54,7 +54,7 @@ def test_two_reports_at_once_are_both_listed(monkeypatch):
             both_have_read.abort()
         return index(document)
 
-    monkeypatch.setattr(execute, "run_all", lambda runs, workers: [execute._run(runs[0], None)])
+    monkeypatch.setattr(execute, "run_all", lambda runs, workers: [execute._run(runs[0])])
     monkeypatch.setattr(suite.pages, "index", wait_for_the_other)
     with ThreadPoolExecutor() as threads:
         list(threads.map(report, ["mine", "other"]))

@@ -104,6 +104,8 @@ def _kernel_for(folder: Path) -> Iterator[None]:
         "-f",
         "{connection_file}",
         "--log-level=CRITICAL",
+        # While a kernel shuts down, tornado may log a traceback about its closed sockets.
+        "--IPKernelApp.exec_lines=__import__('logging').getLogger('tornado').setLevel('CRITICAL')",
     ]
     variables = {progress.RELAY: str(folder / "progress"), "TMPDIR": str(folder)}
     spec = {"argv": command, "display_name": "Python 3", "language": "python", "env": variables}
