@@ -172,7 +172,8 @@ def _to_onnx(context: Context) -> list[str]:
     opset = stated.pop("opset_version", _OPSET)
     options = "".join([", opset_version=opset", options, *(f", {name}={x}" for name, x in stated.items())])
     export = f'paddle2onnx.export({_SAVED}, {_WEIGHTS}, path + ".onnx"{options})'
-    return [*_save(context), "import os\nimport paddle2onnx", f"opset = {opset}", export]
+    # The opset and the export are one step, because a saved file takes that step without those before it.
+    return [*_save(context), "import os\nimport paddle2onnx", f"opset = {opset}\n{export}"]
 
 
 def _executor_route(name: str, pir: bool) -> Route:
