@@ -165,15 +165,19 @@ def _executor(context: Context, pir: bool) -> list[str]:
     return ["paddle.enable_static()", f"with {guards}:", block, "paddle.disable_static()"]
 
 
-def _to_onnx(context: Context) -> list[str]:
+def conversion_steps(context: Context) -> list[str]:
+    """The steps that convert a model that is already saved to ONNX."""
     # The default tool installs packages at run time.
     options = "" if context.before(3) else ", optimize_tool=None"
     stated = context.case.options_of(context.target.route)
     opset = stated.pop("opset_version", _OPSET)
     options = "".join([", opset_version=opset", options, *(f", {name}={x}" for name, x in stated.items())])
     export = f'paddle2onnx.export({_SAVED}, {_WEIGHTS}, path + ".onnx"{options})'
-    # The opset and the export are one step, because a saved file takes that step without those before it.
-    return [*_save(context), "import os\nimport paddle2onnx", f"opset = {opset}\n{export}"]
+    return ["import os\nimport paddle2onnx", f"opset = {opset}", export]
+
+
+def _to_onnx(context: Context) -> list[str]:
+    return [*_save(context), *conversion_steps(context)]
 
 
 def _executor_route(name: str, pir: bool) -> Route:

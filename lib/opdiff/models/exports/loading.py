@@ -105,7 +105,7 @@ def loading(model: SavedModel, context: Context, has_weights: bool) -> Loading:
         files = f'path + "{model.suffix}"', 'path + ".pdiparams"' if has_weights else '""'
         return Loading(paddle.predictor_steps(context, *files, paddle.ONEDNN[route.name]), route.readback)
     if route.export:
-        return Loading([line for line in route.steps(context) if "paddle2onnx" in line], None, route.export)
+        return Loading(paddle.conversion_steps(context), None, route.export)
     if route.takes_arrays:
         place = "paddle.CUDAPlace(0)" if context.on_gpu else "paddle.CPUPlace()"
         return Loading([_IN_EXECUTOR.format(place=place)], route.readback)
