@@ -71,7 +71,7 @@ class Evidence:
     def _run_all(self, targets: Sequence[Target]) -> list[Outcome]:
         if len(targets) == 1:
             return [self.run(self.case, targets[0])]
-        return pool.side_by_side(lambda target: self.run(self.case, target), targets)
+        return pool.side_by_side(lambda target: self.run(self.case, target), targets, noun="targets")
 
     def run(self, case: Case, target: Target, wide: bool = False) -> Outcome:
         return runner.run(case, target, self.timeout, wide)

@@ -120,7 +120,7 @@ def trace(
     if bisect:
         columns = list(map(bisected, cases))
     else:
-        rows = pool.side_by_side(on_release, ordered, jobs=3)
+        rows = pool.side_by_side(on_release, ordered, jobs=3, noun="releases")
         columns = [dict(zip(ordered, column, strict=True)) for column in zip(*rows, strict=True)]
     return [
         Timeline(case, of, against, ordered, column, bisect)

@@ -4,9 +4,10 @@ import atexit
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from concurrent.futures import Future, as_completed
 from typing import TypeVar
 
+from ..core import progress
 from .launch import Launch
 from .process import Worker
 
@@ -51,8 +52,13 @@ def _disown_all() -> None:
 os.register_at_fork(after_in_child=_disown_all)
 
 
-def side_by_side(task: Callable[[Item], Answer], items: Iterable[Item], jobs: int = 4) -> list[Answer]:
-    """Like map. Unlike an executor's threads, these don't hold up the exit after Ctrl-C."""
+def side_by_side(
+    task: Callable[[Item], Answer], items: Iterable[Item], jobs: int = 4, noun: str = "runs"
+) -> list[Answer]:
+    """Like map. Unlike an executor's threads, these don't hold up the exit after Ctrl-C.
+
+    `noun` names the items in a notebook's line of progress.
+    """
     work = [(item, Future[Answer]()) for item in items]
     pending = iter(work)
 
@@ -67,9 +73,10 @@ def side_by_side(task: Callable[[Item], Answer], items: Iterable[Item], jobs: in
     for _ in range(min(jobs, len(work))):
         threading.Thread(target=take_turns, daemon=True).start()
     try:
-        done, _ = wait([future for _, future in work], return_when=FIRST_EXCEPTION)
-        for future in done:  # a failure does not wait for the items before it
-            future.result()
+        with progress.counting(len(work), noun) as count:
+            for future in as_completed(future for _, future in work):
+                future.result()  # a failure does not wait for the items before it
+                count.done += 1
         return [future.result() for _, future in work]
     except BaseException as error:
         for _, future in work:

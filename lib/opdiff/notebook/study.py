@@ -43,7 +43,6 @@ class Study:
         self.title = ""  # of the report; by default the notebook's first heading
         self._record = Record()
         self.not_run = self._record.not_run
-        self._ended_by = ""  # the error that the parameters or the inputs met since it started
 
         given = [parse_target(text, for_files=bool(values.get("model"))) for text in values["targets"]]
         on_gpu = []
@@ -62,7 +61,6 @@ class Study:
     @property
     def ran(self) -> list[Outcome]:
         """One outcome for each target that has run so far, without its tensors."""
-        self._require_current()
         return self._record.ran
 
     def routes(self, *routes: str) -> list[Target]:
@@ -96,16 +94,14 @@ class Study:
         return arrays.cast(array, dtypes.parse(self.parameters.get("dtype", "float32")))
 
     def run(self, case: Case, target: Target | str) -> Outcome:
-        self._require_current()
         return self._record.add(api.run(case, target, self.timeout))
 
     def runs(self, case: Case, targets: Iterable[Target]) -> list[Run]:
         """Run the case on each target by itself, with no verdict."""
-        return pool.side_by_side(lambda target: Run(self.run(case, target)), targets)
+        return pool.side_by_side(lambda target: Run(self.run(case, target)), targets, noun="targets")
 
     def check(self, case: Case, targets: Iterable[Target | str] | None = None) -> Result:
         """Check the case, by default on every target, against the baseline that `baseline` chooses."""
-        self._require_current()
         if targets is None:
             return self.against_baseline(case, self.targets)
         result = api.check(case, list(targets), self.timeout)
@@ -114,10 +110,9 @@ class Study:
         return result
 
     def against_baseline(self, case: Case, targets: Iterable[Target]) -> Result:
-        self._require_current()
         targets = list(dict.fromkeys(targets))
         # Workers take seconds to start, so they all start while the baseline is chosen.
-        pool.side_by_side(runner.warm_up, [*self.torch[:1], *targets])
+        pool.side_by_side(runner.warm_up, [*self.torch[:1], *targets], noun="targets started")
         baseline = self.baseline(case)
         return self.check(case, [baseline, *([each for each in targets if each != baseline] or [REFERENCE])])
 
@@ -129,7 +124,6 @@ class Study:
         self, baseline: Any, other: Any, inputs: Any, targets: Sequence[Target] = (), **options: Any
     ) -> Located:
         """`opdiff.locate`, by default on the targets as they were given."""
-        self._require_current()
         chosen = targets or self.parameters["targets"]
         located = models.locate(baseline, other, inputs, chosen, timeout=self.timeout, **options)
         for name, release in zip(located.targets, located.versions, strict=True):
@@ -218,7 +212,6 @@ class Study:
 
     def history(self, *cases: Case, of: str = "paddle", against: str | Target | None = None) -> None:
         """Show the timeline over the `releases` parameter, and a folded table for each case."""
-        self._require_current()
         try:
             if not self.releases:
                 raise Unavailable("the 'releases' parameter is empty; the history profile fills it")
@@ -235,12 +228,7 @@ class Study:
 
     def finish(self) -> None:
         """Show what ran, with which parameters, and what did not."""
-        self._require_current()
         if self.parameters.get("gpu") == "require":
             self._record.require_gpu()
         display({MIME_TYPE: {"title": self.title}}, raw=True)
         display(*self._record.tables(self.parameters))
-
-    def _require_current(self) -> None:
-        if self._ended_by:
-            raise InputError(f"this study has ended, so fix this and run from the top: {self._ended_by}")
