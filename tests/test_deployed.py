@@ -164,4 +164,4 @@ def test_the_notebook_finds_the_causes_in_its_example(tmp_path):
     assert cli("report", "export_model", *routes, "--out", tmp_path).returncode == 0
     findings = findings_of(tmp_path)
     assert findings["paddle-3-3-1-reload"]["status"] == "not_reproduced"
-    assert "brightness.average" in findings["paddle-3-3-1-predictor"]["summary"]
+    assert "brightness.average" in findings["Paddle-AvgPool2D"]["place"]

@@ -116,5 +116,5 @@ def test_the_tutorial_leads_from_a_broken_port_to_a_fixed_one(tmp_path):
 def test_the_notebook_finds_the_three_mistakes_of_its_example(tmp_path):
     done = cli("report", "port_model", "-p", "targets", f"{TORCH},{NEW}", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
-    summary = findings_of(tmp_path)["port"]["summary"]
-    assert summary == "They part at 3 places: blocks.0.norm1, blocks.2.attn.proj and blocks.3.attn."
+    owners = {id: finding["whose"] for id, finding in findings_of(tmp_path).items()}
+    assert owners == dict.fromkeys(["blocks-0-norm1", "blocks-2-attn-proj", "blocks-3-attn"], "user")

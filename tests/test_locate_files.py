@@ -272,7 +272,8 @@ def test_the_notebook_draws_the_costs_of_a_narrow_file(made, tmp_path):
     files = ["-p", "model", made / "fragile.onnx", "-p", "other", made / "int8.onnx"]
     done = cli("report", "export_model", *files, "-p", "inputs", made / "tokens.npy", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "Keep /wide/MatMul in float32" in findings_of(tmp_path)[ORT]["summary"]
+    (finding,) = findings_of(tmp_path).values()
+    assert (finding["whose"], 'nodes_to_exclude=["/wide/MatMul"]' in finding["fix"]) == ("nobody", True)
     assert "What each layer costs" in (tmp_path / "export_model.html").read_text()
 
 

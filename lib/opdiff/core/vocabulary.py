@@ -17,8 +17,10 @@ FaultKind = Literal[
 ]
 FindingStatus = Literal["reproduced", "not_reproduced", "not_run"]
 Basis = Literal["measured", "modelled"]
+Whose = Literal["framework", "user", "nobody", "undecided"]  # who has to act on a finding
 
 BASES: tuple[Basis, ...] = get_args(Basis)
+OWNERS: tuple[Whose, ...] = get_args(Whose)
 FAILED: tuple[Failed, ...] = get_args(Failed)
 ABSENT: tuple[Absent, ...] = get_args(Absent)
 DIVERGING: tuple[Diverging, ...] = get_args(Diverging)

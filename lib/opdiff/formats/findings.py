@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from ..core import files
 from ..core.errors import InputError, within
-from ..core.vocabulary import Basis, FindingStatus
+from ..core.vocabulary import Basis, FindingStatus, Whose
 from .typed import conforms
 
 FILE, FORMAT = "findings.json", 1
@@ -31,6 +31,12 @@ class FindingEntry(TypedDict):
     release: NotRequired[str]
     untried: NotRequired[str]
     basis: NotRequired[Basis]
+    # Nor did the second write these.
+    denial: NotRequired[str]
+    whose: NotRequired[Whose]
+    project: NotRequired[str]
+    place: NotRequired[str]
+    fix: NotRequired[str]
 
 
 class ReportEntry(TypedDict):

@@ -65,7 +65,7 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
     forward, backward = search.forward, search.backward
     if narrowed:
         forward, backward = narrowed.without_rounding(forward), narrowed.without_rounding(backward)
-    found, faults = places.find(request, forward, backward) if forward else ([], [])
+    found, faults, mistakes = places.find(request, forward, backward) if forward else places.Found([], [], {})
     if narrowed:
         found = narrowed.places(found)
     if not found and _has_only_a_remainder(verdict, search):
@@ -73,7 +73,7 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
         if not excused.diverging:
             verdict = excused
     found += unexplained.places(verdict, search, found)
-    located = summary.completed(replace(located, places=found, at_fault=faults), verdict, search)
+    located = summary.completed(replace(located, places=found, at_fault=faults), verdict, search, mistakes)
     located = replace(located, remarks=[*located.remarks, *narrow.remarks(verdict)])
     return narrowed.completed(located) if narrowed else located
 

@@ -28,7 +28,7 @@ from ..repro import reproduction
 from ..result import History, Result
 from ..sweeps.tasks import TRIVIAL
 from . import liveness, parameters
-from .finding import Finding, blame_for
+from .finding import Finding, blame_for, project_of
 from .record import Record
 
 _LONGEST_ERROR = 200  # characters, in a finding's summary
@@ -150,10 +150,12 @@ class Study:
         blame: str = "Undecided",
         needs: str = "a Paddle build",
         otherwise: str = "",
+        denial: str = "",
     ) -> Finding:
         """The finding on a claim. `seen` are the runs that show it, among those `tried`.
 
         `result` says which targets are at fault. `summary` and `figure` are called only if it was seen.
+        `denial` is the headline if it was tried and not seen.
         """
         names = [run.name for run in seen]
         results = [result] if isinstance(result, Result) else list(result or ())
@@ -164,9 +166,14 @@ class Study:
         )
         if seen:
             said = summary() if summary else f"Seen on {words.listing(names)}."
-            return Finding(
+            found = Finding(
                 id, claim, "reproduced", said, figure(), blame_for(faults) or blame, at_fault, **live
             )
+            found.project = project_of(faults)
+            showing = [each for each in results if any(run in each.runs for run in seen)]
+            if showing and all(each.is_blameless and not each.failed for each in showing):
+                found.whose, found.blame = "nobody", "Nobody"
+            return found
         ran = [run for run in tried if run.outcome.ok]
         # A release that could not run may be the one with the bug. Its CPU row, if tried, speaks for it.
         covered = {run.outcome.target for run in ran}
@@ -177,7 +184,9 @@ class Study:
         ]
         if ran and not missing:
             unseen = f"Not seen on {words.listing(run.name for run in ran)}, with these inputs."
-            return Finding(id, claim, "not_reproduced", f"{unseen} {otherwise}".strip(), **live)
+            return Finding(
+                id, claim, "not_reproduced", f"{unseen} {otherwise}".strip(), denial=denial, **live
+            )
         gaps = missing or [run.outcome for run in tried]
         why = f"it needs {needs}"
         if gaps:

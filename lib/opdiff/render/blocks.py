@@ -11,11 +11,23 @@ from ..formats.findings import MIME_TYPE
 from . import html
 
 UNWRAPPED = 10_000
+_SHORT = 34  # characters. A cell with fewer is never wrapped, and a table with a longer one holds reasons
+
+
+@dataclass(frozen=True)
+class Link:
+    """A cell of a table that leads to the finding or the block with that id, on the same page."""
+
+    text: str
+    anchor: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, repr=False)
 class Block:
-    """Shown in this order. Any part may be left out."""
+    """A piece of a report. Its parts are shown in the order of its fields, and any may be left out."""
 
     title: str = ""
     columns: Sequence[str] = ()
@@ -26,8 +38,19 @@ class Block:
     folded: bool = False  # in HTML, show the title alone until it is clicked
     stacks: Sequence[tuple[str, Sequence[str]]] = ()  # who crashed, and the C++ frames
     wide_only: Sequence[str] = ()  # columns that a phone leaves out
+    anchor: str = ""  # the id by which a `Link` leads here
+
+    @property
+    def has_reasons(self) -> bool:
+        """Whether its table holds sentences. A phone then shows each row as a card."""
+        return not all(self.is_short(cell) for row in self.rows for cell in row)
+
+    @staticmethod
+    def is_short(cell: object) -> bool:
+        return len(str(cell)) < _SHORT
 
     def fold(self) -> "Block":
+        """Gives the same block, showing only its title until that is clicked."""
         return replace(self, folded=True)
 
     def _repr_html_(self) -> str:
@@ -42,6 +65,7 @@ class Block:
         return self.as_text(shutil.get_terminal_size().columns if sys.stdout.isatty() else UNWRAPPED)
 
     def as_text(self, width: int = UNWRAPPED) -> str:
+        """Gives the block as plain text, with its table wrapped to that many columns."""
         runs = (f"{who}:\n{text}" for who, text in self.printed)
         stacks = (
             "\n  ".join([f"C++ frames of {who}, innermost first:", *frames]) for who, frames in self.stacks
@@ -79,10 +103,12 @@ class Block:
 def table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", folded: bool = False
 ) -> Block:
+    """Makes a block of one table. Its cells are shown as `str` gives them."""
     return Block(title, columns, list(rows), folded=folded)
 
 
 def remark(*sentences: str) -> Block:
+    """Makes a block of one paragraph, from those sentences that are not empty."""
     return Block(remarks=[" ".join(filter(None, sentences))])
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nbconvert import HTMLExporter
-from nbformat import NotebookNode
+from nbformat import NotebookNode, from_dict
 from pygments.formatters import HtmlFormatter
 
 from ..core import words
@@ -17,6 +17,8 @@ from ..formats.findings import Document, FindingEntry, ReportEntry
 from . import html, sections, standing, style, trimming
 
 SIZE_LIMIT = 3_000_000
+_KEY_ANCHOR = "key-picture"
+_LEFT_OUT = {"papermill-error-cell-tag", "lab-only"}  # the tags of cells that a report does not show
 _SHOWN = [
     "text/html",
     "text/markdown",
@@ -28,22 +30,26 @@ _SHOWN = [
 
 
 def heading(notebook: NotebookNode) -> str:
+    """Gives the notebook's first heading as plain text, or nothing if it has none."""
     sources = (cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     found = next(filter(None, (re.match(r"# (.*)", source) for source in sources)), None)
     return re.sub(r"\\(.)|`", r"\1", found[1]) if found else ""
 
 
 def page(notebook: NotebookNode, report: ReportEntry, findings: Sequence[FindingEntry]) -> str:
-    """Outputs are trimmed only if the file would be too large to send."""
+    """Gives the HTML of one report. Its outputs are trimmed only if the file would be too large to send."""
     for attempt in range(1, 12):  # escaping and colours make some text many times longer
         shown = _without_noise(notebook)
-        trimming.trim(shown.cells, int(SIZE_LIMIT * 0.85 / attempt**2))
-        if len((text := _page(shown, report, findings)).encode(errors="replace")) < SIZE_LIMIT:
+        key_picture = _with_each_figure_once(shown)
+        trimming.trim([key_picture, *shown.cells], int(SIZE_LIMIT * 0.85 / attempt**2))
+        text = _page(shown, key_picture, report, findings)
+        if len(text.encode(errors="replace")) < SIZE_LIMIT:
             break
     return text
 
 
 def index(document: Document) -> str:
+    """Gives the HTML of the page that lists a folder's reports and all their findings."""
     ordered = standing.urgent_first(document["findings"])
     groups = itertools.groupby(ordered, lambda finding: standing.of(finding).heading)
     return html.render(
@@ -58,24 +64,48 @@ def index(document: Document) -> str:
 
 
 def tally(document: Document) -> str:
+    """Counts the reports and their findings, in one line."""
     reports, findings = document["reports"], document["findings"]
     failed = sum(bool(report["error"]) for report in reports)
     statuses = Counter(finding["status"].replace("_", " ") for finding in findings)
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-    live = sum(finding.get("live") is True for finding in findings)
+    live = sum(finding.get("live") is True and standing.whose(finding) != "nobody" for finding in findings)
     still = f" Still in the newest release that was run: {live}." if live else ""
     failures = f", {failed} failed" if failed else ""
     return f"{words.count(len(reports), 'report')}{failures}. Findings: {counts or 'none'}.{still}"
 
 
-def _page(shown: NotebookNode, report: ReportEntry, findings: Sequence[FindingEntry]) -> str:
-    key_pictures = [
-        output
+def _with_each_figure_once(shown: NotebookNode) -> NotebookNode:
+    """Takes the key picture out of the notebook, into a cell of its own, and gives that cell.
+
+    A link stands in for it, and for every figure that repeats an earlier one.
+    """
+    figures = [
+        (cell, position)
         for cell in shown.cells
-        if "key-picture" in cell.metadata.get("tags", ())
-        for output in cell.get("outputs", ())
+        for position, output in enumerate(cell.get("outputs", ()))
         if "image/png" in output.get("data", ())
     ]
+    keys = (cell.outputs[n] for cell, n in figures if "key-picture" in cell.metadata.get("tags", ()))
+    key = next(keys, None)
+    links = (
+        {key.data["image/png"]: f"[↑ The figure is at the top of this page.](#{_KEY_ANCHOR})"} if key else {}
+    )
+    for number, (cell, position) in enumerate(figures):
+        output = cell.outputs[position]
+        if link := links.get(output.data["image/png"]):
+            cell.outputs[position] = sections.note(link)
+        else:
+            output.metadata.setdefault("image/png", {})["anchor"] = f"figure-{number}"
+            links[output.data["image/png"]] = (
+                f"[↑ The figure is the same as an earlier one.](#figure-{number})"
+            )
+    return from_dict({"cell_type": "code", "source": "", "outputs": [key] if key else []})
+
+
+def _page(
+    shown: NotebookNode, key_picture: NotebookNode, report: ReportEntry, findings: Sequence[FindingEntry]
+) -> str:
     shown.cells, shown.nbformat_minor = sections.answers_first(shown.cells), 5  # from which cells have ids
     exporter = HTMLExporter(
         template_name="basic",
@@ -92,7 +122,8 @@ def _page(shown: NotebookNode, report: ReportEntry, findings: Sequence[FindingEn
         report=report,
         given=_describe(report["parameters"]),
         findings=standing.urgent_first(findings),
-        key_picture=next(iter(key_pictures), None),
+        key_picture=next((each for each in key_picture.outputs if "image/png" in each.get("data", ())), None),
+        key_anchor=_KEY_ANCHOR,
         body=exporter.from_notebook_node(shown)[0],
         code_style=HtmlFormatter().get_style_defs(".highlight"),
     )
@@ -103,12 +134,10 @@ def _describe(parameters: Mapping[str, Any]) -> str:
 
 
 def _without_noise(notebook: NotebookNode) -> NotebookNode:
-    """The page shows the title and a failure itself, and has no use for cells that never ran."""
+    """Gives a copy without the title and a failure, which the page shows itself, or cells of no use there."""
     shown = copy.deepcopy(notebook)
     shown.metadata.pop("widgets", None)
-    shown.cells = [
-        cell for cell in shown.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())
-    ]
+    shown.cells = [cell for cell in shown.cells if _LEFT_OUT.isdisjoint(cell.metadata.get("tags", ()))]
     for cell in shown.cells:
         if cell.cell_type == "code":
             cell.outputs = [

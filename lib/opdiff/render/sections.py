@@ -12,19 +12,27 @@ _BACK = "[↑ Back to the findings](#findings)"
 
 
 def answers_first(cells: Sequence[NotebookNode]) -> list[NotebookNode]:
-    """In each section with a finding: the heading, the finding, the evidence, the script and a link back."""
-    return _with_folds_joined([cell for section in _sections(cells) for cell in _reordered(section)])
+    """Puts each finding just above its evidence, and its script and a link back just below that."""
+    ordered = []
+    for heading, *body in _sections(cells):
+        ordered += [heading, *(cell for part in _parts(body) for cell in _reordered(part))]
+    return _with_folds_joined(ordered)
+
+
+def note(markdown: str) -> NotebookNode:
+    """Makes an output that shows a line of the report's own."""
+    return from_dict({"output_type": "display_data", "metadata": {}, "data": {"text/markdown": markdown}})
 
 
 def role(output: NotebookNode) -> str:
-    """Of an output: "finding", "script" or nothing."""
+    """Says whether an output is a "finding" or a "script". For any other it gives nothing."""
     return next(
         (key for key in ("finding", "script") if key in output.get("data", {}).get(MIME_TYPE, ())), ""
     )
 
 
 def _sections(cells: Sequence[NotebookNode]) -> Iterator[list[NotebookNode]]:
-    """Each starts with a cell that holds its heading alone, or nothing."""
+    """Splits the cells at each heading. A section starts with a cell that holds only its heading, if any."""
     section = [_prose("")]
     for cell in cells:
         if heading := cell.cell_type == "markdown" and _HEADING.match(cell.source):
@@ -35,16 +43,54 @@ def _sections(cells: Sequence[NotebookNode]) -> Iterator[list[NotebookNode]]:
     yield section
 
 
-def _reordered(section: list[NotebookNode]) -> list[NotebookNode]:
-    heading, *body = section
-    outputs = [output for cell in body for output in cell.get("outputs", ())]
+def _roles(cell: NotebookNode) -> list[str]:
+    """Gives the role of each thing that a cell shows. What it prints, such as progress, does not count."""
+    return [role(output) for output in cell.get("outputs", ()) if "data" in output]
+
+
+def _parts(body: Sequence[NotebookNode]) -> Iterator[list[NotebookNode]]:
+    """Splits a section after each cell with a finding and its scripts, unless that finding is the last."""
+    part: list[NotebookNode] = []
+    for position, cell in enumerate(body):
+        if _has_finding(part) and set(_roles(cell)) != {"script"} and _has_finding(body[position:]):
+            yield part
+            part = []
+        part.append(cell)
+    yield part
+
+
+def _has_finding(cells: Sequence[NotebookNode]) -> bool:
+    return any("finding" in _roles(cell) for cell in cells)
+
+
+def _reordered(part: list[NotebookNode]) -> list[NotebookNode]:
+    """Moves the part's finding to its top. A cell that shows findings above their evidence stays as it is."""
+    holder = next((cell for cell in part if "finding" in _roles(cell)), None)
+    if not holder:
+        return part
+    roles = _roles(holder)
+    if set(roles[roles.index("finding") + 1 :]) - {"script"}:
+        holder.outputs = list(_with_links_back(holder.outputs))
+        return part
+    outputs = [output for cell in part for output in cell.get("outputs", ())]
     findings, scripts = ([each for each in outputs if role(each) == name] for name in ("finding", "script"))
-    if not findings:
-        return section
-    for cell in body:
+    for cell in part:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if not role(output)]
-    return [heading, _showing(findings), *body, _showing(scripts), _prose(_BACK)]
+    return [_showing(findings), *part, _showing(scripts), _prose(_BACK)]
+
+
+def _with_links_back(outputs: Sequence[NotebookNode]) -> Iterator[NotebookNode]:
+    """Adds a link back after each finding's evidence, and after the last finding."""
+    is_in_finding = has_evidence = False
+    for output in outputs:
+        is_finding = role(output) == "finding"
+        if is_finding and has_evidence:
+            yield note(_BACK)
+        has_evidence = is_in_finding and not is_finding
+        is_in_finding = is_in_finding or is_finding
+        yield output
+    yield note(_BACK)
 
 
 def _with_folds_joined(cells: Sequence[NotebookNode]) -> list[NotebookNode]:

@@ -24,6 +24,7 @@ from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..notebook.parameters import SHIPPED
 from ..render.blocks import Block, remark, table
+from . import causes, export_map
 
 EXAMPLE = SHIPPED / "models/upscaler.py"
 _MOST_DRAWN = 4
@@ -120,17 +121,16 @@ def overview(study: Study, results: Mapping[Target, Located]) -> Block:
     for target, located in results.items():
         if located.omissions:
             study.not_run[str(target)] = "; ".join(located.not_run)
-        error = "" if located.error is None else words.number(located.error, 2)
+        error = export_map.output_error(located)
         rows.append((target, located.versions[1] or "", located.verdict, error, len(located.places)))
     return table(["Target", "Version", "Verdict", "Error of the output", "Places"], rows)
 
 
 def finding(study: Study, located: Located) -> Finding:
     """The report's finding on one route."""
-    baseline, target = located.targets
-    name, claim = re.sub(r"\W+", "-", target).strip("-"), f"{target} does not give the results of {baseline}"
-    if len(set(located.models)) > 1:
-        claim = "{1} does not give the results of {0}".format(*(Path(each).name for each in located.models))
+    target = located.targets[1]
+    name, (baseline, other) = causes.slug(target), _sides(located)
+    claim, denial = (f"{other} {verb} the results of {baseline}" for verb in ("does not give", "gives"))
     if located.verdict == "incomplete":
         return Finding(name, claim, "not_run", f"Not run: {'; '.join(located.not_run)}")
     own = [each for each in study.ran if str(each.target) == target]
@@ -141,7 +141,7 @@ def finding(study: Study, located: Located) -> Finding:
             summary += f" The outputs differ by {words.number(located.error, 2)} of their size."
         elif located.error == 0:
             summary += " The outputs are equal."
-        return Finding(name, claim, "not_reproduced", summary, **live)
+        return Finding(name, claim, "not_reproduced", summary, denial=denial, **live)
     summary = f"The cause is in {abridged([_where(place) for place in located.places])}."
     if located.keep:
         summary += f" Keep {abridged(located.keep)} in float32."
@@ -149,6 +149,46 @@ def finding(study: Study, located: Located) -> Finding:
     blame, live = blame_for(located.at_fault) or "Undecided", liveness.of(own, [], study.ran)
     count = words.count(len(located.places), "place")
     return Finding(name, claim, "reproduced", summary, count, blame, at_fault, **live)
+
+
+def findings(study: Study, results: Mapping[Target, Located]) -> list[causes.Shown]:
+    """A finding for each cause, on however many routes it shows, with its evidence below it."""
+    shown = causes.findings(study, list(results.values()), "Your model")
+    return shown or [remark("No route has a place.")]
+
+
+def without_places(study: Study, results: Mapping[Target, Located]) -> list[Finding]:
+    """A finding for each route that agrees, or that could not be fully compared."""
+    return [finding(study, located) for located in results.values() if not located.places]
+
+
+def headline(results: Mapping[Target, Located]) -> str:
+    """The result in one line, for the report's title."""
+    everything = list(results.values())
+    baseline, other = _sides(everything[0])
+    diverging = [located for located in everything if located.places]
+    unsure = sum(located.verdict == "incomplete" for located in everything)
+    is_one = len(everything) == 1
+    if diverging:
+        subject = other if is_one else f"{len(diverging)} of {len(everything)} routes"
+        verb = "does" if len(diverging) == 1 else "do"
+        count = words.count(len(causes.grouped(diverging)), "cause")
+        return f"{subject} {verb} not give the results of {baseline}: {count}"
+    if unsure:
+        subject = other if is_one else f"{unsure} of {len(everything)} routes"
+        return f"{subject} could not be fully compared with {baseline}"
+    return f"{f'{other} gives' if is_one else f'All {len(everything)} routes give'} the results of {baseline}"
+
+
+def details(results: Mapping[Target, Located]) -> list[Block]:
+    """Each route's whole result, with its notes, folded."""
+    return [located._table().fold() for located in results.values()]
+
+
+def _sides(located: Located) -> list[str]:
+    """Names the baseline and the other side: by their files if those differ, and else by their targets."""
+    is_one_model = len(set(located.models)) == 1
+    return list(located.targets) if is_one_model else [Path(each).name for each in located.models]
 
 
 def _where(place: Place) -> str:

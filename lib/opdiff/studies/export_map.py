@@ -8,7 +8,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from ..core import words
 from ..models import Located, Place
-from ..models.result.hints import Stops
+from ..models.result import advice
 from ..models.result.survey import title
 from ..render import style
 from ..render.style import Picture
@@ -26,6 +26,7 @@ _FACES: dict[Look, str] = {
 
 
 def draw(results: Sequence[Located]) -> Picture:
+    """Draws a column for each result, and a row for each layer that fits."""
     layers, left_out = _rows(results)
     width = min(10.4, 3.6 + 1.5 * len(results))
     heading = f"Each layer on each route, against {results[0].targets[0]}"
@@ -49,6 +50,13 @@ def draw(results: Sequence[Located]) -> Picture:
         keys = [Patch(label=look, **_style(look)) for look in _FACES if look in used]
         figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     return figure
+
+
+def output_error(located: Located) -> str:
+    """The error of the model's output, unless that is another number in each run."""
+    if located.error is None:
+        return ""
+    return "varies" if any(map(advice.varies, located.places)) else words.number(located.error, 2)
 
 
 def _style(look: Look) -> dict[str, Any]:
@@ -75,24 +83,21 @@ def _depth(layer: str) -> int:
 def _cell(located: Located, layer: str) -> tuple[Look, str]:
     """The colour and the text of one layer on one route."""
     if own := [place for place in located.places if layer in place.layers]:
-        look: Look = "raises or crashes" if any(map(_failure, own)) else "changes the result"
+        look: Look = "raises or crashes" if any(map(advice.stops, own)) else "changes the result"
         return look, ", ".join(dict.fromkeys(_label(place, layer) for place in own))
-    whole = words.number(located.error, 2) if not layer and located.error is not None else ""
+    whole = "" if layer else output_error(located)
     prefix = layer if layer.endswith("/") or not layer else f"{layer}."
     if any(inner.startswith(prefix) for place in located.places for inner in place.layers):
         return "holds a cause", whole
     return ("not run", "") if located.not_run else ("no cause", whole)
 
 
-def _failure(place: Place) -> str | None:
-    """How the route stops at this place, or None if it gives a result."""
-    return next((cause.how for cause in place.causes if isinstance(cause, Stops)), None)
-
-
 def _label(place: Place, layer: str) -> str:
     """Only the first layer of a place has an error of its own."""
-    if failure := _failure(place):
+    if failure := advice.stops(place):
         return failure
+    if advice.varies(place):
+        return "varies"
     if place.error is not None and layer == place.layer:
         return words.number(place.error, 2)
     return "differs"

@@ -1,4 +1,4 @@
-"""What the notebook on ported models needs beside `opdiff.locate`."""
+"""What a notebook needs to report one result of `opdiff.locate`, as that on ported models does."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ..core import words
-from ..core.case import Case
 from ..core.errors import InputError
 from ..models import Located
-from ..models.result.survey import title
+from ..models.result import advice
+from ..models.result.survey import abridged, title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..render.blocks import Block, remark, table
+from . import causes
 
-_MOST_SHOWN = 8  # places
 _NOTES_IN_A_SUMMARY = 2  # the first ones say how far the outputs differ, and how large rounding is
 
 
@@ -30,37 +30,48 @@ def subjects(baseline: str, other: str, inputs: Sequence[str]) -> tuple[str, str
     return f"{example}:original", f"{example}:ported", files or {"x": image}
 
 
-def finding(study: Study, located: Located) -> Finding:
-    """The report's finding on the two models."""
-    claim = "The two models compute different things"
+def finding(study: Study, located: Located, sides: str = "The two models", id: str = "port") -> Finding:
+    """The verdict on the whole comparison. `sides` is what its headline calls the two."""
+    claim, denial = f"{sides} compute different things", f"{sides} agree"
     if located.places:
-        names = words.listing(title(place.layer) for place in located.places[:_MOST_SHOWN])
+        names = abridged([title(place.layer) for place in located.places], causes.MOST_DRAWN)
         count = words.count(len(located.places), "place")
         at_fault = tuple(dict.fromkeys(fault.target for fault in located.at_fault))
         blame, summary = blame_for(located.at_fault) or "No framework", f"They part at {count}: {names}."
         # A mistake in a port is in no release.
         live = liveness.of([x for x in study.ran if str(x.target) in at_fault], [], study.ran)
-        return Finding("port", claim, "reproduced", summary, count, blame, at_fault, **live)
+        return Finding(id, claim, "reproduced", summary, count, blame, at_fault, **live)
     if located.omissions:
-        return Finding("port", claim, "not_run", f"Not run: {'; '.join(located.not_run)}.")
-    return Finding("port", claim, "not_reproduced", " ".join(located.notes[:_NOTES_IN_A_SUMMARY]))
+        return Finding(id, claim, "not_run", f"Not run: {'; '.join(located.not_run)}.")
+    return Finding(id, claim, "not_reproduced", " ".join(located.notes[:_NOTES_IN_A_SUMMARY]), denial=denial)
+
+
+def findings(
+    study: Study, located: Located, sides: str = "The two models", yours: str = "Your port", id: str = "port"
+) -> list[causes.Shown]:
+    """A finding for each cause with its evidence below it, or else the one that says that there is none.
+
+    `yours` is who is at fault for a mistake in the user's own code.
+    """
+    return causes.findings(study, [located], yours) or [finding(study, located, sides, id)]
+
+
+def headline(located: Located, sides: str = "The two models") -> str:
+    """The result in one line, for the report's title."""
+    if located.places:
+        return f"{sides} part at {causes.counted([located])}"
+    return f"{sides} could not be fully compared" if located.omissions else f"{sides} agree"
 
 
 def places(located: Located) -> Iterator[Any]:
-    """What to display for each place: its hints and its fix, its heatmap, and the code of its case."""
+    """What to display for each place, without a finding: its hints and its fix, its heatmap and its case."""
     if not located.places:
         yield remark("There is no place to show.")
-    for position, place in enumerate(located.places[:_MOST_SHOWN]):
-        where = [f"{place.function} at {place.source}"] if place.function else []
-        heading = f"{title(place.layer)}, {place.direction}"
-        fix = [place.fix.words()] if place.fix else []
-        yield Block(heading, remarks=[*where, *place.hints, *fix])
-        if place.tensors:
-            yield located.heatmap(position)
+    for position, place in enumerate(located.places):
+        yield Block(f"{title(place.layer)}, {place.direction}", remarks=[advice.what_to_change(place)])
+        yield from causes.evidence([causes.Sighting(located, position)], position < causes.MOST_DRAWN)
         if place.case:
-            yield _code(place.case)
-    if len(located.places) > _MOST_SHOWN:
-        yield remark(f"The table above lists the other {len(located.places) - _MOST_SHOWN}.")
+            yield causes.code_of(place.case)
 
 
 def layers(located: Located) -> Block:
@@ -71,14 +82,6 @@ def layers(located: Located) -> Block:
         errors = ("" if x is None else words.number(x, 2) for x in (step.local, step.exact, step.accumulated))
         rows.append([title(step.layer), title(step.other), step.paired_by, *errors])
     return table(columns, rows, f"All {words.count(len(rows), 'paired call')}", folded=True)
-
-
-def _code(case: Case) -> Block:
-    sides = (
-        "\n".join(filter(None, [f"# {name}", case.setups.get(name), call]))
-        for name, call in case.calls.items()
-    )
-    return Block("Its case", code="\n\n".join(sides), folded=True)
 
 
 def _found(model: str) -> str:

@@ -1,8 +1,9 @@
 """From the tensors that stand out to the places: one for each cause, with its hints, its fix and its case."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ..request.given import Request
 from ..result import hints
 from ..result.fixes import Fix
 from ..result.hints import Hint, ResultName
-from ..result.survey import Place, side_names
+from ..result.survey import Place, side_names, with_faults
 from ..search.measurements import Measurements
 from . import culprits, operands, paired_cases, reasons, tensors
 from .culprits import Culprit
@@ -58,13 +59,22 @@ class _Explained:
         return keys
 
 
-def find(
-    request: Request, forward: Measurements, backward: Measurements | None
-) -> tuple[list[Place], list[Fault]]:
-    """The places, in the order of execution, and the faults that `check` finds in their cases."""
+class Found(NamedTuple):
+    """What the search has found."""
+
+    places: list[Place]  # in the order of execution
+    faults: list[Fault]  # that `check` finds in their cases
+    mistakes: dict[int, Gap]  # the first forward gap that each paired call is the cause of
+
+
+def find(request: Request, forward: Measurements, backward: Measurements | None) -> Found:
+    """Explains each independent gap, and merges those that have one cause into a place."""
+    mistakes: dict[int, Gap] = {}
     by_key: dict[Hashable, _Explained] = {}
     for measured, gap in _in_both_directions(forward, backward):
         explained = _explain(measured, gap)
+        if measured is forward:
+            mistakes.setdefault(explained.holder, gap)
         earlier = next((by_key[key] for key in explained.keys if key in by_key), explained)
         by_key |= dict.fromkeys(explained.keys, earlier)
         earlier.layers.append(measured.layers(explained.holder)[0].path)
@@ -74,10 +84,12 @@ def find(
         gap, made = explained.gap, None
         if gap.role != "buffer" and not tensors.is_text(gap.expected, gap.actual):  # a case returns numbers
             made = paired_cases.make(request, explained.measured, gap, explained.culprit)
-        places.append(_place(request, explained, made))
+        own: Sequence[Fault] = ()
         if made and made.is_plain and not explained.is_users_doing and _can_blame(request, explained):
-            faults += diagnose(made.case, request.targets, request.timeout).at_fault
-    return places, list(dict.fromkeys(faults))
+            own = diagnose(made.case, request.targets, request.timeout).at_fault
+        places.append(with_faults(_place(request, explained, made), own))
+        faults += own
+    return Found(places, list(dict.fromkeys(faults)), mistakes)
 
 
 def _in_both_directions(
@@ -299,7 +311,13 @@ def _place(request: Request, explained: _Explained, made: Made | None) -> Place:
         also=tuple(dict.fromkeys(explained.layers))[1:],
         case=made.case if made else None,
         tensors=dict(zip(side_names(request.targets), arrays, strict=True)) if arrays else {},
+        is_users=explained.is_users_doing or _differ_only_in_code(request),
     )
+
+
+def _differ_only_in_code(request: Request) -> bool:
+    """Whether two models run on one target, so that nothing else can set them apart."""
+    return request.other is not request.baseline and request.targets[0] == request.targets[1]
 
 
 def _arrays(measured: Measurements, gap: Gap) -> tuple[np.ndarray, np.ndarray] | None:

@@ -1,6 +1,6 @@
 """What the search shows beside the places: the error at every layer, and notes on what is harmless."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,8 +25,10 @@ class _Rounding(NamedTuple):
     dtype: str
 
 
-def completed(located: Located, verdict: Verdict, search: LayerSearch) -> Located:
-    """A result that has its places, with all the rest added."""
+def completed(
+    located: Located, verdict: Verdict, search: LayerSearch, mistakes: Mapping[int, Gap]
+) -> Located:
+    """A result that has its places, with all the rest added. `mistakes` is that of `places.Found`."""
     error, remarks = coverage.on_outputs(verdict)
     if forward := search.forward:
         in_baseline = unpaired(forward.baseline, forward.paired[0])
@@ -34,7 +36,7 @@ def completed(located: Located, verdict: Verdict, search: LayerSearch) -> Locate
         rounding = _rounding(forward)
         located = replace(
             located,
-            steps=_steps(forward, search),
+            steps=_steps(forward, search, mistakes),
             unpaired=list(dict.fromkeys([*in_baseline, *in_other])),
             unpaired_by_side=[in_baseline, in_other],
             rounding=rounding.error if rounding else None,
@@ -51,8 +53,12 @@ def completed(located: Located, verdict: Verdict, search: LayerSearch) -> Locate
     return replace(located, error=error, remarks=remarks, omissions=list(coverage.not_run(verdict, search)))
 
 
-def _steps(measured: Measurements, search: LayerSearch) -> list[Step]:
-    """One for each paired call, with the errors of its worst output."""
+def _steps(measured: Measurements, search: LayerSearch, mistakes: Mapping[int, Gap]) -> list[Step]:
+    """One for each paired call, with the errors of its worst output.
+
+    A mistake in a call's own code is replaced where it reaches an inner layer, so the call's output hides it.
+    The local error of such a call is that of its mistake, as in its place.
+    """
     worst: dict[int, Gap] = {}
     for gap in measured.gaps:
         is_measured = gap.role == "output" and not gap.let_through
@@ -61,8 +67,9 @@ def _steps(measured: Measurements, search: LayerSearch) -> list[Step]:
     steps = []
     for index, gap in worst.items():
         baseline, other = measured.layers(index)
+        own = mistakes.get(index, gap)
         local, accumulated = (
-            measured.local.get(measured.key(gap)),
+            measured.local.get(measured.key(own)),
             measured.accumulated.get(measured.key(gap)),
         )
         step = Step(
@@ -71,7 +78,7 @@ def _steps(measured: Measurements, search: LayerSearch) -> list[Step]:
             other.kind,
             paired_by=measured.pairs[index][1],
             local=local.error if local else None,
-            exact=gap.error if measured.wide else None,
+            exact=own.error if measured.wide else None,
             accumulated=accumulated.error if accumulated else None,
             patches=tuple(search.patches.get(measured.other.layer_calls[index].key, ())),
         )

@@ -11,7 +11,7 @@ from ...analysis.diagnosis import Fault
 from ...analysis.facts import Fact
 from ...core import words
 from ...core.errors import InputError, OwnFailure, Unavailable
-from ...execution import scratch
+from ...execution import runner, scratch
 from ...traces import slices
 from ...worker import measure
 from ...worker.tracing.trace import FunctionCall, Layer
@@ -21,7 +21,8 @@ from ..result import hints, notes, omissions
 from ..result.hints import Hint
 from ..result.located import Located, Place
 from ..result.omissions import Omission
-from . import baking, draws, eager_run, parts, passes, places
+from ..result.survey import abridged_run, with_faults
+from . import baking, draws, eager_run, parts, passes, places, probes
 from .descent import Descent, LocatedCause
 from .eager_run import EagerRun
 from .parts import Alone, Playback
@@ -88,8 +89,11 @@ def _locate(request: Request, bench: Bench, folder: Path) -> Located:
     culprits = descent.culprits() if _needs_a_search(bench, eager, rest) or descent.playback.drawing else []
     kept = {x.call: baking.find(x.program, x.cause.gap) for x in culprits if isinstance(x.program, Alone)}
     groups = places.grouped(culprits, lambda culprit: _key(culprit, kept.get(culprit.call)))
-    found += [_place(eager, group, kept.get(group[0].call)) for group in groups]
-    faults = [fault for group in reversed(groups) for fault in _faults(bench, group[0])]
+    faults: list[Fault] = []
+    for group in groups:
+        place, own = _place(eager, group, kept.get(group[0].call)), list(_faults(bench, group[0]))
+        found.append(with_faults(place, own))
+        faults = [*own, *faults]
     remarks: list[Fact] = []
     if is_object:
         remarks.append(notes.OnlyPlayedBack())
@@ -221,12 +225,20 @@ def _place(eager: EagerRun, group: list[LocatedCause], kept: baking.Baked | None
             program.case(span, program.feed(span)), title=f"{program.describe(span)}, exported alone"
         ),
         tensors=places.worst_tensors(gap),
+        operator=abridged_run([_kind(eager, call) for call in _calls(culprit)]),
     )
+
+
+def _kind(eager: EagerRun, call: FunctionCall) -> str:
+    """A layer's class, or a function's name without its module."""
+    return call.name.rpartition(".")[2] if call.layer is None else eager.trace.layers[call.layer].kind
 
 
 def _hints(culprit: LocatedCause) -> Iterator[Hint]:
     program, cause = culprit.program, culprit.cause
     yield places.symptom(cause.gap)
+    if _changes_between_runs(culprit):
+        yield hints.OtherAnswerEachExport()
     if isinstance(program, Alone):
         yield hints.InItsTracing()
     elif len(cause.span) > 1:
@@ -234,6 +246,25 @@ def _hints(culprit: LocatedCause) -> Iterator[Hint]:
     if len(cause.span) > 1 or _has_weights(culprit):  # one layer may be several operators
         yield from passes.curing(program, cause)
     yield from map(hints.Reported, _sources(culprit)[:_MOST_CALLS_SHOWN])
+
+
+def _changes_between_runs(culprit: LocatedCause) -> bool:
+    """Whether the route gives another result when the same steps are exported again.
+
+    A converter that reads memory which it never set may repeat itself in one process, so a fresh one is tried
+    too. Steps that draw random numbers are meant to change.
+    """
+    program, (span, gap, _) = culprit.program, culprit.cause
+    if gap.kind != "value" or gap.why or set(span) & set(program.drawing):
+        return False
+    target, first = program.bench.targets[1], [*gap.outcomes[1].tensors.values()]
+    for is_fresh in (False, True, False):
+        if is_fresh:
+            runner.refresh(target)
+        again = program.run(span, target, program.feed(span) or {})
+        if again.ok and not probes.are_close(first, [*again.tensors.values()], program.precision):
+            return True
+    return False
 
 
 def _has_weights(culprit: LocatedCause) -> bool:
@@ -248,8 +279,11 @@ def _has_weights(culprit: LocatedCause) -> bool:
 def _faults(bench: Bench, culprit: LocatedCause) -> Iterator[Fault]:
     """The faults by the rules of `check`. A tracer that is misled by the user's own code is not at fault."""
     program, (span, gap, _) = culprit.program, culprit.cause
-    yield from places.crashes(gap)
-    if isinstance(program, Playback) and not gap.failed and not set(span) & set(program.drawing):
-        for fault in diagnose(program.case(span, program.feed(span)), bench.targets, bench.timeout).at_fault:
-            if fault.kind != "precision":  # a route's float64 kernel is another kernel, and may well be right
-                yield replace(fault, part=program.describe(span))
+    crashes, checked = list(places.crashes(gap)), list[Fault]()
+    if isinstance(program, Playback) and (crashes or not gap.failed) and not set(span) & set(program.drawing):
+        checked += diagnose(program.case(span, program.feed(span)), bench.targets, bench.timeout).at_fault
+    projects = {fault.target: fault.project for fault in checked if fault.kind == "crash"}
+    yield from (replace(fault, project=projects.get(fault.target)) for fault in crashes)
+    for fault in () if gap.failed else checked:
+        if fault.kind != "precision":  # a route's float64 kernel is another kernel, and may well be right
+            yield replace(fault, part=program.describe(span))

@@ -17,7 +17,7 @@ from ..result import hints, notes
 from ..result.hints import Hint, HowItStops
 from ..result.located import Located, Place, Step
 from ..result.omissions import Omission, SideNotRun
-from ..result.survey import Direction
+from ..result.survey import Direction, with_faults
 from .probes import PartGap
 from .program import Bench, simplest_case
 
@@ -91,7 +91,8 @@ def located(
     if whole.diverges and not found:
         causes = symptom(whole), hints.NoPartShowsIt()
         direction: Direction = "backward" if whole.is_backward else "forward"
-        found = [Place("", "", direction, error=whole.error, causes=causes, tensors=worst_tensors(whole))]
+        place = Place("", "", direction, error=whole.error, causes=causes, tensors=worst_tensors(whole))
+        found = [with_faults(place, list(crashes(whole)))]
         faults = [*faults, *crashes(whole)]
     if not found:
         failed = (SideNotRun(str(each.target), each.detail) for each in whole.outcomes if not each.ok)

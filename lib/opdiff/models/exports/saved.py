@@ -25,6 +25,7 @@ from ..request.given import Request
 from ..result import hints, notes, onnx_files
 from ..result.hints import Hint
 from ..result.located import Located, Place
+from ..result.survey import abridged_run, with_faults
 from . import files, integers, loading, passes, places, search
 from .cuts import SavedProgram
 from .probes import PartGap
@@ -33,7 +34,6 @@ from .search import FailingSpan
 
 _UNLIKE_OPERATORS = 3  # if so many of different kinds fail alike, it is the format that cannot be read
 _MOST_OPERATORS_SHOWN = 6  # with their attributes, in the hints of one place
-_MOST_KINDS_NAMED, _KINDS_AT_EACH_END = 8, 3  # of a longer run, `function` names only the ends
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -187,16 +187,13 @@ def _place(program: SavedProgram, group: list[FailingSpan], wrong: Sequence[inte
     cause = group[0]
     layer, *also = dict.fromkeys(program.steps[each.span[0]].main.layer for each in group)
     operators = _operators(program, cause)
-    kinds = [operator.kind for operator in operators]
-    if len(kinds) > _MOST_KINDS_NAMED:
-        kinds = [*kinds[:_KINDS_AT_EACH_END], "…", *kinds[-_KINDS_AT_EACH_END:]]
     symptom, *details = _hints(program, cause, operators)
     inexact: list[Hint] = [product.hint for product in wrong]
     causes = (*(inexact or [symptom]), *details)
-    return Place(
+    place = Place(
         layer,
         layer,
-        function=" + ".join(kinds),
+        function=abridged_run([operator.kind for operator in operators]),
         source=f"{program.model.path.name}, {program.numbers(cause.span)}",
         error=cause.gap.error,
         causes=causes,
@@ -205,6 +202,7 @@ def _place(program: SavedProgram, group: list[FailingSpan], wrong: Sequence[inte
         tensors=places.worst_tensors(cause.gap),
         files=_smallest_model(program, cause),
     )
+    return with_faults(place, [*places.crashes(cause.gap), *(product.fault for product in wrong)])
 
 
 def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOperator]) -> Iterator[Hint]:

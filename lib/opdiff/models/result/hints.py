@@ -688,6 +688,14 @@ class OtherAnswerAgain(Hint):
 
 
 @dataclass(frozen=True)
+class OtherAnswerEachExport(Hint):
+    """The part was exported again, and gave another result on the same inputs."""
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return "its result changes from run to run, so its error is only that of this run"
+
+
+@dataclass(frozen=True)
 class OtherDistribution(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "it draws from another distribution"

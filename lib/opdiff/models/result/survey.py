@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,8 +17,11 @@ from .costs import Cost
 from .weight_map import WeightMap
 
 Direction = Literal["forward", "backward"]
+# The part of a recorded program in which a place lies.
+Stage = Literal["input", "weights", "mode", "model", "loss", "gradient", "update", "state"]
 
 _MOST_NAMED = 6
+_MOST_KINDS_NAMED, _KINDS_AT_EACH_END = 8, 3  # of a longer run, `function` names only the ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,12 @@ class Place:
     case_file: str | None = None  # under the folder that was written
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)  # what each side gave, baseline first
     files: Mapping[str, bytes] = field(default_factory=dict)  # to be written beside the case, by name
+    blamed: tuple[str, ...] = ()  # the targets that its case shows to be at fault
+    project: str | None = None  # whose step goes wrong in them, if that is known
+    is_users: bool = False  # something in the user's own code or data accounts for it
+    operator: str = ""  # what a bug report would call it, such as `Conv2D + LeakyReLU`
+    stage: Stage | None = None  # only where two recorded programs are compared
+    call: int | None = None  # there, the index of the model call or training step where it first shows
 
     @property
     def hints(self) -> tuple[str, ...]:
@@ -60,6 +69,7 @@ class Place:
             "fix": self.fix.words() if self.fix else None,
             "case": self.case_file,
             "layers": list(self.layers),
+            **({"stage": self.stage, "call": self.call} if self.stage else {}),
         }
 
 
@@ -163,6 +173,20 @@ def abridged(names: Sequence[str], most: int = _MOST_NAMED) -> str:
         return words.listing(names)
     shown = names[: most - 1]
     return words.listing([*shown, f"{len(names) - len(shown)} more"])
+
+
+def abridged_run(kinds: Sequence[str]) -> str:
+    """The operators of a run, joined by plus signs. Of a long run only both ends are named."""
+    if len(kinds) > _MOST_KINDS_NAMED:
+        kinds = [*kinds[:_KINDS_AT_EACH_END], "…", *kinds[-_KINDS_AT_EACH_END:]]
+    return " + ".join(kinds)
+
+
+def with_faults(place: Place, faults: Sequence[Fault]) -> Place:
+    """The place, knowing who is at fault there. It names a project only if all these faults name the same."""
+    projects = {fault.project for fault in faults}
+    blamed = tuple(dict.fromkeys(fault.target for fault in faults))
+    return replace(place, blamed=blamed, project=projects.pop() if len(projects) == 1 else None)
 
 
 def side_names(targets: Sequence[object]) -> tuple[str, str]:

@@ -1,0 +1,109 @@
+"""What a report says of a place beside its hints: whose it is, and what to do where no hint knows a cure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...analysis.facts import OWN_VOICE, Voice
+from ...core.vocabulary import Whose
+from ...core.words import listing
+from . import fixes, hints, narrowing, of_files
+from .fixes import Fix
+from .survey import Place
+
+# What every correct implementation does in that precision, or on such an input.
+_NOBODYS = (
+    hints.RoundsDifferently,
+    hints.UnstableResult,
+    narrowing.Narrowed,
+    narrowing.RoundingAddsUp,
+    of_files.RoundedAway,
+    of_files.LeaveInFloat32,
+)
+# These get round what a runtime does, so they show no mistake of the user's.
+_WORKAROUNDS = (fixes.DeletePass, of_files.DisableOptimiser, of_files.ReduceRange, of_files.UseExactGelu)
+
+
+@dataclass(frozen=True)
+class MatchTheCall(Fix):
+    actual: str
+    expected: str
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"replace {voice.code(self.actual)} with what computes the baseline's {voice.code(self.expected)}"
+        )
+
+
+@dataclass(frozen=True)
+class AddTheCall(Fix):
+    expected: str
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return f"add what computes the baseline's {voice.code(self.expected)}"
+
+
+@dataclass(frozen=True)
+class UseAnotherTarget(Fix):
+    targets: tuple[str, ...]
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        names = " or ".join(map(voice.target, self.targets))
+        return f"use {names}, which {'agrees' if len(self.targets) == 1 else 'agree'}"
+
+
+@dataclass(frozen=True)
+class ReportTheBug(Fix):
+    project: str
+    has_script: bool
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return f"{'send its script' if self.has_script else 'report it'} to {self.project}"
+
+
+def whose(place: Place) -> Whose:
+    """Says who has to act on a place. It is the user's only if something in their code or data shows that."""
+    if place.blamed:
+        return "framework"
+    if any(isinstance(each, _NOBODYS) for each in (*place.causes, place.fix)):
+        return "nobody"
+    has_cure = place.fix is not None and not isinstance(place.fix, _WORKAROUNDS)
+    kinds = set(map(type, place.causes))
+    is_traced_wrongly = hints.InItsTracing in kinds and not stops(place)
+    is_users = place.is_users or has_cure or is_traced_wrongly or hints.OtherCall in kinds
+    return "user" if is_users else "undecided"
+
+
+def stops(place: Place) -> hints.HowItStops | None:
+    """Says how a side stops at this place, or gives None if both give a result."""
+    return next((cause.how for cause in place.causes if isinstance(cause, hints.Stops)), None)
+
+
+def varies(place: Place) -> bool:
+    """Whether the result at this place was seen to change from run to run."""
+    changing = (hints.OtherAnswerAgain, hints.OtherAnswerEachExport)
+    return any(isinstance(cause, changing) for cause in place.causes)
+
+
+def what_to_change(place: Place, sound: Sequence[str] = (), has_script: bool = False) -> str:
+    """Gives the place's fix, or else the next best step, in words. It is empty if none is known.
+
+    `sound` are the targets on which the whole model gave the baseline's results.
+    """
+    steps = [place.fix or _for_a_call(place)]
+    if not steps[0] and sound and whose(place) != "user":
+        steps = [UseAnotherTarget(tuple(sound))]
+    if place.blamed:
+        steps.append(ReportTheBug(place.project or f"the makers of {listing(place.blamed)}", has_script))
+    return " ".join(step.words() for step in steps if step)
+
+
+def _for_a_call(place: Place) -> Fix | None:
+    """A call that is not the baseline's has no cure that could be pasted in, but it shows what to match."""
+    if whose(place) != "user" or any(isinstance(cause, hints.MayLieLater) for cause in place.causes):
+        return None
+    for cause in place.causes:
+        if isinstance(cause, hints.OtherCall):
+            return MatchTheCall(cause.actual, cause.expected)
+        if isinstance(cause, hints.MissingCall):
+            return AddTheCall(cause.call)
+    return None

@@ -1,0 +1,231 @@
+"""From the results of `locate` to a report's findings: one for each cause, with its evidence below it."""
+
+import os
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .. import api
+from ..analysis import wording
+from ..core import progress, words
+from ..core.case import Case
+from ..core.errors import InputError
+from ..core.vocabulary import Whose
+from ..models import Located, Place
+from ..models.result import advice, hints
+from ..models.result.survey import Stage, abridged, title
+from ..notebook import Study, liveness
+from ..notebook.finding import Finding
+from ..render.blocks import Block, remark, table
+from ..render.style import Picture
+
+Shown = Finding | Block | Picture
+
+MOST_DRAWN = 8  # causes that get a heatmap
+_SHRINKING = 10  # seconds, for the script of one bug
+_MOST_LAYERS_NAMED = 3
+_BY_STAGE: dict[Stage, str] = {
+    "input": "{} is given other data",
+    "weights": "{} has other weights",
+    "mode": "{} is in another mode",
+    "loss": "The loss differs",
+    "gradient": "{} gets another gradient",
+    "update": "{} is updated differently",
+    "state": "{} is left in another state",
+}
+
+
+class Sighting(NamedTuple):
+    """One place of one result."""
+
+    located: Located
+    position: int
+
+    @property
+    def place(self) -> Place:
+        return self.located.places[self.position]
+
+    @property
+    def target(self) -> str:
+        return self.located.targets[1]
+
+
+def grouped(results: Sequence[Located]) -> list[list[Sighting]]:
+    """Groups the places by their cause.
+
+    A bug is one cause wherever it shows, so it is known by its project and its operator. Any other place is
+    merged only with the same place of another result.
+    """
+    groups: dict[Hashable, list[Sighting]] = {}
+    for located in results:
+        taken: list[Hashable] = []
+        for position, place in enumerate(located.places):
+            seen = Sighting(located, position)
+            key: Hashable = (place.project, _operator(seen), place.direction, advice.stops(place))
+            if not place.project:
+                taken.append(key := (key, place.layer, place.source, place.stage, advice.whose(place)))
+                key = key, taken.count(key)
+            groups.setdefault(key, []).append(seen)
+    return list(groups.values())
+
+
+def counted(results: Sequence[Located]) -> str:
+    """Counts the places, and their causes too where those are fewer."""
+    places, groups = sum(len(located.places) for located in results), len(grouped(results))
+    return words.count(places, "place") + (
+        f", from {words.count(groups, 'cause')}" if groups < places else ""
+    )
+
+
+def findings(study: Study, results: Sequence[Located], yours: str) -> list[Shown]:
+    """Gives a finding for each cause, followed by its evidence. `yours` names the user's side in a blame."""
+    sound = [located.targets[1] for located in results if located.verdict == "agree"]
+    shown: list[Shown] = []
+    ids: list[str] = []
+    for number, group in enumerate(progress.counted(grouped(results), "causes")):
+        script = _script(study, group[0])
+        finding = _finding(study, group, yours, names_targets=len(results) > 1)
+        finding.fix = advice.what_to_change(group[0].place, sound, has_script=bool(script and script.code))
+        ids.append(finding.id)
+        if (repeats := ids.count(finding.id)) > 1:
+            finding.id += f"--{repeats}"
+        shown += [finding, *evidence(group, is_drawn=number < MOST_DRAWN)]
+        if last := script or (group[0].place.case and code_of(group[0].place.case)):
+            shown.append(last)
+    return shown
+
+
+def evidence(group: Sequence[Sighting], is_drawn: bool = True) -> Iterator[Block | Picture]:
+    """Gives what was measured at each place of a cause, and a heatmap of the first."""
+    columns = {
+        "Layer": [", ".join(map(title, each.place.layers)) for each in group],
+        "Target": [each.target for each in group],
+        "Line": [each.place.source or "" for each in group],
+        "Error": [_error(each.place) for each in group],
+        "Why": ["; ".join(each.place.hints) for each in group],
+    }
+    used = {name: cells for name, cells in columns.items() if any(cells)}
+    yield table(list(used), zip(*used.values(), strict=True))
+    if group[0].place.tensors:
+        drawn = group[0].located.heatmap(group[0].position) if is_drawn else None
+        yield drawn or remark(f"Only the first {MOST_DRAWN} causes are drawn.")
+
+
+def code_of(case: Case) -> Block:
+    """Gives a folded block with each side's code for a place's case."""
+    sides = (
+        "\n".join(filter(None, [f"# {name}", case.setups.get(name), call]))
+        for name, call in case.calls.items()
+    )
+    return Block("Its case", code="\n\n".join(sides), folded=True)
+
+
+def slug(text: str) -> str:
+    """Makes the id of a finding."""
+    return re.sub(r"\W+", "-", text).strip("-")
+
+
+def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets: bool) -> Finding:
+    place, whose = group[0].place, advice.whose(group[0].place)
+    named = [place.project, _operator(group[0])] if place.project else [place.stage, title(place.layer)]
+    backward = place.direction == "backward" and "backward"
+    blamed = tuple(dict.fromkeys(name for each in group for name in each.place.blamed))
+    # A mistake of the user's is in no release.
+    concerned = blamed or [each.target for each in group if whose == "undecided" and advice.stops(each.place)]
+    return Finding(
+        slug(" ".join(filter(None, [*named, backward or ""]))),
+        _claim(group[0], whose),
+        "reproduced",
+        _summary(place),
+        _figure(place),
+        _blame(group, whose, yours),
+        blamed,
+        whose=whose,
+        project=place.project or "",
+        place=_where(group, names_targets),
+        **liveness.of([each for each in study.ran if str(each.target) in concerned], [], study.ran),
+    )
+
+
+def _claim(seen: Sighting, whose: Whose) -> str:
+    """A bug is named as its project would name it, and any other place as the user's model does."""
+    place, how = seen.place, advice.stops(seen.place)
+    subject = place.layer or "The model"
+    if whose == "framework" or (how and whose != "user"):
+        subject = _operator(seen) or subject
+    lead = f"{place.project}: " if place.project else ""
+    if how:
+        return f"{lead}{subject} {how}"
+    if place.stage in _BY_STAGE and not place.blamed:
+        return _BY_STAGE[place.stage].format(subject)
+    return f"{lead}{subject} gives another {'gradient' if place.direction == 'backward' else 'result'}"
+
+
+def _summary(place: Place) -> str:
+    """Gives the hints, without one that only repeats the headline, and without a run of quoted calls."""
+    quoted = sum(isinstance(cause, hints.Reported) for cause in place.causes)
+    left_out = (hints.OtherValues, *([hints.Reported] if quoted > 1 else []))
+    said = [cause.words() for cause in place.causes if not isinstance(cause, left_out)] or place.hints
+    return f"{_capitalised('; '.join(said)).rstrip('.')}." if said else ""
+
+
+def _operator(seen: Sighting) -> str:
+    """Names what goes wrong as its makers would: a function, a run of them, or a layer's class."""
+    place = seen.place
+    kinds = (step.kind for step in seen.located.steps if step.layer == place.layer and place.layer)
+    return place.operator or place.function or next(kinds, "")
+
+
+def _where(group: Sequence[Sighting], names_targets: bool) -> str:
+    place = group[0].place
+    layers = list(dict.fromkeys(layer or "the model itself" for each in group for layer in each.place.layers))
+    parts = [
+        f"In {abridged(layers, _MOST_LAYERS_NAMED)}",
+        f"at {os.path.basename(place.source)}" if place.source else "",
+        f"from call {place.call} on" if place.call is not None else "",
+        f"on {words.listing(each.target for each in group)}" if names_targets and not place.blamed else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _blame(group: Sequence[Sighting], whose: Whose, yours: str) -> str:
+    if whose != "framework":
+        return {"user": yours, "nobody": "Nobody"}.get(whose, "Undecided")
+    project = group[0].place.project
+    targets = words.listing(name for each in group for name in each.place.blamed)
+    return f"{project}, on {targets}" if project else targets
+
+
+def _figure(place: Place) -> str:
+    if advice.varies(place):
+        return "changes from run to run"
+    return f"error {_error(place)}" if _error(place) else ""
+
+
+def _error(place: Place) -> str:
+    if advice.varies(place):
+        return "varies"
+    return "" if place.error is None else words.number(place.error, 2)
+
+
+def _capitalised(text: str) -> str:
+    """Only a plain word gets a capital, since a name such as `epsilon=1e-05` would become another."""
+    return re.sub(r"^(it|its|the|no|each|only|one|an?)(?= )", lambda word: word[0].capitalize(), text)
+
+
+def _script(study: Study, seen: Sighting) -> Block | None:
+    """Gives a script that was run, for a framework's bug or for a target that stops where the other runs."""
+    place = seen.place
+    if not place.case or not (place.blamed or (advice.stops(place) and advice.whose(place) == "undecided")):
+        return None
+    result = study.check(place.case, seen.located.targets)
+    if result.verdict != "diverge":
+        return remark("There is no script, since its case did not show it when it was checked again.")
+    try:
+        smallest = api.shrink(result, budget=_SHRINKING, timeout=study.timeout)
+    except InputError as reason:
+        return remark(f"There is no script: {reason}.")
+    block = smallest._table()
+    remarks = [*wording.blame(smallest.result.at_fault), *block.remarks]
+    return replace(block, title="To reproduce", remarks=remarks)
