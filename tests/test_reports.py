@@ -76,7 +76,7 @@ def test_each_report_is_small_and_its_snippets_ran(reports, name, printed):
     html = (reports / f"{name}.html").read_text()
     assert len(html.encode()) < 3_000_000
     assert "Not confirmed" not in html
-    assert html.count("data:image/png") >= 6
+    assert len(set(re.findall(r"data:image/png[^\"]*", html))) == html.count("data:image/png") >= 4
     outputs = " ".join(re.findall(r"Printed by .*?</pre>", html, re.S))
     assert [text for text in printed if text not in outputs] == []
 

@@ -68,8 +68,9 @@ def _reordered(part: list[NotebookNode]) -> list[NotebookNode]:
     holder = next((cell for cell in part if "finding" in _roles(cell)), None)
     if not holder:
         return part
-    roles = _roles(holder)
-    if set(roles[roles.index("finding") + 1 :]) - {"script"}:
+    roles = [each for cell in part for each in _roles(cell)]
+    is_in_order = roles[0] == "finding" and "" in _roles(holder)
+    if is_in_order or roles.count("finding") > 1:
         holder.outputs = list(_with_links_back(holder.outputs))
         return part
     outputs = [output for cell in part for output in cell.get("outputs", ())]
