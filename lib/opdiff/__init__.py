@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "locate",
     "op",
+    "record",
     "run",
     "shrink",
     "sweep",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from .core.case import Case
     from .dumps import assert_close, compare
     from .models import Located, locate
+    from .programs.starting import record
     from .result import Result
     from .sweeps import sweep
 else:  # a type checker that saw `__getattr__` would accept any misspelt name
@@ -42,6 +44,7 @@ else:  # a type checker that saw `__getattr__` would accept any misspelt name
         ".core.case": ("Case",),
         ".dumps": ("assert_close", "compare"),
         ".models": ("Located", "locate"),
+        ".programs.starting": ("record",),
         ".result": ("Result",),
         ".sweeps": ("sweep",),
     }

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import InputError, OwnFailure, Unavailable
-from . import check, compare, env, history, importing, locate, new, report, shrink, streams, sweep
+from . import check, compare, env, history, importing, locate, new, record, report, shrink, streams, sweep
 
 _FOR_GIT_BISECT = {2: 128, 3: 125, 4: 128}  # git takes anything else from 1 to 127 for a bad commit
 _CLOSED_PIPE = 128 + signal.SIGPIPE  # as a shell reports it
@@ -27,6 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(context_settings=report.SETTINGS)(report.report)
+app.command(context_settings=record.SETTINGS)(record.record)
 for command in (
     check.check,
     locate.locate,
@@ -62,7 +63,10 @@ def main() -> None:
     # Where JupyterLab brought it, jsonschema imports it for seconds, to check IRIs that no notebook has.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     output = streams.install()
-    code = _exit_code()
+    try:
+        code = _exit_code()
+    except record.CommandEnded as ending:
+        ending.repeat()
     sys.stdout.flush()
     if output.failure and code in (0, 1, 3):  # a verdict that nobody could read
         if isinstance(output.failure, BrokenPipeError):

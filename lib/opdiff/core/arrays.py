@@ -1,7 +1,6 @@
 """Arrays as users hand them over: tensors, numbers and nested lists."""
 
 import math
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -10,18 +9,10 @@ import numpy as np
 
 from . import dtypes
 from .errors import InputError
+from .sizes import parse_size as parse_size
 
 SIZE_LIMIT = 2**30
 _RANK_LIMIT = 32  # of NumPy 1, which old releases run on, and of several functions of NumPy 2
-
-
-def parse_size(text: str | int) -> int:
-    """Bytes, from text such as `2GiB` or `500 MB`."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", str(text).strip().lower())
-    if not match:
-        raise InputError(f"{text!r} is not a size such as 2GiB")
-    number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def require_fits(size: int, limit: int) -> None:

@@ -11,3 +11,7 @@ SWEEP_BUDGET = 10.0  # of shrinking, for each group
 CASES_PER_OPERATOR = 300  # of the catalogue
 CASES_PER_SAMPLED = 50  # for each operator of OpInfo
 CASES_PER_LINE = 12  # of a config file
+
+# Of a recording.
+RECORDED_CALLS = 10  # of each model
+RECORDING_SIZE = "8GiB"

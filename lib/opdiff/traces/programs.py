@@ -64,7 +64,7 @@ def _program(
     was_training = for_inference and any(_is_training(trace, call) for call in calls)
     if was_training:
         layers = {path: layer._replace(training=False) for path, layer in trace.layers.items()}
-        trace, calls = trace._replace(layers=layers), list(map(_for_inference, calls))
+        trace, calls = trace._replace(layers=layers), [call.for_inference() for call in calls]
     known = {*names, *(x.number for layer in trace.layers.values() for x in layer.weights.values())}
     known |= {y.number for call in calls for y in call.outputs}
     taken = [*(x for call in calls for x in call.inputs.values()), *whole.results]
@@ -116,11 +116,3 @@ def _is_training(trace: Trace, call: FunctionCall) -> bool:
     if call.layer is not None:
         return trace.layers[call.layer].training
     return call.settings.get("training") is True
-
-
-def _for_inference(call: FunctionCall) -> FunctionCall:
-    if call.layer is not None or call.settings.get("training") is not True:
-        return call
-    flags = [key for key, value in call.arguments.items() if key.isdigit() and value is True]
-    key = flags[0] if flags and "training" not in call.arguments else "training"
-    return call._replace(arguments={**call.arguments, key: False})

@@ -26,7 +26,7 @@ def supervise(name: str, file: str, device: str, imports_once: bool, control_des
     control = socket.socket(fileno=control_descriptor)
     control.set_inheritable(False)
     if imports_once:
-        load()
+        load().preload()
         gc.freeze()  # a collection in a child would touch, and so copy, every page that it shares
     while True:
         _, ancillary, _, _ = control.recvmsg(1, socket.CMSG_LEN(4))

@@ -12,7 +12,7 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable, ContextManager, Iterable
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class Adapter:
             name, _, version = record.stem.partition("-")
             found["wheel"] = f"{name.replace('_', '-')}=={version}"
         return found
+
+    def preload(self) -> None:
+        """Import what calls are going to need, before a worker forks, so that it is paid for once."""
 
     def start(self) -> dict:
         """Once in a worker: take the device. Returns the settings that a report should record."""
@@ -124,6 +127,9 @@ class Adapter:
     def cast(self, tensor: Any, dtype: str) -> Any:
         """A differentiable copy, or the tensor itself."""
         raise NotImplementedError
+
+    def permuted(self, tensor: Any, axes: list) -> Any:
+        return tensor.transpose(axes)
 
     def is_tensor(self, value: Any) -> bool:
         return isinstance(value, self.tensor_class)
@@ -193,6 +199,13 @@ class Adapter:
 
     def weights(self, layer: Any) -> dict[str, Any]:
         """Its own parameters and buffers that hold values, without those of its children."""
+        raise NotImplementedError
+
+    def as_parameter(self, tensor: Any, needs_gradient: bool) -> Any:
+        raise NotImplementedError
+
+    def add_layer(self, parent: Any, name: str, layer: Any) -> None:
+        """Under any name, even one that the parent has an attribute of."""
         raise NotImplementedError
 
     def unpacked_weights(self, layer: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -273,3 +286,38 @@ class Adapter:
         Unless `is_fused`, whatever would skip the layers and functions inside a layer is switched off.
         """
         return nullcontext()
+
+    # Recording a program
+
+    compilers: tuple = ()  # the dotted names of the functions after which code may be compiled at any time
+    exporter_folders: tuple = ()  # a model that is called from a file in one of these is being exported
+    fused_kernels: tuple = ()  # the dotted names of private functions that stand for a whole layer
+
+    @staticmethod
+    def is_compiling() -> bool:
+        """A compiler that reads the program's code must take this for true."""
+        return False
+
+    def is_tracing(self, layer: Any) -> bool:
+        """Whether a call of this layer now is the framework's own doing, or runs on values without data."""
+        return False
+
+    def why_untraceable(self, layers: Iterable[Any], tensors: Iterable[Any]) -> str:
+        """Why the functions inside a model cannot be traced without changing it; see `events.Untraced`."""
+        return ""
+
+    def has_weights(self, layer: Any) -> bool:
+        """Of its own. Those that are lazy, packed or compiled into it count."""
+        return bool(self.weights(layer))
+
+    def glance_at(self, tensor: Any) -> np.ndarray:
+        """As `values_of`, but it may share the tensor's memory, so it is only to be read at once."""
+        return self.values_of(tensor)
+
+    def device_of(self, tensors: Iterable[Any]) -> str:
+        """Where a model with these weights and inputs computes, with the name of a GPU."""
+        return "cpu"
+
+    def settings(self, tensors: Iterable[Any]) -> dict:
+        """Those that change the numbers of such a model now. `autocast` is a dtype, if it is on."""
+        return {}

@@ -6,7 +6,7 @@ import importlib
 import os
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 import paddle
@@ -184,6 +184,16 @@ class Paddle(Adapter):
             if x is not None and 0 not in x.shape and x._is_initialized() and name not in _NO_WEIGHTS
         }
 
+    def as_parameter(self, tensor: Any, needs_gradient: bool) -> Any:
+        zeros = paddle.nn.initializer.Constant(0)
+        parameter = paddle.create_parameter([1], "float32", default_initializer=zeros)
+        self._share(parameter, tensor)
+        parameter.stop_gradient = not needs_gradient
+        return parameter
+
+    def add_layer(self, parent: Any, name: str, layer: Any) -> None:
+        parent._sub_layers[name] = layer
+
     def arguments(self, layer: Any, kind: type) -> dict[str, Any]:
         found, taken = super().arguments(layer, kind), self.parameters_of(kind)
         found.update({k: vars(layer)[v] for k, v in _KEPT_AS.items() if k in taken and v in vars(layer)})
@@ -280,6 +290,33 @@ class Paddle(Adapter):
             if wide:
                 paddle.set_default_dtype("float64")
             yield
+
+    # Recording a program
+
+    compilers = ("paddle.jit.to_static",)
+    exporter_folders = (os.path.join(os.path.dirname(paddle.__file__), "jit", ""),)
+
+    def is_tracing(self, layer: Any) -> bool:
+        return not paddle.in_dynamic_mode()
+
+    def why_untraceable(self, layers: Iterable[Any], tensors: Iterable[Any]) -> str:
+        static = paddle.jit.dy2static.program_translator.StaticFunction
+        is_compiled = (
+            isinstance(x, paddle.jit.TranslatedLayer) or isinstance(x.forward, static) for x in layers
+        )
+        return "compiled" if any(is_compiled) else ""
+
+    def has_weights(self, layer: Any) -> bool:
+        return any(x is not None for x in layer._parameters.values())
+
+    def device_of(self, tensors: Iterable[Any]) -> str:
+        card = next((x.place.gpu_device_id() for x in tensors if x.place.is_gpu_place()), None)
+        return "cpu" if card is None else f"gpu:{card} ({paddle.device.cuda.get_device_name(card)})"
+
+    def settings(self, tensors: Iterable[Any]) -> dict:
+        tracer = paddle_programs.base.framework._dygraph_tracer()
+        is_on = str(getattr(tracer, "_amp_level", "O0"))[-2:] != "O0"
+        return {"autocast": tracer._amp_dtype} if is_on else {}
 
     # What a route leaves behind. `Route.readback` names one of these.
 

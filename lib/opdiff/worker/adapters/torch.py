@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -14,10 +16,6 @@ from ..nested import returned
 from ..wire import BFLOAT16_BITS
 from . import torch_precision, torch_quantised
 from .base import KEPT_GPU_BYTES, Adapter
-
-# The first backward pass imports this, which takes 0.4 s. Imported before the fork, it is paid for once.
-with suppress(ImportError):
-    import torch.fx.experimental.symbolic_shapes
 
 _functorch = getattr(torch._C, "_functorch", None)
 _is_inside_vmap = getattr(_functorch, "is_functorch_wrapped_tensor", lambda tensor: False)
@@ -42,6 +40,10 @@ class PyTorch(Adapter):
         return f"cuda:{self.device[3:] or 0}" if self.on_gpu else "cpu"
 
     # The process
+
+    def preload(self) -> None:
+        with suppress(ImportError):  # the first backward pass imports this, which takes 0.4 s
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
     def start(self) -> dict:
         if not self.on_gpu:
@@ -98,6 +100,9 @@ class PyTorch(Adapter):
     def cast(self, tensor: Any, dtype: str) -> Any:
         return tensor.to(getattr(torch, dtype))
 
+    def permuted(self, tensor: Any, axes: list) -> Any:
+        return tensor.permute(axes).contiguous()
+
     def has_values(self, tensor: Any) -> bool:
         if torch.nn.parameter.is_lazy(tensor) or _is_inside_vmap(tensor):
             return False
@@ -151,6 +156,12 @@ class PyTorch(Adapter):
         return {
             name: x for name, x in held if name != "num_batches_tracked" and self.has_values(x) and x.numel()
         }
+
+    def as_parameter(self, tensor: Any, needs_gradient: bool) -> Any:
+        return torch.nn.Parameter(tensor, needs_gradient)
+
+    def add_layer(self, parent: Any, name: str, layer: Any) -> None:
+        parent._modules[name] = layer
 
     def unpacked_weights(self, layer: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         return torch_quantised.unpacked(layer)
@@ -241,6 +252,65 @@ class PyTorch(Adapter):
             if wide:
                 torch.set_default_dtype(torch.float64)
             yield
+
+    # Recording a program
+
+    compilers = ("torch.compile",)
+    exporter_folders = tuple(
+        os.path.join(os.path.dirname(torch.__file__), name, "")
+        for name in ("jit", "onnx", "export", "_export", "_dynamo", "_inductor", "_functorch")
+    )
+    fused_kernels = ("torch._transformer_encoder_layer_fwd", "torch._native_multi_head_attention")
+    is_compiling = staticmethod(getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False))
+
+    def is_tracing(self, layer: Any) -> bool:
+        fx = getattr(getattr(torch, "fx", None), "_symbolic_trace", None)
+        return bool(
+            torch.jit.is_tracing()
+            or getattr(fx, "_is_fx_tracing_flag", False)
+            or getattr(torch._C, "_len_torch_dispatch_stack", int)()  # fake tensors, or a count of operations
+            or getattr(layer, "_is_replica", False)  # DataParallel has made it
+            or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        )
+
+    def why_untraceable(self, layers: Iterable[Any], tensors: Iterable[Any]) -> str:
+        """A subclass or a mode that overrides functions knows them by identity, which a wrapper changes."""
+        if any(isinstance(each, torch.jit.ScriptModule) for each in layers):
+            return "compiled"
+        modes = getattr(torch.overrides, "_get_current_function_mode_stack", list)()
+        if any(type(mode).__name__ != "DeviceContext" for mode in modes):
+            return "subclass"
+        if modes:  # it remembers the functions that it first sees
+            torch.utils._device._device_constructors()
+        return "" if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors) else "subclass"
+
+    def has_weights(self, layer: Any) -> bool:
+        is_packed = isinstance(layer, torch.jit.ScriptModule) or hasattr(layer, "_packed_params")
+        return is_packed or next(layer.parameters(recurse=False), None) is not None
+
+    def glance_at(self, tensor: Any) -> np.ndarray:
+        """Through DLPack, since `numpy()` would forbid resizing that memory."""
+        if not tensor.is_cuda and hasattr(np, "from_dlpack"):
+            with suppress(RuntimeError, TypeError, BufferError):  # such as a sparse tensor, or a bfloat16
+                if tensor.data_ptr() and not tensor.is_neg():
+                    return np.from_dlpack(tensor.detach())
+        return self.values_of(tensor)
+
+    def device_of(self, tensors: Iterable[Any]) -> str:
+        device = next((x.device for x in tensors if x.device.type != "cpu"), torch.device("cpu"))
+        return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+
+    def settings(self, tensors: Iterable[Any]) -> dict:
+        on_gpu = any(x.is_cuda for x in tensors)
+        found: dict = {} if on_gpu else {"threads": torch.get_num_threads()}
+        if hasattr(torch, "get_autocast_dtype"):
+            kind = "cuda" if on_gpu else "cpu"
+            dtype = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+        elif on_gpu:
+            dtype = torch.is_autocast_enabled() and torch.get_autocast_gpu_dtype()
+        else:
+            dtype = torch.is_autocast_cpu_enabled() and torch.get_autocast_cpu_dtype()
+        return {**found, "autocast": str(dtype).rpartition(".")[2]} if dtype else found
 
     # What a route leaves behind. `Route.readback` names one of these.
 

@@ -19,7 +19,7 @@ from .tracer import Tracer
 
 # What a whole program needs beside the functions that are always intercepted.
 _OTHER_OPERATORS = ("eq", "ne", "and", "or", "xor", "invert", "lshift", "rshift", "float", "array")
-_VIEWS = ("T", "mT", "H", "mH", "real", "imag")
+VIEWS = ("T", "mT", "H", "mH", "real", "imag")
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def tracing_code(
     with ExitStack() as undo:
         undo.enter_context(intercepting(adapter, call_function))
         if named is not None:
-            _intercept_the_rest(undo, adapter, named, call_function)
+            intercept_the_rest(undo, adapter, named, call_function)
         if adapter.layer_class:
             original = adapter.layer_class.__call__
             wrapper = wraps(original)(lambda *args, **kwargs: call_layer(original, *args, **kwargs))
@@ -88,9 +88,16 @@ def tracing_code(
     tracer.release()
 
 
-def _intercept_the_rest(
-    undo: ExitStack, adapter: Adapter, named: Sequence[str], handle: Callable[[Intercepted], Any]
+def intercept_the_rest(
+    undo: ExitStack,
+    adapter: Adapter,
+    named: Sequence[str],
+    handle: Callable[[Intercepted], Any],
+    operators: Sequence[str] = (),
+    views: Sequence[str] = VIEWS,
 ) -> None:
+    """What `intercepting` leaves out: these dotted names, the other operators, and views such as `x.T`."""
+
     def handed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -107,10 +114,10 @@ def _intercept_the_rest(
         return property(get, held.__set__)
 
     tensor = adapter.tensor_class
-    for name in (f"__{each}__" for each in _OTHER_OPERATORS):
+    for name in (f"__{each}__" for each in (*_OTHER_OPERATORS, *operators)):
         if inspect.isroutine(function := getattr(tensor, name, None)):
             replace(undo, tensor, name, handed(f"{adapter.name}.Tensor.{name}", function))
-    for name in _VIEWS:
+    for name in views:
         if inspect.isdatadescriptor(held := inspect.getattr_static(tensor, name, None)):
             replace(undo, tensor, name, view(name, held))
     for dotted in sorted(set(named)):
@@ -119,5 +126,6 @@ def _intercept_the_rest(
         for part in path.split(".")[1:]:
             owner = getattr(owner, part, None)
         function = getattr(owner, name, None)
-        if path not in adapter.namespaces and inspect.ismodule(owner) and inspect.isroutine(function):
+        is_intercepted = path in adapter.namespaces and not name.startswith("_")
+        if not is_intercepted and inspect.ismodule(owner) and inspect.isroutine(function):
             replace(undo, owner, name, handed(dotted, function))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import threading
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any, Callable, Iterator, NamedTuple
@@ -39,42 +40,46 @@ class Intercepted(NamedTuple):
 
 
 @contextmanager
-def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Iterator[None]:
-    """The handler returns the call's result. A name that was imported from the framework before is missed."""
-    busy = False
+def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Iterator[dict]:
+    """The handler returns the call's result. A name that was imported from the framework before is missed.
+
+    Gives the wrapper of each module's function, by the function's id.
+    """
+    busy: set[int] = set()  # the threads that are inside a function
 
     def wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            nonlocal busy
-            if busy:
+            thread = threading.get_ident()
+            if thread in busy:
                 return hand_over(function, *args, **kwargs)
-            busy = True
+            busy.add(thread)
             try:
                 return handler(Intercepted(name, function, args, kwargs))
             finally:
-                busy = False
+                busy.discard(thread)
 
         return wrapper
 
     with ExitStack() as undo:
         wrappers: dict = {}
         for prefix in adapter.namespaces:
-            owner = _resolve(prefix)
+            owner = resolve(prefix)
             for name, function in _functions(owner):
                 wrapper = wrap(f"{prefix}.{name}", function)
                 if not inspect.isclass(owner):
                     wrappers[id(function)] = wrapper
                 replace(undo, owner, name, wrapper)
         # The framework's own layers have imported some functions by name.
-        for module in [each for name, each in sys.modules.items() if name.startswith(adapter.layer_modules)]:
+        for module in [x for name, x in sys.modules.copy().items() if name.startswith(adapter.layer_modules)]:
             for name, value in list(vars(module).items()):
                 if id(value) in wrappers:
                     replace(undo, module, name, wrappers[id(value)])
-        yield
+        yield wrappers
 
 
-def _resolve(dotted: str) -> Any:
+def resolve(dotted: str) -> Any:
+    """What a dotted name stands for in a package that is imported already. None if there is no such thing."""
     first, *rest = dotted.split(".")
     owner: Any = sys.modules[first]
     for name in rest:

@@ -12,6 +12,9 @@ from . import sources
 from .trace import Layer, Tensor
 
 _TABLES = ("_modules", "_sub_layers", "_parameters", "_buffers")  # in which a layer keeps its members
+# Attributes of a layer that is rebuilt from a recording: the `Layer` that it stands for, and for the whole
+# model a function that gives the recorded line that is running.
+RECORDED, RECORDED_LINE = "_opdiff_recorded", "_opdiff_recorded_line"
 
 
 def describe(adapter: Adapter, layers: dict[str, Any], keep: Callable[[Any], Tensor]) -> dict[str, Layer]:
@@ -27,6 +30,9 @@ def describe(adapter: Adapter, layers: dict[str, Any], keep: Callable[[Any], Ten
 
 
 def _describe(adapter: Adapter, path: str, layer: Any, is_leaf: bool, keep: Callable[[Any], Tensor]) -> Layer:
+    if recorded := vars(layer).get(RECORDED):
+        weights = {name: keep(x) for name, x in adapter.weights(layer).items()}
+        return recorded._replace(weights=weights, training=bool(layer.training))
     kind, is_builtin = type(layer), adapter.is_builtin(layer)
     origin = next(x for x in kind.__mro__ if getattr(adapter.nn, x.__name__, None) is x)
     if is_builtin or (is_leaf and origin is not adapter.layer_class):

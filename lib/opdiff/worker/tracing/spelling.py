@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Callable, NamedTuple, Optional
 
 import numpy as np
@@ -25,6 +26,11 @@ ARITHMETIC = {
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _SIGNS = {**ARITHMETIC, **COMPARISONS, "and": "&", "or": "|", "xor": "^"}
 _ASSIGNMENTS = {"__setitem__", *(f"__i{name}__" for name in ARITHMETIC)}
+_DRAWING = re.compile(
+    r"(rand(n|int|perm)?|normal|standard_normal|uniform|bernoulli|multinomial|poisson|binomial|exponential"
+    r"|random|cauchy|geometric|log_normal|rrelu|gumbel_softmax|(native_)?(feature_)?(alpha_)?dropout([123]d)?)"
+    r"(_like|_)?"
+)
 
 
 class Unspellable(Exception):
@@ -149,6 +155,11 @@ def is_assignment(name: str) -> bool:
 def is_in_place(name: str) -> bool:
     """Whether the name of a function says that it changes its first tensor."""
     return is_assignment(name) or (name.endswith("_") and not name.endswith("__"))
+
+
+def draws(name: str) -> bool:
+    """Whether a function of this name is there to draw random numbers. Dropout does so only in training."""
+    return bool(_DRAWING.fullmatch(name.rpartition(".")[2]))
 
 
 def _listed(items: Any, known: Known) -> str:

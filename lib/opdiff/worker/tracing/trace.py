@@ -39,6 +39,12 @@ class Values(Protocol):
     def __getitem__(self, tensor: Tensor) -> np.ndarray: ...
 
 
+class Keeper(Protocol):
+    """Where a tracer puts those values: a `Store`, or a recording."""
+
+    def keep(self, array: np.ndarray, dtype: str = "") -> Tensor: ...
+
+
 @packable
 class Layer(NamedTuple):
     path: str  # the model's own is empty
@@ -105,6 +111,14 @@ class FunctionCall(NamedTuple):
     def in_place(self) -> bool:
         """Whether it changes its first tensor."""
         return is_in_place(self.name) or self.settings.get("inplace") is True
+
+    def for_inference(self) -> FunctionCall:
+        """The call that its layer would make in eval mode."""
+        if self.layer is not None or self.settings.get("training") is not True:
+            return self
+        flags = [key for key, value in self.arguments.items() if key.isdigit() and value is True]
+        key = flags[0] if flags and "training" not in self.arguments else "training"
+        return self._replace(arguments={**self.arguments, key: False})
 
     @property
     def has_unnamed_settings(self) -> bool:

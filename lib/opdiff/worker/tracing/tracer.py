@@ -16,8 +16,7 @@ from . import fingerprints
 from .interception import Intercepted
 from .outlines import outline
 from .spelling import numbered
-from .store import Store
-from .trace import NOWHERE, FunctionCall, Layer, LayerCall, Tensor, Trace
+from .trace import NOWHERE, FunctionCall, Keeper, Layer, LayerCall, Tensor, Trace
 
 Reading = Literal["shapes", "fingerprints", "values"]  # how much is noted of a tensor
 
@@ -28,7 +27,7 @@ _INDICES, _MOST_INDICES = ("int32", "int64"), 1 << 16
 class Tracer:
     """Its owner hands it each call of a function, and tells it when a layer's call begins and ends."""
 
-    def __init__(self, adapter: Adapter, store: Store, caller: Callable[[], str]) -> None:
+    def __init__(self, adapter: Adapter, store: Keeper, caller: Callable[[], str]) -> None:
         """`caller` gives the line of the user's that is running."""
         self.adapter, self.store, self.caller = adapter, store, caller
         self.layers: dict[str, Layer] = {}
@@ -88,14 +87,18 @@ class Tracer:
         if not self.listening:
             return call.run()
         with self.listen(False):
-            arguments = numbered(call.args, call.kwargs)
-            inputs = self.inputs(arguments, keeps_inputs)
+            inputs = self.inputs(numbered(call.args, call.kwargs), keeps_inputs)
             result = call.run()
-            outputs = self.tensors_in(call.made(result))
-            if outputs or always:
-                settings, defaults = _named(call)
-                self._add(call.name, arguments, inputs, outputs, settings=settings, defaults=defaults)
+            self.note_function(call, inputs, result, always)
         return result
+
+    def note_function(self, call: Intercepted, inputs: dict, result: Any, always: bool = False) -> None:
+        """A call that has run. Its `inputs` were read before it did."""
+        outputs = self.tensors_in(call.made(result))
+        if outputs or always:
+            settings, defaults = _named(call)
+            arguments = numbered(call.args, call.kwargs)
+            self._add(call.name, arguments, inputs, outputs, settings=settings, defaults=defaults)
 
     def whole_layer(
         self, arguments: dict, inputs: dict[str, Tensor], outputs: dict[nested.Keys, Any]
@@ -150,6 +153,9 @@ class Tracer:
                     known = self._seen[id(held[name])][1]
                     weights[name] = weight._replace(number=known.number, memory=known.memory)
             self.layers[path] = layer._replace(weights=weights)
+
+    def knows(self, tensor: Any) -> bool:
+        return id(tensor) in self._seen
 
     def maker(self, tensor: Any) -> int:
         return self._seen[id(tensor)][1].made_by if id(tensor) in self._seen else NOWHERE

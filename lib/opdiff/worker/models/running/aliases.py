@@ -29,10 +29,11 @@ def functions_through(handler: Handler, adapter: Adapter, layers: Collection) ->
 
     aliases = [(assign, x) for assign, x in _variables(adapter, layers) if id(x) in names]
     with ExitStack() as undo:
-        undo.enter_context(intercepting(adapter, handler))
+        wrappers = undo.enter_context(intercepting(adapter, handler))
         for assign, function in aliases:
             undo.callback(assign, function)
-            assign(partial(call, function))
+            # The very wrapper that the module has, so that `self.act is F.relu` stays true.
+            assign(wrappers.get(id(function)) or partial(call, function))
         yield
 
 

@@ -15,7 +15,7 @@ from ...adapters.base import Adapter
 from ...packing import unpacked
 from ...tracing import sources
 from ...tracing.interception import Intercepted
-from ...tracing.layers import describe
+from ...tracing.layers import RECORDED_LINE, describe
 from ...tracing.spelling import numbered, unnumbered
 from ...tracing.store import Store
 from ...tracing.trace import Tensor
@@ -204,6 +204,8 @@ class Subject:
 
     def caller(self) -> str:
         """The innermost line of the user's that is running."""
+        if recorded_line := vars(self.model).get(RECORDED_LINE):
+            return recorded_line()
         line = sources.running_line(self.adapter, self._calling)
         return sources.source(*line) if line else ""
 

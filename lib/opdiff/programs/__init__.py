@@ -1,0 +1,1 @@
+"""Whole programs: record them as they are, and compare or audit the recordings."""

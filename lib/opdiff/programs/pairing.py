@@ -1,0 +1,184 @@
+"""Which model of one recording stands for which of the other's, and likewise their calls and tensors."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..worker import measure
+from ..worker.measure import limits
+from ..worker.models.search.layouts import align
+from . import weights
+from .recording import Call, RecordedModel, Recording
+
+Arrays = Mapping[str, np.ndarray]
+
+_UNRELATED = 1.5  # a relative error that two arrays which have nothing in common reach
+_LEAST_LIKENESS = 2.0  # of two models that are not the last ones left. Equal shapes in and out give more
+_MOST_WARM_UPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class CallPair:
+    index: int  # counts the paired calls of these two models, from 0
+    baseline: Call
+    other: Call
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """The other's key for each of the baseline's that has one."""
+        return paired_arrays(self.baseline.inputs(), self.other.inputs())
+
+    @cached_property
+    def outputs(self) -> dict[str, str]:
+        return paired_arrays(self.baseline.outputs(), self.other.outputs())
+
+    @cached_property
+    def has_equal_inputs(self) -> bool:
+        """But for rounding and the order of their axes."""
+        expected, actual = self.baseline.inputs(), self.other.inputs()
+        return all(is_close(expected[a], laid_out_as(expected[a], actual[b])) for a, b in self.inputs.items())
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPair:
+    baseline: RecordedModel
+    other: RecordedModel
+    calls: Sequence[CallPair]
+    skipped: tuple[int, int] = (0, 0)  # the first calls of each side, which only warm its model up
+
+    @cached_property
+    def weights(self) -> list[weights.WeightLink]:
+        """As the first paired call has them. There are none for a saved model."""
+        return weights.link(self.calls[0].baseline, self.calls[0].other)
+
+
+def pair_models(baseline: Recording, other: Recording) -> list[ModelPair]:
+    """In the order in which the baseline first calls them."""
+    ranked = sorted(
+        (-_likeness(a, b), abs(i - j), i, j)
+        for i, a in enumerate(baseline.models)
+        for j, b in enumerate(other.models)
+    )
+    chosen: dict[int, int] = {}
+    for unlikeness, _, i, j in ranked:
+        is_last = len(chosen) + 1 == len(baseline.models) == len(other.models)
+        if i not in chosen and j not in chosen.values() and (-unlikeness >= _LEAST_LIKENESS or is_last):
+            chosen[i] = j
+    return [_pair_calls(baseline.models[i], other.models[j]) for i, j in sorted(chosen.items())]
+
+
+def paired_arrays(expected: Arrays, actual: Arrays) -> dict[str, str]:
+    """By their names, then by their values and shapes, and then in order."""
+    chosen = {key: key for key in expected if key in actual and not key.replace(".", "").isdigit()}
+    left, right = ([key for key in side if key not in chosen] for side in (expected, actual))
+    if len(left) == len(right) == 1:
+        return {key: chosen.get(key, right[0]) for key in expected}
+    ranked = sorted(
+        (distance, abs(i - j), i, j)
+        for i, a in enumerate(left)
+        for j, b in enumerate(right)
+        if math.isfinite(distance := _distance(expected[a], actual[b]))
+    )
+    for _, _, i, j in ranked:
+        if left[i] not in chosen and right[j] not in chosen.values():
+            chosen[left[i]] = right[j]
+    return {key: chosen[key] for key in expected if key in chosen}
+
+
+def laid_out_as(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """`actual` in the shape of `expected`, if the shapes differ and moving its axes can give that."""
+    if expected.shape == actual.shape or expected.size != actual.size:
+        return actual
+    layout = align(actual.astype(float), expected.astype(float))
+    return layout.apply(actual) if layout else actual
+
+
+def is_close(expected: np.ndarray, actual: np.ndarray, precision: str = "") -> bool:
+    """Whether they differ by no more than one step's rounding. Data prepared in float64 does."""
+    if expected.shape != actual.shape:
+        return False
+    if not all(limits.precision_of(x.dtype) for x in (expected, actual)):
+        return np.array_equal(expected, actual)
+    precision = limits.narrowest([expected.dtype, actual.dtype, *filter(None, [precision])])
+    tolerance = measure.Tolerance.of(precision, atol=0)
+    return measure.judge(expected, actual, tolerance, measure.Reruns((precision, precision))).kind != "value"
+
+
+def _distance(expected: np.ndarray, actual: np.ndarray) -> float:
+    """Infinite for two that cannot stand for each other."""
+    is_same_kind = bool(limits.precision_of(expected.dtype)) == bool(limits.precision_of(actual.dtype))
+    if expected.size == actual.size:
+        error = measure.relative_error(expected.astype(float), laid_out_as(expected, actual).astype(float))
+        # Rounded, so that the order decides between arrays that are all unrelated.
+        near = error if error < _UNRELATED / 3 else _UNRELATED
+        return near + (expected.shape != actual.shape) / 10 + (not is_same_kind) * (error > 0) * 2 * _UNRELATED
+    return 2 * _UNRELATED if is_same_kind and expected.ndim == actual.ndim else math.inf
+
+
+def _likeness(baseline: RecordedModel, other: RecordedModel) -> float:
+    a, b = (next((x for x in model.calls if x.has_returned), model.calls[0]) for model in (baseline, other))
+
+    def contents(call: Call) -> list[str]:
+        return [*call.about.files.values(), *(x.file for x in call.weights.values())]
+
+    def sizes(call: Call) -> list[object]:
+        return [x.fingerprint.size for x in call.weights.values()]
+
+    def ports(call: Call, describe: str) -> list[object]:
+        ends = [("in", x) for x in call.about.inputs.values()] + [("out", y) for y in call.about.outputs.values()]
+        if describe == "values":
+            return [(end, x.file) for end, x in ends]
+        if describe == "shapes":
+            return [(end, *sorted(x.shape[1:])) for end, x in ends]
+        return [(end, len(x.shape), bool(limits.precision_of(x.dtype))) for end, x in ends]
+
+    of_ports = (_shared(ports(a, each), ports(b, each)) for each in ("values", "shapes", "ranks"))
+    of_weights = _shared(contents(a), contents(b)) + _shared(sizes(a), sizes(b))
+    return 2 * of_weights + 2 * sum(of_ports) + (baseline.name == other.name) / 2
+
+
+def _shared(first: Sequence[object], second: Sequence[object]) -> float:
+    """The share of the shorter one's items that the other has too."""
+    return (Counter(first) & Counter(second)).total() / max(1, min(len(first), len(second)))
+
+
+def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
+    """In order, once the calls are left out with which one side warms its model up."""
+    skipped = 0, 0
+    if not _is_related(baseline.calls[0], other.calls[0]):
+        shifts = [each for n in range(1, _MOST_WARM_UPS + 1) for each in ((0, n), (n, 0), (n, n))]
+        skipped = next((each for each in shifts if _are_warm_ups(baseline, other, each)), skipped)
+    pairs = zip(baseline.calls[skipped[0] :], other.calls[skipped[1] :], strict=False)
+    return ModelPair(baseline, other, [CallPair(n, a, b) for n, (a, b) in enumerate(pairs)], skipped)
+
+
+def _are_warm_ups(baseline: RecordedModel, other: RecordedModel, counts: tuple[int, int]) -> bool:
+    """The calls after them are on related data, and the other side never sees the data of the first ones."""
+    left, right = baseline.calls[counts[0] :], other.calls[counts[1] :]
+    if not left or not right or not _is_related(left[0], right[0]):
+        return False
+    # A model that has trained on those calls was not merely warmed up.
+    for model, count in zip((baseline, other), counts, strict=True):
+        before, after = ([x.file for x in model.calls[n].weights.values()] for n in (0, count))
+        if before != after and model.calls[0].recording.others:
+            return False
+    if all(counts):  # both may do so, on random data of their own
+        return all(_looks_made_up(x) for x in (*baseline.calls[: counts[0]], *other.calls[: counts[1]]))
+    early, rest = (baseline.calls[: counts[0]], right) if counts[0] else (other.calls[: counts[1]], left)
+    return not any(_is_related(x, y) for x in early for y in rest[: 2 * _MOST_WARM_UPS])
+
+
+def _is_related(baseline: Call, other: Call) -> bool:
+    """Whether their largest inputs are the same data, however it was prepared."""
+    from . import inputs
+
+    a, b = (max(call.inputs().values(), key=np.size, default=np.zeros(0)) for call in (baseline, other))
+    return is_close(a, b) or bool(inputs.explain(a, b))
+
+
+def _looks_made_up(call: Call) -> bool:
+    return all(x.size and (x == x.flat[0]).all() for x in call.inputs().values())
