@@ -11,7 +11,7 @@ import numpy as np
 from ..worker import measure
 from ..worker.measure import limits
 from ..worker.models.search.layouts import align
-from . import weights
+from . import inputs, weights
 from .recording import Call, RecordedModel, Recording
 
 Arrays = Mapping[str, np.ndarray]
@@ -115,7 +115,9 @@ def _distance(expected: np.ndarray, actual: np.ndarray) -> float:
         error = measure.relative_error(expected.astype(float), laid_out_as(expected, actual).astype(float))
         # Rounded, so that the order decides between arrays that are all unrelated.
         near = error if error < _UNRELATED / 3 else _UNRELATED
-        return near + (expected.shape != actual.shape) / 10 + (not is_same_kind) * (error > 0) * 2 * _UNRELATED
+        return (
+            near + (expected.shape != actual.shape) / 10 + (not is_same_kind) * (error > 0) * 2 * _UNRELATED
+        )
     return 2 * _UNRELATED if is_same_kind and expected.ndim == actual.ndim else math.inf
 
 
@@ -129,7 +131,9 @@ def _likeness(baseline: RecordedModel, other: RecordedModel) -> float:
         return [x.fingerprint.size for x in call.weights.values()]
 
     def ports(call: Call, describe: str) -> list[object]:
-        ends = [("in", x) for x in call.about.inputs.values()] + [("out", y) for y in call.about.outputs.values()]
+        ends = [("in", x) for x in call.about.inputs.values()] + [
+            ("out", y) for y in call.about.outputs.values()
+        ]
         if describe == "values":
             return [(end, x.file) for end, x in ends]
         if describe == "shapes":
@@ -174,8 +178,6 @@ def _are_warm_ups(baseline: RecordedModel, other: RecordedModel, counts: tuple[i
 
 def _is_related(baseline: Call, other: Call) -> bool:
     """Whether their largest inputs are the same data, however it was prepared."""
-    from . import inputs
-
     a, b = (max(call.inputs().values(), key=np.size, default=np.zeros(0)) for call in (baseline, other))
     return is_close(a, b) or bool(inputs.explain(a, b))
 

@@ -102,19 +102,31 @@ def _units(call: Call) -> Iterator[_Unit]:
             if name in weight_names.FUSED:
                 shape = (tensor.shape[0] // len(weight_names.PROJECTIONS), *tensor.shape[1:])
                 for n, projection in enumerate(weight_names.PROJECTIONS):
-                    part = Weight(path, shape, weight_names.FUSED_INPUTS_FIRST, (n, len(weight_names.PROJECTIONS)))
-                    own.setdefault(nested.joined(layer.path, projection), {})[weight_names.FUSED[name]] = part, tensor
+                    part = Weight(
+                        path, shape, weight_names.FUSED_INPUTS_FIRST, (n, len(weight_names.PROJECTIONS))
+                    )
+                    own.setdefault(nested.joined(layer.path, projection), {})[weight_names.FUSED[name]] = (
+                        part,
+                        tensor,
+                    )
             else:
-                own.setdefault(layer.path, {})[common] = Weight(path, tuple(tensor.shape), layer.inputs_first), tensor
+                own.setdefault(layer.path, {})[common] = (
+                    Weight(path, tuple(tensor.shape), layer.inputs_first),
+                    tensor,
+                )
         for path, held in own.items():
             marks = (_mark(weight.cut(call.recording[tensor])) for weight, tensor in held.values())
-            yield _Unit(path, {name: weight for name, (weight, _) in held.items()}, frozenset(filter(None, marks)))
+            yield _Unit(
+                path, {name: weight for name, (weight, _) in held.items()}, frozenset(filter(None, marks))
+            )
 
 
 def _mark(array: np.ndarray) -> Hashable:
     """It does not change when the values are rearranged. A constant has none."""
     sums = fingerprint(array)
-    return None if sums.is_constant else (sums.size, f"{sums.norm:.{_DIGITS}g}", f"{sums.magnitude:.{_DIGITS}g}")
+    return (
+        None if sums.is_constant else (sums.size, f"{sums.norm:.{_DIGITS}g}", f"{sums.magnitude:.{_DIGITS}g}")
+    )
 
 
 def _links(left: _Unit, right: _Unit, baseline: Call, other: Call) -> Iterator[WeightLink]:
@@ -132,6 +144,9 @@ def _links(left: _Unit, right: _Unit, baseline: Call, other: Call) -> Iterator[W
         elif a.inputs_first is not None and b.inputs_first is not None:
             is_flipped = a.inputs_first != b.inputs_first
         else:
-            x, y = a.cut(baseline.recording[baseline.weights[a.path]]), b.cut(other.recording[other.weights[b.path]])
+            x, y = (
+                a.cut(baseline.recording[baseline.weights[a.path]]),
+                b.cut(other.recording[other.weights[b.path]]),
+            )
             is_flipped = np.array_equal(x, y.T) and not np.array_equal(x, y)
         yield WeightLink(a, b, is_flipped)

@@ -18,12 +18,12 @@ from ...analysis.diagnosis import Diagnosis
 from ...analysis.facts import Fact, StoredText
 from ...formats import encoding, factfields, storage
 from .costs import Cost
-from .survey import Place, Step, Survey
+from .survey import Place, StageCell, Step, Survey
 
 KIND = "located"
 
 Entry = Mapping[str, Any]
-Saved = TypeVar("Saved", Survey, Place, Step, Cost)
+Saved = TypeVar("Saved", Survey, Place, Step, Cost, StageCell)
 
 # The map of layers shows how a route stops. A file without facts holds that only in a place's first hint.
 _FAILURE_IN_OLD_FILES = re.compile(r"(?P<side>.+?) (?P<how>raises|crashes|hangs): (?P<detail>.*)", re.DOTALL)
@@ -34,6 +34,7 @@ def write(survey: Survey, draft: Path) -> None:
         "kind": KIND,
         "places": [_encode_place(place) for place in survey.places],
         "steps": [vars(step) for step in survey.steps],
+        "stages": [vars(cell) for cell in survey.stages],
         "costs": [vars(cost) for cost in survey.costs],
         "weights": survey.weights and factfields.encode(survey.weights),
         "files": {},
@@ -54,6 +55,7 @@ def decode(document: Entry) -> Survey:
     parts = {
         "places": [_decode_place(entry) for entry in document["places"]],
         "steps": [_built(Step, entry) for entry in document["steps"]],
+        "stages": [_built(StageCell, entry) for entry in document.get("stages", ())],
         "costs": [_built(Cost, entry) for entry in document.get("costs", ())],
         "weights": factfields.decode(document.get("weights")),
         "files": {},

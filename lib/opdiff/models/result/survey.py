@@ -47,6 +47,7 @@ class Place:
     operator: str = ""  # what a bug report would call it, such as `Conv2D + LeakyReLU`
     stage: Stage | None = None  # only where two recorded programs are compared
     call: int | None = None  # there, the index of the model call or training step where it first shows
+    model: str = ""  # there, the baseline's name for the model
 
     @property
     def hints(self) -> tuple[str, ...]:
@@ -69,7 +70,7 @@ class Place:
             "fix": self.fix.words() if self.fix else None,
             "case": self.case_file,
             "layers": list(self.layers),
-            **({"stage": self.stage, "call": self.call} if self.stage else {}),
+            **({"stage": self.stage, "call": self.call, "model": self.model} if self.stage else {}),
         }
 
 
@@ -90,6 +91,21 @@ class Step:
         errors = {"local": self.local, "float64": self.exact, "accumulated": self.accumulated}
         names = {"layer": self.layer, "other": self.other, "kind": self.kind, "paired_by": self.paired_by}
         return names | {key: _finite(error) for key, error in errors.items()}
+
+
+@dataclass(frozen=True)
+class StageCell:
+    """How one stage of one recorded call compares."""
+
+    model: str
+    call: int
+    stage: Stage
+    # `follows` is a difference that an earlier one accounts for.
+    status: Literal["agree", "rounding", "differs", "follows", "not compared"]
+    error: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "error": _finite(self.error)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +129,8 @@ class Survey:
     error_if_kept: float | None = None  # of the model's output, in a run that left them so
     weights: WeightMap | None = None  # if the baseline's were copied
     files: Mapping[str, bytes] = field(default_factory=dict)  # to be written beside the result, and not in it
+    stages: Sequence[StageCell] = ()  # of recordings
+    curves: Mapping[str, Any] = field(default_factory=dict)  # of recorded training: arrays and names to draw
 
     @property
     def verdict(self) -> Overall:
@@ -158,6 +176,7 @@ class Survey:
             "notes": self.notes,
             "not_run": self.not_run,
             "layers": [step.to_json() for step in self.steps],
+            **({"stages": [cell.to_json() for cell in self.stages]} if self.stages else {}),
             **(self._costs_to_json() if self.costs else {}),
             **({"weights": self.weights.to_json()} if self.weights else {}),
         }

@@ -294,6 +294,7 @@ class Paddle(Adapter):
     # Recording a program
 
     compilers = ("paddle.jit.to_static",)
+    fused_kernels = ("paddle.nn.functional.conv._conv_nd",)
     exporter_folders = (os.path.join(os.path.dirname(paddle.__file__), "jit", ""),)
 
     def is_tracing(self, layer: Any) -> bool:

@@ -277,7 +277,7 @@ class PyTorch(Adapter):
         """A subclass or a mode that overrides functions knows them by identity, which a wrapper changes."""
         if any(isinstance(each, torch.jit.ScriptModule) for each in layers):
             return "compiled"
-        modes = getattr(torch.overrides, "_get_current_function_mode_stack", list)()
+        modes: list = getattr(torch.overrides, "_get_current_function_mode_stack", list)()
         if any(type(mode).__name__ != "DeviceContext" for mode in modes):
             return "subclass"
         if modes:  # it remembers the functions that it first sees

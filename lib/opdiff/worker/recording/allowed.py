@@ -19,7 +19,11 @@ FRAMEWORKS = ("torch", "paddle")
 VIEWS = (*code.VIEWS, "data")  # a trace has these as calls of `getattr`
 
 _NAMESPACES = ("", ".Tensor", ".nn.functional", ".linalg", ".fft", ".special", ".signal", ".geometric")
-_FUSED = ("torch._transformer_encoder_layer_fwd", "torch._native_multi_head_attention")
+_FUSED = (
+    "torch._transformer_encoder_layer_fwd",
+    "torch._native_multi_head_attention",
+    "paddle.nn.functional.conv._conv_nd",
+)
 _OPERATORS = {
     *(f"__{side}{name}__" for name in ARITHMETIC for side in ("", "r", "i")),
     *(f"__{name}__" for name in (*COMPARISONS, "eq", "ne", "and", "or", "xor", "invert", "lshift", "rshift")),

@@ -54,7 +54,7 @@ class ImportWatcher:
             return None
         finders = (each for each in sys.meta_path if not isinstance(each, ImportWatcher))
         specs = (each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec"))
-        spec = next(filter(None, specs), None)
+        spec: Any = next(filter(None, specs), None)
         if spec and spec.origin and hasattr(spec.loader, "exec_module"):
             loader, execute = spec.loader, spec.loader.exec_module
 

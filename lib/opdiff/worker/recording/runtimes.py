@@ -175,7 +175,7 @@ def install_onnxruntime(recorder: Recorder, adapter: Adapter) -> None:
         return runtime.loaded[id(session)]
 
     def inputs(session: Any, output_names: Any = None, *args: Any, **kwargs: Any) -> dict:
-        feed = args[0] if args else kwargs.get("input_feed", kwargs.get("input_dict_ort_values"))
+        feed: Any = args[0] if args else kwargs.get("input_feed", kwargs.get("input_dict_ort_values"))
         order = [each.name for each in session.get_inputs()]
         return {name: feed[name] for name in [*order, *feed] if name in feed}
 
@@ -231,7 +231,7 @@ def install_openvino(recorder: Recorder, adapter: Adapter) -> None:
             given = dict(enumerate(given if is_several else [given]))
         found = {}
         for position, (name, port) in enumerate(zip(port_names(ports), ports)):
-            keys = (x for x in given if x == position or x in port.get_names() or x == port)
+            keys = (x for x in given if x in (position, port, *port.get_names()))
             key = next(keys, None)
             value = request.get_input_tensor(position) if key is None else given[key]
             array = np.asarray(value.data if isinstance(value, ov.Tensor) else value)

@@ -197,6 +197,9 @@ class CallWatch:
         layer, made = tracer.layers[layer_call.path], tracer.tensors_in(result)
         # Some of the framework's layers go straight to a kernel. Then the layer counts as the function.
         has_unseen_work = tracer.strangers > strangers or not all(map(tracer.knows, made.values()))
+        has_unseen_work |= any(
+            x.name in self.adapter.fused_kernels for x in tracer.function_calls[layer_call.start :]
+        )
         if layer.constructor and layer.is_leaf and has_unseen_work:
             tracer.strangers = strangers
             tracer.reading = "values" if tracer.has_room() else "shapes"

@@ -1,0 +1,264 @@
+"""Find the flip, the crop, the padding or the resizing that lays one picture over another."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, signal
+
+from ...analysis.facts.base import rounded
+from . import colours
+from .facts import (
+    InputChange,
+    OtherBorders,
+    OtherCrop,
+    OtherDetail,
+    OtherLayout,
+    OtherSize,
+    OtherZoom,
+    ReshapedForTransposed,
+    Turned,
+)
+
+Changes = tuple[InputChange, ...]
+
+_CHANNELS = (1, 3, 4)
+_LEAST_SIDE = 4  # pixels
+_LEAST_OVERLAP = 0.2  # of the smaller picture
+_COARSE = 48  # pixels a side, at which two pictures are held against each other without their fine detail
+_BLUR = 1.5  # pixels of that
+_ALIKE = 0.95  # the correlation from which two coarse pictures show the same
+_ALIKE_IN_DETAIL = 0.25  # or that of the differences between neighbours, which no two photos share by chance
+_SIGMAS = 6  # by which it must also stand out from chance
+_ZOOMS = np.arange(0.5, 1.001, 0.025)
+_CLEARLY_BETTER = 4  # times less of a residue, for a zoom to be believed
+_SHARPER = 1.03  # the ratio of fine detail from which one picture is called sharper
+
+
+class Batch(NamedTuple):
+    """An input that can be read as pictures."""
+
+    pixels: np.ndarray  # [channel, sample, row, column]
+    shape: tuple[int, ...]  # as it was given
+    has_channels_last: bool
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Batch | None":
+        batch = array[None] if array.ndim == 3 else array
+        if batch.ndim != 4 or array.dtype == bool:
+            return None
+        # One matrix in a batch of one is more often a sequence than a grey picture.
+        first = _CHANNELS if array.ndim == 4 else _CHANNELS[1:]
+        if batch.shape[1] in first and min(batch.shape[2:]) >= _LEAST_SIDE:
+            return cls(np.moveaxis(batch, 1, 0).astype(float), array.shape, False)
+        if batch.shape[3] in _CHANNELS and min(batch.shape[1:3]) >= _LEAST_SIDE:
+            return cls(np.moveaxis(batch, 3, 0).astype(float), array.shape, True)
+        return None
+
+
+def explain(expected: Batch, actual: Batch) -> Changes:
+    a, b = expected.pixels, actual.pixels
+    if a.shape[:2] != b.shape[:2]:
+        return ()
+    layout: Changes = ()
+    if expected.has_channels_last != actual.has_channels_last:
+        axes = (0, 2, 3, 1) if actual.has_channels_last else (0, 3, 1, 2)
+        layout = (OtherLayout(actual.shape, expected.shape, axes, moves_channels=True),)
+    views = list(_views(a, b))
+    for search in (_whole, _overlapping, _resized):
+        for change, first, second in views:
+            if (found := search(first, second)) is not None:
+                return (*layout, *change, *found)
+    return ()
+
+
+def _views(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Changes, np.ndarray, np.ndarray]]:
+    """The pictures with each way of turning or scrambling undone, the likeliest first."""
+    for is_transposed, rows, columns in itertools.product((False, True), repeat=3):
+        back = (b.swapaxes(2, 3) if is_transposed else b)[..., :: -1 if rows else 1, :: -1 if columns else 1]
+        yield (Turned(is_transposed, rows, columns),) if is_transposed or rows or columns else (), a, back
+    if a.shape == b.shape and len(a) > 1:
+        yield (ReshapedForTransposed(),), a, _unscrambled(b)
+        yield (ReshapedForTransposed(),), _unscrambled(a), b
+        yield (ReshapedForTransposed(),), a, _scrambled(b)
+
+
+def _unscrambled(pixels: np.ndarray) -> np.ndarray:
+    """Of pictures with the channels last that were reshaped to have them first."""
+    return np.moveaxis(pixels.swapaxes(0, 1).reshape(*pixels.shape[1:], len(pixels)), 3, 0)
+
+
+def _scrambled(pixels: np.ndarray) -> np.ndarray:
+    return np.moveaxis(pixels, 0, 3).reshape(pixels.shape[1], len(pixels), *pixels.shape[2:]).swapaxes(0, 1)
+
+
+def _whole(a: np.ndarray, b: np.ndarray) -> Changes | None:
+    """None if the two do not match pixel by pixel."""
+    if a.shape != b.shape:
+        return None
+    lines = colours.fit(a, b)
+    return colours.explain(lines) if lines.is_exact else None
+
+
+def _overlapping(a: np.ndarray, b: np.ndarray) -> Changes | None:
+    """The two match pixel by pixel where they overlap, once their constant borders are cut off."""
+    (inner_a, borders_a), (inner_b, borders_b) = _without_borders(a), _without_borders(b)
+    row, column = _best_offset(inner_a, inner_b)
+    part_a = inner_a[..., max(row, 0) : row + inner_b.shape[2], max(column, 0) : column + inner_b.shape[3]]
+    part_b = inner_b[..., max(-row, 0) :, max(-column, 0) :][..., : part_a.shape[2], : part_a.shape[3]]
+    if min(part_a.shape[2:]) < 2 or not (lines := colours.fit(part_a, part_b)).is_exact:
+        return None
+    # A border that one side has and the other has cut into is the picture's own, and no padding.
+    corner = row + borders_a[0] - borders_b[0], column + borders_a[2] - borders_b[2]
+    crop = OtherCrop(_size(b), _size(a), corner)
+    padding = _padding(a, b, borders_a, borders_b, lines)
+    if _size(part_a) == _size(inner_a) == _size(inner_b):
+        return (*colours.explain(lines), *padding)
+    is_moved = corner != (0, 0) or _size(a) != _size(b)
+    is_padded = any(bool(x) != bool(y) for x, y in zip(borders_a, borders_b, strict=True))
+    return (*colours.explain(lines), *([crop] if is_moved else []), *(padding if is_padded else ()))
+
+
+def _resized(a: np.ndarray, b: np.ndarray) -> Changes | None:
+    """The two show the same, and differ in their detail."""
+    (inner_a, borders_a), (inner_b, borders_b) = _without_borders(a), _without_borders(b)
+    options = [(a, b)] if borders_a == borders_b else [(a, b), (inner_a, inner_b)]
+    first, second = min(options, key=lambda pair: _residue(*map(_coarse, pair)))
+    coarse_a, coarse_b = _coarse(first), _coarse(second)
+    zoom = _best_zoom(coarse_a, coarse_b)
+    if zoom:
+        coarse_a, coarse_b = _zoomed_alike(coarse_a, coarse_b, zoom)
+    lines = colours.fit(coarse_a, coarse_b)
+    is_same_size = _size(first) == _size(second)
+    shares_detail = not zoom and _shares_detail(first, second, lines)
+    # Two smooth pictures of one kind, such as two faces, are alike when they are coarse.
+    if not shares_detail and (lines.correlation < _ALIKE or (is_same_size and not zoom)):
+        return None
+    # A filter changes a picture's spread, and hardly its mean. So only a gross scale is believed.
+    order = list(lines.order)
+    gap = np.abs(coarse_b.mean((1, 2, 3)) - coarse_a[order].mean((1, 2, 3))) / first[order].std((1, 2, 3))
+    if lines.correlation < _ALIKE and gap.max() < 1 / 4:
+        lines = lines._replace(scales=np.ones(len(a)), offsets=np.zeros(len(a)))
+    lines = lines._replace(ranges=np.stack([first.min((1, 2, 3)), first.max((1, 2, 3))]))
+    padding = _padding(a, b, borders_a, borders_b, lines) if first is not a or second is not b else ()
+    if zoom:
+        size: InputChange = zoom
+    elif is_same_size:
+        ratio = _detail(second).std() / _detail(lines.apply(first)).std()
+        size = OtherDetail("sharper" if ratio > _SHARPER else "smoother" if ratio < 1 / _SHARPER else "")
+    else:
+        size = OtherSize(_size(second), _size(first))
+    return (*colours.explain(lines), size, *padding)
+
+
+def _size(pixels: np.ndarray) -> tuple[int, int]:
+    return pixels.shape[2], pixels.shape[3]
+
+
+def _without_borders(pixels: np.ndarray) -> tuple[np.ndarray, tuple[int, ...]]:
+    """With the rows and columns at the top, the bottom, the left and the right that have one colour."""
+    borders = []
+    for axis, step in itertools.product((2, 3), (1, -1)):
+        lines = np.moveaxis(pixels, axis, 0)[::step]
+        is_plain = (lines == lines[0, :, :1, :1]).all((1, 2, 3))
+        borders.append(0 if is_plain.all() else int(is_plain.argmin()))
+    top, bottom, left, right = borders
+    inner = pixels[..., top : pixels.shape[2] - bottom, left : pixels.shape[3] - right]
+    return (inner, tuple(borders)) if min(_size(inner)) >= _LEAST_SIDE else (pixels, (0, 0, 0, 0))
+
+
+def _padding(
+    a: np.ndarray, b: np.ndarray, borders_a: tuple[int, ...], borders_b: tuple[int, ...], lines: colours.Lines
+) -> Changes:
+    def colour(pixels: np.ndarray, borders: tuple[int, ...]) -> np.ndarray:
+        corner = 0 if borders[0] or borders[2] else -1
+        return pixels[:, 0, corner, corner]
+
+    expected, actual = colour(a, borders_a), colour(b, borders_b)
+    if borders_a == borders_b and (not any(borders_a) or colours.is_same(lines.apply(expected), actual)):
+        return ()
+    values = tuple(rounded(x, 4) for x in actual), tuple(rounded(x, 4) for x in expected)
+    return (OtherBorders(borders_b, borders_a, values),)
+
+
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    """Of the first sample. It is the same whatever the order, the scales and the offsets of the channels."""
+    first = pixels[:, 0]
+    centred = first - first.mean((1, 2), keepdims=True)
+    return np.nan_to_num(centred / centred.std((1, 2), keepdims=True)).mean(0)
+
+
+def _detail(pixels: np.ndarray) -> np.ndarray:
+    """How far each pixel is from its neighbours."""
+    return pixels - ndimage.uniform_filter(pixels, 3, axes=(-2, -1))
+
+
+def _best_offset(a: np.ndarray, b: np.ndarray) -> tuple[int, int]:
+    """The row and the column of the first picture at which the second one fits best."""
+    x, y = _detail(_grey(a)), _detail(_grey(b))
+
+    def summed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return signal.fftconvolve(first, second[::-1, ::-1])
+
+    ones_x, ones_y = np.ones_like(x), np.ones_like(y)
+    energy = summed(x**2, ones_y) * summed(ones_x, y**2)
+    is_enough = (summed(ones_x, ones_y) >= _LEAST_OVERLAP * min(x.size, y.size)) & (
+        energy > energy.max() * 1e-9
+    )
+    scores = np.where(is_enough, np.abs(summed(x, y)) / np.sqrt(np.abs(energy)), 0)
+    row, column = np.unravel_index(np.nan_to_num(scores).argmax(), scores.shape)
+    return int(row) - y.shape[0] + 1, int(column) - y.shape[1] + 1
+
+
+def _resampled(pixels: np.ndarray, size: tuple[int, int], blur: float = 0.0) -> np.ndarray:
+    """The first sample at another size. `blur` is in the new pixels."""
+    first, factors = pixels[:, :1], np.divide(size, _size(pixels))
+    sigmas = [max(blur, 0.5 if factor < 1 else 0) / factor for factor in factors]
+    smooth = ndimage.gaussian_filter(first, sigmas, axes=(2, 3))
+    return ndimage.zoom(smooth, (1, 1, *factors), order=1, mode="nearest", grid_mode=True)
+
+
+def _coarse(pixels: np.ndarray) -> np.ndarray:
+    return _resampled(pixels, (_COARSE, _COARSE), _BLUR)
+
+
+def _residue(a: np.ndarray, b: np.ndarray) -> float:
+    return 1 - float(np.nan_to_num(np.corrcoef(_grey(a).ravel(), _grey(b).ravel())[0, 1]))
+
+
+def _shares_detail(a: np.ndarray, b: np.ndarray, lines: colours.Lines) -> bool:
+    size = min(a.shape[2], b.shape[2]), min(a.shape[3], b.shape[3])
+    x, y = (_detail(_resampled(each, size, 0.7)).ravel() for each in (a[list(lines.order)], b))
+    together = float(np.nan_to_num(np.corrcoef(x, y)[0, 1]))
+    is_beyond_chance = together > max(_ALIKE_IN_DETAIL, _SIGMAS / np.sqrt(size[0] * size[1]))
+    return bool(is_beyond_chance and lines.correlation > _ALIKE_IN_DETAIL)
+
+
+def _middle(coarse: np.ndarray, shares: tuple[float, float]) -> np.ndarray:
+    """The middle of a coarse picture, at the size of the whole."""
+    for axis, share in zip((2, 3), shares, strict=True):
+        at = (np.arange(_COARSE) - (_COARSE - 1) / 2) * share + (_COARSE - 1) / 2
+        coarse = np.moveaxis(
+            np.moveaxis(coarse, axis, -1) @ np.maximum(0, 1 - np.abs(at - np.arange(_COARSE)[:, None])),
+            -1,
+            axis,
+        )
+    return coarse
+
+
+def _zoomed_alike(a: np.ndarray, b: np.ndarray, zoom: OtherZoom) -> tuple[np.ndarray, np.ndarray]:
+    return (_middle(a, zoom.shares), b) if zoom.is_cropped else (a, _middle(b, zoom.shares))
+
+
+def _best_zoom(a: np.ndarray, b: np.ndarray) -> OtherZoom | None:
+    """Of two coarse pictures, if one is clearly the middle of the other."""
+    x, y = _grey(a)[None, None], _grey(b)[None, None]
+    plain = _residue(x, y)
+    if plain < (1 - _ALIKE) / _CLEARLY_BETTER**2:
+        return None
+    shares = [(rounded(rows, 3), rounded(columns, 3)) for rows in _ZOOMS for columns in _ZOOMS]
+    zooms = [OtherZoom(each, is_cropped) for each in shares for is_cropped in (True, False)]
+    residues = [_residue(*_zoomed_alike(x, y, zoom)) for zoom in zooms]
+    best = int(np.argmin(residues))
+    return zooms[best] if residues[best] < min(plain / _CLEARLY_BETTER, 1 - _ALIKE) else None
