@@ -1,6 +1,7 @@
 import numpy as np
 import opdiff
 import pytest
+from helpers import NEW, ROOT, TORCH
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -88,3 +89,62 @@ def test_any_two_arrays_get_a_picture_and_a_table(a, b):
     comparison = opdiff.compare(a, b)
     assert comparison.heatmap()._repr_png_().startswith(b"\x89PNG")
     assert ("shape" in repr(comparison)) == (a.shape != b.shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((1, 8, 5, 5), (2, 3)),
+        ((2, 64, 7, 9), (2, 3)),
+        ((64, 5, 5), (1, 2)),
+        ((1, 7, 7, 64), (1, 2)),
+        ((1, 24, 32, 3), (1, 2)),
+        ((24, 32, 3), (0, 1)),
+        ((1, 16, 4, 6, 6), (3, 4)),
+        ((16, 2, 32), (0, 2)),
+        ((4, 64, 1, 1), (0, 1)),
+    ],
+)
+def test_an_image_is_drawn_height_by_width(shape, expected):
+    assert planes.drawn_axes(shape, [""] * len(shape)) == expected
+
+
+def test_an_error_along_the_last_row_and_column_shows_as_that():
+    a = np.ones((1, 8, 5, 5), "float32")
+    b = a.copy()
+    b[..., -1, :] = b[..., -1] = 2
+    assert loud(panels(a, b)[1][2]) == [[r, c] for r in range(5) for c in range(5) if 4 in (r, c)]
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (8, 5), (3, 12, 10), (2, 4, 7)])
+@pytest.mark.parametrize("scale", [1, 1e-3, 3e4, 1e17])
+def test_numbers_stay_inside_their_cells_and_are_spelt_alike_on_both_sides(shape, scale):
+    a = np.random.default_rng(0).normal(size=shape).astype("float32") * scale
+    b = a.copy()
+    b[..., 0, 0] *= -1.2345
+    figure, axes = panels(a, b)
+    figure.draw_without_rendering()
+    for axis in axes:
+        for text in filter(lambda text: text.get_text(), axis.texts):
+            cell = axis.transData.transform(np.add(text.get_position(), [(-0.5, 0), (0.5, 0)]))[:, 0]
+            assert cell[0] <= text.get_window_extent().x0 < text.get_window_extent().x1 <= cell[1]
+    assert texts(axes[0])[1:] == texts(axes[1])[1:]
+    assert all(texts(axes[0])) or shape != (2, 2)
+
+
+@pytest.mark.parametrize("where", ["one in the other", "one in both", "half of the other"])
+def test_outliers_do_not_flatten_the_baseline(where):
+    a = np.linspace(-1, 1, 400).reshape(20, 20)
+    b = np.where(a < 0, 1e17, a) if where == "half of the other" else a.copy()
+    b[3, 3] = 1e9
+    a[3, 3] = 2e9 if where == "one in both" else a[3, 3]
+    figure, (first, second, _) = panels(a, b)
+    assert len(np.unique(colours(first).reshape(-1, 4), axis=0)) > 200
+    assert tuple(colours(second)[3, 3]) == to_rgba(style.RED)
+    assert "far above the scale" in figure.description()
+
+
+def test_a_crashs_picture_shows_which_side_crashed():
+    figure = opdiff.load(ROOT / "tests/fixtures/5a02fa7/crash.opdiff").heatmap()
+    shown = {axis.get_title(): " ".join(texts(axis)) for axis in figure.axes}
+    assert ("SIGSEGV" in shown[NEW], "SIGSEGV" in shown[TORCH]) == (True, False)

@@ -77,6 +77,9 @@ class Result(Tabled, Diagnosis):
             operators.axes(self.case, tensor),
             index,
             note=tables.upstream_note(self, tensor),
+            stopped={
+                run.name: f"{run.outcome.status}: {run.outcome.detail}" for run in runs if run in self.failed
+            },
         )
 
     def explore(self) -> "Explorer | Picture":

@@ -1,5 +1,6 @@
-"""Paint one matrix: its colours, its numbers, and the marks of NaN and infinity."""
+"""Paints one matrix: its colours, its numbers, and the marks of NaN and infinity."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,11 +11,13 @@ from matplotlib.colors import Colormap, Normalize, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ..core import dtypes
 from . import style
+from .numbers import write as write_numbers
 
 _NUMBERED = (12, 10)  # rows and columns, at most
 _SENTINEL = 1e30  # a value this large, such as the lowest float32, would flatten the rest of the scale
+_TAIL = 0.05  # the share of the values at each end that may be outliers
+_REACH = 5  # an outlier lies this many times the range of the rest outside that range
 _MARKS: dict[str, tuple[Callable, str, str]] = {
     "NaN": (np.isnan, "#111111", "x"),
     "+inf": (np.isposinf, style.PINK, "^"),
@@ -23,6 +26,8 @@ _MARKS: dict[str, tuple[Callable, str, str]] = {
 
 
 class Scale(NamedTuple):
+    """The colour of each value. `extend` names the ends beyond which some values lie."""
+
     colours: Colormap
     norm: Normalize
     calm_zero: bool = False  # zero means "nothing to see"
@@ -30,10 +35,10 @@ class Scale(NamedTuple):
 
     @classmethod
     def shared(cls, matrices: Iterable[np.ndarray]) -> "Scale":
-        values = np.concatenate([real(matrix).reshape(-1) for matrix in matrices])
-        finite = values[np.isfinite(values)].clip(-1e300, 1e300)
-        usual = finite[abs(finite) < _SENTINEL]
-        usual = usual if usual.size else finite if finite.size else np.zeros(1)
+        """Gives one scale for them all. What would flatten the first, the baseline, lies off the scale."""
+        each = [_finite(matrix) for matrix in matrices]
+        finite = np.concatenate(each)
+        usual = _without_outliers(finite, each[0]) if finite.size else np.zeros(1)
         low, high = usual.min(), usual.max()
         room = 0 if high - low > 1e-6 * abs(high) else max(abs(high) / 10, 0.5)
         extend = ("neither", "min", "max", "both")[int(np.any(finite < low)) + 2 * int(np.any(finite > high))]
@@ -41,14 +46,17 @@ class Scale(NamedTuple):
 
     @classmethod
     def signed(cls, matrices: Iterable[np.ndarray]) -> "Scale":
+        """Gives a scale for differences: red above zero, and blue below it."""
         top = _top(matrices)
         return cls(style.SIGNED, Normalize(-top, top), calm_zero=True)
 
     @classmethod
     def amount(cls, matrices: Iterable[np.ndarray]) -> "Scale":
+        """Gives a scale for amounts, which start at zero."""
         return cls(style.AMOUNT, Normalize(0, _top(matrices)), calm_zero=True)
 
     def bar(self, axes: list[Axes], label: str = "") -> None:
+        """Draws the colour bar beside these panels."""
         bar = axes[0].figure.colorbar(
             ScalarMappable(self.norm, self.colours),
             ax=axes,
@@ -63,16 +71,20 @@ class Scale(NamedTuple):
 
 
 def real(matrix: np.ndarray) -> np.ndarray:
+    """Gives the values as floats, and complex ones as their magnitudes."""
     return np.abs(matrix).astype(float) if matrix.dtype.kind == "c" else matrix.astype(float)
 
 
 def paint(
     axis: Axes, matrix: np.ndarray, scale: Scale, block: tuple[int, int] = (1, 1), numbers: bool = True
 ) -> set[str]:
-    """Each cell stands for `block` elements. Returns the marks that it used."""
+    """Paints a matrix whose cells each stand for `block` elements, and gives the marks that it used."""
     values, (down, across) = real(matrix), block
     with np.errstate(all="ignore"):
         colours = scale.colours(scale.norm(np.clip(np.nan_to_num(values), scale.norm.vmin, scale.norm.vmax)))
+    if scale.extend != "neither":
+        colours[values > scale.norm.vmax] = scale.colours.get_over()
+        colours[values < scale.norm.vmin] = scale.colours.get_under()
     if scale.calm_zero:
         colours[values == 0] = to_rgba(style.CALM)
     numbered = numbers and block == (1, 1) and all(np.less_equal(matrix.shape, _NUMBERED))
@@ -80,7 +92,7 @@ def paint(
     for name, (test, colour, marker) in _MARKS.items():
         rows, columns = np.nonzero(test(values))
         colours[rows, columns] = to_rgba(colour)
-        used |= {name} if len(rows) and not numbered else set()
+        used |= {name} if len(rows) else set()
         if not numbered and 0 < len(rows) <= 300:
             size = np.clip(2000 / max(matrix.shape) ** 2, 14, 40)
             edge = {"edgecolors": "white", "linewidths": 0.5} if marker != "x" else {"linewidths": 1}
@@ -92,23 +104,18 @@ def paint(
     axis.imshow(colours, extent=extent, aspect="auto", interpolation="nearest")
     for ruler in (axis.xaxis, axis.yaxis):
         ruler.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    for (row, column), value in np.ndenumerate(matrix) if numbered else ():
-        quiet = scale.calm_zero and value == 0
-        ink = style.GREY if quiet else style.ink_on(colours[row, column])
-        size = 9 if matrix.shape[1] <= 4 else 7.5 if matrix.shape[1] <= 6 else 6
-        axis.text(
-            column,
-            row,
-            _spelt(value, 4 if size == 9 else 3 if size > 6 else 2),
-            color=ink,
-            size=size,
-            ha="center",
-            va="center",
-        )
+
+    def ink(row: int, column: int) -> str:
+        is_quiet = scale.calm_zero and matrix[row, column] == 0
+        return style.GREY if is_quiet else style.ink_on(colours[row, column])
+
+    if numbered:
+        write_numbers(axis, matrix, ink)
     return used
 
 
 def legend_entries(marks: set[str]) -> list[Line2D]:
+    """Gives what a legend shows for the marks that `paint` used."""
     return [
         Line2D([], [], color=colour, marker=marker, linestyle="", label=name)
         for name, (_, colour, marker) in _MARKS.items()
@@ -116,23 +123,38 @@ def legend_entries(marks: set[str]) -> list[Line2D]:
     ]
 
 
+def _finite(matrix: np.ndarray) -> np.ndarray:
+    values = real(matrix).reshape(-1)
+    return values[np.isfinite(values)].clip(-1e300, 1e300)
+
+
+def _without_outliers(values: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Drops the values that lie far outside the bulk of the baseline's, or else of their own.
+
+    A sample that is mostly one value, such as a sparse gradient, has no outliers.
+    """
+    values, baseline = (
+        x[abs(x) < _SENTINEL] if np.any(abs(x) < _SENTINEL) else x for x in (values, baseline)
+    )
+    bulk = _near(baseline, _middle(baseline))
+    near = _near(values, bulk if bulk.size and np.ptp(bulk) else _middle(values))
+    return near if near.size else values
+
+
+def _middle(values: np.ndarray) -> np.ndarray:
+    cut = math.ceil(_TAIL * max(values.size - 1, 0))
+    return np.sort(values)[cut : values.size - cut]
+
+
+def _near(values: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Gives the values within reach of the sample's range, or all of them if it has none."""
+    if not sample.size or not (reach := _REACH * np.ptp(sample)):
+        return values
+    return values[(sample.min() - reach <= values) & (values <= sample.max() + reach)]
+
+
 def _top(matrices: Iterable[np.ndarray]) -> float:
     return (
         min(max((float(abs(each[np.isfinite(each)]).max(initial=0)) for each in matrices), default=0), 1e300)
         or 1.0
-    )
-
-
-def _spelt(value: np.generic, digits: int) -> str:
-    if not dtypes.is_inexact(value.dtype) and abs(int(value)) < 10**6:
-        return str(value)
-    if value.dtype.kind == "c":
-        return f"{value.real:.{digits - 1}g}\n{value.imag:+.{digits - 1}g}j"
-    number = float(value) + 0
-    text = f"{number:.0f}" if 10**digits <= abs(number) < 1e5 else f"{number:.{digits}g}"
-    return (
-        (f"{number:.2g}" if "e" in text else text)
-        .replace("nan", "NaN")
-        .replace("e+", "e")
-        .replace("e-0", "e-")
     )

@@ -17,7 +17,7 @@ def matrices(
     columns: str | Sequence[str],
     scale: Scale | None = None,
 ) -> Picture:
-    """`rows` and `columns` are the name of that axis, or a label for each of its cells."""
+    """Draws the panels on one scale. `rows` and `columns` name that axis, or label each of its cells."""
     views = {label: planes.reduce(matrix, matrix, Tolerance(0, 0)) for label, matrix in panels.items()}
     scale = scale or Scale.shared(view.a for view in views.values())
     lines = max(label.count("\n") for label in panels)

@@ -15,14 +15,17 @@ from matplotlib.patches import Patch, Rectangle
 from ..core import words
 from ..core.errors import InputError
 from ..worker.measure import Difference, Tolerance, agree, difference_of
-from . import cells, planes, style
+from . import cells, numbers, planes, stops, style
 from .cells import Scale
 from .planes import Plane
 from .style import Picture
 
 _WIDTH = 10.4
 _LABEL_WIDTH = 32
+_LETTERS_PER_INCH = 19  # of a panel's title, which may reach over the panel's own rulers
 _PER_ROW = 4
+_ALWAYS_NUMBERED = 4  # columns of an overview, whose numbers then need no colour bar
+_MOST_ENDINGS = 2  # that are spelt out
 _SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _RING = {
     "marker": "o",
@@ -41,15 +44,29 @@ def draw(
     index: Sequence[int] | None = None,
     padding: np.ndarray | None = None,
     note: str = "",
+    stopped: Mapping[str, str] | None = None,
 ) -> Picture:
-    """The slice through `index`, which is marked, or else the worst. `padding` is true off the real data."""
+    """Draws the slice through `index`, and marks that element, or else draws the worst slice.
+
+    `padding` is true off the real data. `stopped` says how each side that has no tensor ended.
+    """
+    endings = _by_ending(stopped or {})
     if not all(side.size for side in sides.values()):
-        return _empty(sides, title)
-    return _Heatmap(sides, tolerance, axes, index, padding).draw(title, note)
+        return _empty(sides, title, endings)
+    return _Heatmap(sides, tolerance, axes, index, padding).draw(title, note, endings)
+
+
+def _by_ending(stopped: Mapping[str, str]) -> dict[str, str]:
+    """Gives sides that ended alike one panel and one label. The last panel takes all that are left over."""
+    groups: dict[str, list[str]] = {}
+    for name, ending in stopped.items():
+        is_full = ending not in groups and len(groups) >= _MOST_ENDINGS
+        groups.setdefault("no result either" if is_full else ending, []).append(name)
+    return {_label(names): ending for ending, names in groups.items()}
 
 
 def distinct(sides: Mapping[str, np.ndarray], tolerance: Tolerance, least: int = 1) -> dict[str, np.ndarray]:
-    """Sides that agree share a panel and its label. With `least` = 2, agreement still gets two."""
+    """Gives sides that agree one panel and one label. With `least` = 2, agreement still gets two."""
     groups: list[tuple[list[str], np.ndarray]] = []
     for name, array in sides.items():
         if names := next((names for names, first in groups if agree(first, array, tolerance)), None):
@@ -78,6 +95,8 @@ def _label(names: list[str]) -> str:
 
 
 class _Heatmap:
+    """One figure while it is drawn: its sides, its slice, and what its legend has to explain."""
+
     def __init__(
         self,
         sides: Mapping[str, np.ndarray],
@@ -122,7 +141,7 @@ class _Heatmap:
         worst = max(bad, key=lambda each: np.nan_to_num(each.max_abs, nan=np.inf), default=None)
         return (worst and worst.worst_index) or (0,) * len(self.shape)
 
-    def draw(self, title: str, note: str) -> Picture:
+    def draw(self, title: str, note: str, endings: Mapping[str, str]) -> Picture:
         if note:
             self.extras["note"] = Patch(visible=False, label=note)
         has_overview = bool(self.undrawn) and any(each.mismatched for each in self.differences)
@@ -131,10 +150,12 @@ class _Heatmap:
         bands = 1 if count <= 2 else 2 * math.ceil(count / _PER_ROW)
         least, most = (0.55 + 0.17 * down if down <= 12 else 1.3), min(0.4 + 0.5 * down, 2.6)
         panel = float(np.clip(0.75 * _WIDTH / max(columns, 3) * down / across, least, most))
-        lines = max(2, *(label.count("\n") + 1 for label in self.labels))
-        width = _WIDTH if count > 1 else _WIDTH / 2
+        panel = max(panel, 1.0) if endings else panel
+        lines = max(2, *(label.count("\n") + 1 for label in [*self.labels, *endings]))
+        width = _WIDTH if count > 1 or endings else _WIDTH / 2
         with style.picture(width, bands * (panel + 0.5 + 0.15 * lines) + 0.55, self._title(title)) as figure:
-            grid = figure.subplots(bands, columns, squeeze=False)
+            whole = figure.subplots(bands, columns + len(endings), squeeze=False)
+            grid = whole[:, :columns]
             if count <= 2:
                 tops, bottoms = list(grid[0, :count]), [grid[0, -1], *grid[0, count : 2 * count - 1]]
             else:
@@ -142,8 +163,10 @@ class _Heatmap:
             self._sides_and_differences(tops, bottoms[1:])
             if has_overview:
                 self._overview(bottoms[0])
-            for axis in grid.flat:
+            for axis in whole.flat:
                 axis.set_visible(bool(axis.images))
+            for axis, (label, ending) in zip(whole[0, columns:], endings.items(), strict=True):
+                stops.paint(axis, label, ending)
             if entries := [*self.extras.values(), *cells.legend_entries(self.marks)]:
                 figure.legend(handles=entries, loc="outside lower center", ncols=len(entries))
         return figure
@@ -176,6 +199,11 @@ class _Heatmap:
             self.marks |= cells.paint(axis, matrix, scale, block)
             name = "\n".join(style.shortened(line, _LABEL_WIDTH) for line in label.splitlines())
             self._frame(axis, name + (f"\nshape {list(shape)}" if len(set(self.shapes)) > 1 else ""), block)
+        numbers.alike(tops)
+        for end, colour in (("max", style.RED), ("min", style.GREY)):
+            if scale.extend in (end, "both"):
+                side = "above" if end == "max" else "below"
+                self.extras[end] = Patch(color=colour, label=f"far {side} the scale")
         scale.bar(tops[-1:] if len(tops) <= _PER_ROW else tops[_PER_ROW - 1 : _PER_ROW])
 
         signed = [planes.signed_mismatch(pair.a, pair.b, self.tolerance) for pair in pairs]
@@ -185,7 +213,7 @@ class _Heatmap:
             self.marks |= cells.paint(axis, matrix, scale, pair.block, numbers=bool(matrix.any()))
             common = " where both exist" if self.shapes[position + 1] != self.shapes[0] else ""
             lead = "second − first" if len(tops) == 2 else "above − first"
-            self._frame(axis, f"{lead}{common}\n{_tally(difference)}", pair.block)
+            self._frame(axis, f"{lead}{common}\n{self._wrapped(_tally(difference), axis)}", pair.block)
             if not matrix.any():
                 calm = "no difference" + (
                     "\nin this slice"
@@ -197,6 +225,13 @@ class _Heatmap:
             self._ring(axis, difference)
         if any(np.isfinite(matrix[matrix != 0]).any() for matrix in signed):
             scale.bar(bottoms[-1:])
+
+    @staticmethod
+    def _wrapped(text: str, axis: Axes) -> str:
+        """Breaks a title at its comma if it would reach into the next panel's."""
+        return (
+            text if len(text) <= _LETTERS_PER_INCH * style.width_of(axis) else text.replace(", up", ",\nup")
+        )
 
     def _frame(self, axis: Axes, title: str, block: tuple[int, int]) -> None:
         down, across = self.plane.axes
@@ -226,7 +261,7 @@ class _Heatmap:
                 self.extras["padding"] = Patch(hatch="xxx", fill=False, edgecolor=style.GREY, label="padding")
 
     def _mark_chosen(self, axis: Axes) -> None:
-        """A frame, and where that is tiny, lines that lead to it."""
+        """Frames the chosen element. Where that frame is tiny, lines lead to it."""
         row, column = (self.plane.through[each] for each in self.plane.axes)
         look: dict[str, Any] = {"color": style.PINK, "linewidth": 2}
         axis.add_patch(
@@ -267,7 +302,7 @@ class _Heatmap:
         *outer, inner = (self.names[each] for each in self.undrawn)
         title = f"the worst of each slice\n{np.count_nonzero(worst):,} of {worst.size:,} differ"
         axis.set(title=title, xlabel=inner, ylabel=" × ".join(outer), **({} if outer else {"yticks": []}))
-        if not axis.texts:
+        if not axis.texts or view.b.shape[1] > _ALWAYS_NUMBERED:
             scale.bar([axis])
 
 
@@ -278,17 +313,14 @@ def _tally(difference: Difference) -> str:
     return f"{difference.mismatched:,} of {difference.size:,} differ{by}"
 
 
-def _empty(sides: Mapping[str, np.ndarray], title: str) -> Picture:
+def _empty(sides: Mapping[str, np.ndarray], title: str, endings: Mapping[str, str]) -> Picture:
+    """Shows each side's shape, where one has no element to draw."""
     with style.picture(_WIDTH, 1.9, title) as figure:
-        for axis, (label, array) in zip(
-            figure.subplots(1, len(sides), squeeze=False)[0], sides.items(), strict=True
-        ):
+        axes = figure.subplots(1, len(sides) + len(endings), squeeze=False)[0]
+        for axis, (label, array) in zip(axes, sides.items(), strict=False):
             axis.set(title=style.shortened(label, 120), xticks=[], yticks=[], facecolor=style.CALM)
-            axis.text(
-                0.5,
-                0.5,
-                f"shape {list(array.shape)}\n{words.count(array.size, 'element')}",
-                ha="center",
-                va="center",
-            )
+            text = f"shape {list(array.shape)}\n{words.count(array.size, 'element')}"
+            axis.text(0.5, 0.5, text, ha="center", va="center")
+        for axis, (label, ending) in zip(axes[len(sides) :], endings.items(), strict=True):
+            stops.paint(axis, label, ending)
     return figure

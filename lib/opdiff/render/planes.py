@@ -1,4 +1,4 @@
-"""Choose the two-dimensional view of a tensor, and reduce it without losing its worst difference."""
+"""Chooses the two-dimensional view of a tensor, and reduces it without losing its worst difference."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,15 +10,18 @@ from ..worker.measure import Tolerance, gaps_and_scales
 
 CELLS = 128  # at most, along a side
 _BAND = 1 << 20  # elements handled at once
+_COLOURS = (1, 3, 4)  # channels of a picture
 _PREFERRED = (("row", "column"), ("time", "class"))
 
 
 class Plane(NamedTuple):
+    """The slice of a tensor that is drawn."""
+
     axes: tuple[int, int]  # drawn down and across
     through: tuple[int, ...]  # the index of an element in the slice
 
     def of(self, array: np.ndarray) -> np.ndarray:
-        """An array that is too short for the slice gives its last."""
+        """Cuts the slice out of an array. One that is too short for it gives its last."""
         return array[
             tuple(
                 slice(None) if axis in self.axes else min(position, size - 1)
@@ -36,31 +39,51 @@ class Reduced(NamedTuple):
 
 
 def with_rank(array: np.ndarray, rank: int) -> np.ndarray:
+    """Adds leading axes of size 1, up to that rank."""
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
 def drawn_axes(shape: Sequence[int], names: Sequence[str]) -> tuple[int, int]:
+    """Chooses the axes to draw down and across: by their names, as an image's, or else the two longest."""
     for down, across in _PREFERRED:
         if down in names and across in names and shape[names.index(down)] * shape[names.index(across)] > 1:
             return names.index(down), names.index(across)
+    if image := _height_and_width(shape):
+        return image
     low, high = sorted(sorted(range(len(shape)), key=lambda axis: (shape[axis], axis))[-2:])
     return low, high
 
 
+def _height_and_width(shape: Sequence[int]) -> tuple[int, int] | None:
+    """Finds an image's axes by its shape, since a feature map often has more channels than rows.
+
+    The channels are taken to come first, unless only the two axes before the last make a square, or the last
+    is as short as a pixel's colours. Three axes may be a sequence's, and count only if they are square.
+    """
+    if len(shape) < 3:
+        return None
+    rank, (first, second, last) = len(shape), shape[-3:]
+    has_colours = last in _COLOURS and min(first, second) > 2 * max(_COLOURS)
+    if first > 1 and second != last and (first == second or has_colours) and (rank > 3 or has_colours):
+        return rank - 3, rank - 2
+    return (rank - 2, rank - 1) if min(second, last) > 1 and (rank > 3 or second == last) else None
+
+
 def overlap(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cuts both arrays down to the elements that both have."""
     common = tuple(map(slice, map(min, a.shape, b.shape)))
     return a[common], b[common]
 
 
 def mismatch_sizes(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
-    """|a - b| where that is past the tolerance, and 0 elsewhere."""
+    """Gives |a - b| where that is past the tolerance, and 0 elsewhere."""
     gaps, scales = gaps_and_scales(a, b)
     with np.errstate(all="ignore"):
         return np.where(tolerance.allows(gaps, scales), 0, gaps)
 
 
 def signed_mismatch(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> np.ndarray:
-    """b - a where they mismatch. NaN or infinity on one side gives that; complex numbers give a distance."""
+    """Gives b - a where they mismatch, or one side's NaN or infinity. Complex numbers give a distance."""
     sizes = mismatch_sizes(a, b, tolerance)
     if "c" in (a.dtype.kind, b.dtype.kind):
         return np.where((sizes > 0) & (np.isnan(a) | np.isnan(b)), np.nan, sizes)
@@ -69,6 +92,7 @@ def signed_mismatch(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> np.nd
 
 
 def reduce(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Reduced:
+    """Reduces two matrices to at most `CELLS` cells along a side, and keeps each block's worst pair."""
     down, across = (-(-size // CELLS) for size in a.shape)
     if down == across == 1:
         return Reduced(a, b, (1, 1))
@@ -88,7 +112,7 @@ def reduce(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> Reduced:
 
 
 def worst_per_slice(a: np.ndarray, b: np.ndarray, tolerance: Tolerance, axes: tuple[int, int]) -> np.ndarray:
-    """The largest mismatch of every slice, in the shape of the axes that are not drawn."""
+    """Gives the largest mismatch of every slice, in the shape of the axes that are not drawn."""
     a, b = (np.moveaxis(side, axes, (-2, -1)) for side in (a, b))
 
     def worst(x: np.ndarray, y: np.ndarray) -> np.ndarray:

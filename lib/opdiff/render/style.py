@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -17,7 +18,7 @@ from matplotlib.rcsetup import cycler
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 CALM, GREY, INK = "#f3f5f7", "#8a949e", "#1c2430"
-VALUES = matplotlib.colormaps["viridis"]
+VALUES = matplotlib.colormaps["viridis"].with_extremes(over=RED, under=GREY)  # for what is off the scale
 # Without its palest part, so that the smallest mismatch still stands out from none.
 SIGNED = ListedColormap(
     matplotlib.colormaps["RdBu_r"](np.r_[np.linspace(0, 0.38, 128), np.linspace(0.62, 1, 128)])
@@ -61,6 +62,8 @@ def _styled() -> Iterator[None]:
 
 
 class Picture(Figure):
+    """A figure in opdiff's style, which a notebook shows as a PNG with a description."""
+
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with _styled():  # ticks are made while drawing
             super().savefig(*arguments, **options)
@@ -74,7 +77,7 @@ class Picture(Figure):
         return {"text/plain": (alt := self.description())}, {"image/png": {"alt": alt}}
 
     def description(self) -> str:
-        """For those who cannot see it: the title, each panel's title and axes, and the legends."""
+        """Describes it for those who cannot see it, by its titles, its axes and its legends."""
         panels = [axis for axis in self.axes if axis.get_visible() and axis.get_label() != "<colorbar>"]
         legends = [*self.legends, *filter(None, (axis.get_legend() for axis in panels))]
         parts = {
@@ -90,6 +93,7 @@ class Picture(Figure):
 
 @contextmanager
 def picture(width: float, height: float, title: str = "") -> Iterator[Picture]:
+    """Makes a figure of that size in inches. Whatever is drawn inside the block has the shared style."""
     with _styled():
         figure = Picture((width, height), dpi=110, layout="constrained")
         if title:
@@ -98,9 +102,15 @@ def picture(width: float, height: float, title: str = "") -> Iterator[Picture]:
 
 
 def shortened(text: str, limit: int) -> str:
-    """Both ends are kept: a target's path differs at one, and its route at the other."""
+    """Cuts the middle out of a long text, since targets differ at one end or the other."""
     return text if len(text) <= limit else f"{text[: limit // 2 - 1]}…{text[-(limit // 2) :]}"
 
 
+def width_of(axis: Axes) -> float:
+    """Gives a panel's width in inches, roughly, since the layout is settled only when it is drawn."""
+    return axis.get_position().width * axis.figure.bbox.width / axis.figure.dpi
+
+
 def ink_on(colour: tuple[float, ...]) -> str:
+    """Gives the colour of text that can be read on that background."""
     return INK if np.dot(colour[:3], (0.3, 0.6, 0.1)) > 0.55 else "white"

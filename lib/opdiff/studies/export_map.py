@@ -84,7 +84,7 @@ def _cell(located: Located, layer: str) -> tuple[Look, str]:
     """The colour and the text of one layer on one route."""
     if own := [place for place in located.places if layer in place.layers]:
         look: Look = "raises or crashes" if any(map(advice.stops, own)) else "changes the result"
-        return look, ", ".join(dict.fromkeys(_label(place, layer) for place in own))
+        return look, ", ".join(dict.fromkeys(_label(located, place, layer) for place in own))
     whole = "" if layer else output_error(located)
     prefix = layer if layer.endswith("/") or not layer else f"{layer}."
     if any(inner.startswith(prefix) for place in located.places for inner in place.layers):
@@ -92,10 +92,10 @@ def _cell(located: Located, layer: str) -> tuple[Look, str]:
     return ("not run", "") if located.not_run else ("no cause", whole)
 
 
-def _label(place: Place, layer: str) -> str:
+def _label(located: Located, place: Place, layer: str) -> str:
     """Only the first layer of a place has an error of its own."""
     if failure := advice.stops(place):
-        return failure
+        return failure if advice.side_that_stops(located, place) else f"the baseline {failure}"
     if advice.varies(place):
         return "varies"
     if place.error is not None and layer == place.layer:

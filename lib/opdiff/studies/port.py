@@ -8,11 +8,12 @@ import numpy as np
 from ..core import words
 from ..core.errors import InputError
 from ..models import Located
-from ..models.result import advice
+from ..models.result import advice, figures
 from ..models.result.survey import abridged, title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
 from ..render.blocks import Block, remark, table
+from ..render.style import Picture
 from . import causes
 
 _NOTES_IN_A_SUMMARY = 2  # the first ones say how far the outputs differ, and how large rounding is
@@ -61,6 +62,12 @@ def headline(located: Located, sides: str = "The two models") -> str:
     if located.places:
         return f"{sides} part at {causes.counted([located])}"
     return f"{sides} could not be fully compared" if located.omissions else f"{sides} agree"
+
+
+def key_picture(located: Located) -> Picture | None:
+    """The error by depth or, if no layer could be compared since a side stopped, which side that was."""
+    stop = figures.of_stop(located) if len(located.steps) < 2 else None
+    return stop or (located.depth() if located.steps else None)
 
 
 def places(located: Located) -> Iterator[Any]:

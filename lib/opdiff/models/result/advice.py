@@ -8,7 +8,7 @@ from ...core.vocabulary import Whose
 from ...core.words import listing
 from . import fixes, hints, narrowing, of_files
 from .fixes import Fix
-from .survey import Place
+from .survey import Place, Survey
 
 # What every correct implementation does in that precision, or on such an input.
 _NOBODYS = (
@@ -76,6 +76,15 @@ def whose(place: Place) -> Whose:
 def stops(place: Place) -> hints.HowItStops | None:
     """Says how a side stops at this place, or gives None if both give a result."""
     return next((cause.how for cause in place.causes if isinstance(cause, hints.Stops)), None)
+
+
+def side_that_stops(survey: Survey, place: Place) -> int:
+    """Gives 0 if it is the baseline that stops at this place, and else 1."""
+    baseline, other = (
+        {target, f"{model} on {target}"} for model, target in zip(survey.models, survey.targets, strict=True)
+    )
+    sides = (cause.side for cause in place.causes if isinstance(cause, hints.SideStops))
+    return 0 if next(sides, None) in baseline - other else 1
 
 
 def varies(place: Place) -> bool:

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
 
+from ...core import words
 from ...core.errors import InputError
-from ...render import heatmap, style
+from ...render import heatmap, stops, style
 from ...render.style import Picture
 from ...worker.measure import Tolerance
+from . import advice, hints
 from .survey import Place, Step, Survey, side_names, title
 
 _LABELLED = 8  # places that get their name in the figure
 _TICKS = 14
+_LETTER_WIDTH, _LINE_HEIGHT = 0.0095, 0.075  # of a name, as shares of the panel
 _USUAL_ROUNDING = 1e-7  # for the band, where none was measured
 _LOOSEST_HEATMAP = 1e-5  # the absolute difference that a place's heatmap always shows
 _SHARE_OF_THE_WORST = 0.01  # it also shows a difference of this share of the largest one
@@ -35,7 +40,7 @@ def by_depth(survey: Survey, marked: int | None = None) -> Picture:
         axes = figure.add_subplot(yscale="log", ylim=(low, high), xlim=(-1, len(steps)))
         axes.axhspan(low, rounding, color=style.SKY, alpha=0.22, lw=0, label="rounding")
         accumulated = heights([step.accumulated for step in steps])
-        axes.plot(accumulated, color=style.GREY, lw=1.3, label="accumulated: the model left to itself")
+        axes.plot(accumulated, color=style.GREY, lw=1.3, label="accumulated: left to itself")
         local = heights([step.local for step in steps])
         axes.plot(local, "o", color=style.BLUE, ms=3.5, label="local: on the baseline's inputs")
         _mark_places(axes, survey, low, high)
@@ -49,7 +54,7 @@ def by_depth(survey: Survey, marked: int | None = None) -> Picture:
         axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside lower center", ncols=4)
+        figure.legend(loc="outside lower center", ncols=5, columnspacing=1, handletextpad=0.4)
     return figure
 
 
@@ -65,29 +70,43 @@ def _drawable(errors: Iterable[float | None]) -> list[float]:
 
 
 def _mark_places(axes: Axes, survey: Survey, low: float, high: float) -> None:
-    """Draw each place as a red point, at its layer's first step, and name the first few."""
+    """Draws one red point for each place, and a ring at each further layer that has the same cause."""
     positions = {step.layer: n for n, step in reversed(list(enumerate(survey.steps)))}
+    repeats, taken = list[tuple[int, float]](), list[Bbox]()
     for number, place in enumerate(survey.places):
         is_forward = place.direction == "forward"
         first = positions.get(place.layer, len(survey.steps) - 1)
-        points = [(first, float(np.clip(place.error or high, low, high / 8)))]
-        if is_forward and not place.function:  # then the error at the layer's output is that of the cause
-            others = (positions[layer] for layer in place.also if layer in positions)
-            points += [(position, survey.steps[position].local or low) for position in others]
-        marker, label = "o" if is_forward else "v", None if number else "place"
-        axes.plot(*zip(*points, strict=True), marker, color=style.RED, ms=7, label=label)
-        if number >= _LABELLED:
-            continue
-        name = style.shortened(title(place.layer), 28)
-        axes.annotate(
-            name if is_forward else f"{name} (backward)",
-            points[0],
-            (0, 7 + 10 * (number % 2)),  # neighbours take turns on two lines
-            textcoords="offset points",
-            ha=_alignment(first / len(survey.steps)),
-            color=style.RED,
-            bbox=_BACKING,
-        )
+        point = first, float(np.clip(place.error or high, low, high / 8))
+        label = None if number else words.count(len(survey.places), "place")
+        axes.plot(*point, "o" if is_forward else "v", color=style.RED, ms=7, label=label)
+        if number < _LABELLED:
+            _name(axes, _label(survey, place), point, taken)
+        others = (positions[layer] for layer in place.also if is_forward and layer in positions)
+        repeats += [(n, float(np.clip(survey.steps[n].local or low, low, high / 8))) for n in others]
+    if repeats:
+        look: dict[str, Any] = {"markerfacecolor": "none", "markeredgecolor": style.RED, "ms": 7}
+        axes.plot(*zip(*repeats, strict=True), "o", label="the same cause again", **look)
+
+
+def _label(survey: Survey, place: Place) -> str:
+    name = style.shortened(title(place.layer), 28)
+    if how := advice.stops(place):
+        return f"{name}: {side_names(survey.targets)[advice.side_that_stops(survey, place)]} {how}"
+    return name if place.direction == "forward" else f"{name} (backward)"
+
+
+def _name(axes: Axes, name: str, point: tuple[int, float], taken: list[Bbox]) -> None:
+    """Writes a name beside its point, on the first line where no other stands. `taken` gains its room."""
+    x, y = (axes.transData + axes.transAxes.inverted()).transform(point)
+    alignment, width = _alignment(x), len(name) * _LETTER_WIDTH
+    left = x - width * {"left": 0, "center": 0.5, "right": 1}[alignment]
+    for line in (0.6, 1.6, -1.5, -2.5):
+        room = Bbox.from_bounds(left, y + line * _LINE_HEIGHT, width, 0.9 * _LINE_HEIGHT)
+        if room.y0 > 0 and not room.count_overlaps(taken):
+            taken.append(room)
+            look: dict[str, Any] = {"ha": alignment, "color": style.RED, "bbox": _BACKING}
+            axes.text(x, room.y0, name, transform=axes.transAxes, **look)
+            return
 
 
 def _alignment(share_of_width: float) -> str:
@@ -102,7 +121,19 @@ def of_place(place: Place) -> Picture:
     if not place.tensors:
         raise InputError(f"{title(place.layer)} has no tensor to draw: {'; '.join(place.hints)}")
     role = "gradient" if place.direction == "backward" else "values"
-    return _side_by_side(dict(place.tensors), f"{title(place.layer)}: {role}, on the baseline's inputs")
+    fed = ", on the baseline's inputs" if place.stage in (None, "model") else ""
+    return _side_by_side(dict(place.tensors), f"{title(place.layer)}: {role}{fed}")
+
+
+def of_stop(survey: Survey) -> Picture | None:
+    """Shows which side stopped, and how. It gives None if both ran to the end."""
+    place = next((each for each in survey.places if advice.stops(each)), None)
+    if not place:
+        return None
+    cause = next(each for each in place.causes if isinstance(each, hints.Stops))
+    endings = dict.fromkeys(names := side_names(survey.targets), "")
+    endings[names[advice.side_that_stops(survey, place)]] = f"{cause.how}: {cause.detail}"
+    return stops.draw(endings, f"{title(place.layer)}: one side gives no result")
 
 
 def of_step(survey: Survey, step: Step) -> Picture | None:
