@@ -1,14 +1,16 @@
-"""How far a GPU's result moves from run to run, since atomic adds come in any order."""
+"""How a result moves from run to run: on a GPU, whose atomic adds come in any order, or when exported."""
 
 import math
 
 import numpy as np
 
+from .. import backends
 from ..core import dtypes
 from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.tensors import Name
 from ..execution import runner
+from ..worker.measure import Tolerance, agree
 
 RERUNS = 8
 MARGIN = 4  # a few runs seldom show the extremes
@@ -24,6 +26,36 @@ def spread(case: Case, outcome: Outcome, timeout: float) -> dict[Name, float]:
             if name in outcome.tensors and (change := gap(y, outcome[name])):
                 changes[name] = max(change, changes.get(name, 0))
     return changes
+
+
+def between_exports(case: Case, outcome: Outcome, timeout: float) -> set[Name]:
+    """Names the tensors that a runtime gives otherwise when the case is exported again.
+
+    A converter that reads memory which it never set may repeat itself in one process, so a fresh one is tried
+    too.
+    """
+    route = backends.route_of(outcome.target)
+    if (
+        not outcome.ok
+        or outcome.target.device != "cpu"
+        or not (route.export or route.readback == "predictor")
+    ):
+        return set()
+    for is_fresh in (False, True, False):
+        if is_fresh:
+            runner.refresh(outcome.target)
+        again = runner.run(case, outcome.target, timeout).tensors
+        pairs = ((name, y, again[name]) for name, y in outcome.tensors.items() if name in again)
+        if changed := {name for name, a, b in pairs if not _repeats(a, b)}:
+            return changed
+    return set()
+
+
+def _repeats(a: np.ndarray, b: np.ndarray) -> bool:
+    """Threads may add in another order, which moves each element by a little of the largest."""
+    largest = float(abs(dtypes.widen(a[np.isfinite(a)])).max(initial=0)) if dtypes.is_inexact(a.dtype) else 0
+    rtol = Tolerance.of(a.dtype).rtol
+    return agree(a, b, Tolerance(rtol, rtol * largest))
 
 
 def gap(a: np.ndarray, b: np.ndarray) -> float:

@@ -1,1 +1,1 @@
-"""Heatmaps, tables, HTML and the standalone reproduction."""
+"""Draws results as heatmaps, tables and HTML pages."""

@@ -14,6 +14,8 @@ from .tables import upstream_note
 
 
 class Explorer(widgets.VBox):
+    """Shows one tensor of one target beside the baseline's, and redraws it when a control changes."""
+
     def __init__(self, diagnosis: Diagnosis, target: str, tensor: str) -> None:
         self._diagnosis = diagnosis
         self._runs = {run.name: run for run in diagnosis.runs if run.outcome.ok}
@@ -81,7 +83,7 @@ class Explorer(widgets.VBox):
         self._go_to(self._worst_element() or self._element())
 
     def _go_to(self, element: tuple[int, ...]) -> None:
-        """Or as near to it as the tensors reach."""
+        """Moves the sliders to that element, or as near to it as the tensors reach."""
         rank = max(side.ndim for side in self._sides().values())
         shape = np.max([side.shape for side in self._sides().values() if side.ndim == rank], 0).tolist()
         labels = operators.axes(self._diagnosis.case, self.tensor.value) or [f"axis {n}" for n in range(rank)]

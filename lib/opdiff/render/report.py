@@ -124,7 +124,8 @@ def _page(
         findings=standing.urgent_first(findings),
         key_picture=next((each for each in key_picture.outputs if "image/png" in each.get("data", ())), None),
         key_anchor=_KEY_ANCHOR,
-        body=exporter.from_notebook_node(shown)[0],
+        # In a notebook each block brings its own style, which the page has once for all.
+        body=exporter.from_notebook_node(shown)[0].replace(html.render("style.html"), ""),
         code_style=HtmlFormatter().get_style_defs(".highlight"),
     )
 

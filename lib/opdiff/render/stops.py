@@ -13,7 +13,7 @@ _LETTERS_PER_INCH, _MOST_LINES = 13, 5
 
 
 def paint(axis: Axes, label: str, ending: str) -> None:
-    """Fills a panel with how a side ended, such as "crash: killed by SIGSEGV". It is calm if that is empty."""
+    """Fills a panel with how a side ended, such as "crash: killed by SIGSEGV". With none, it is calm."""
     letters = int(_LETTERS_PER_INCH * style.width_of(axis))
     text = textwrap.fill(ending or "no failure was seen", letters, max_lines=_MOST_LINES, placeholder="…")
     axis.set(title=label, xticks=[], yticks=[], facecolor=_FACE if ending else style.CALM, visible=True)

@@ -7,6 +7,8 @@ from .blocks import Block
 
 
 class Tabled:
+    """A subclass makes its table, and then shows as that in a terminal and in a notebook."""
+
     def _table(self) -> Block:
         raise NotImplementedError
 
@@ -20,7 +22,7 @@ class Tabled:
         return repr(self._table())
 
     def __bool__(self) -> bool:
-        """Always true, so `assert compare(a, b)` can never fail. Say so where it should have."""
+        """A result is always true, so `assert compare(a, b)` can never fail. This warns where it should."""
         if getattr(self, "verdict", None) == "diverge":
             warnings.warn(
                 "a diverging result is being used as a truth value, and every result is true; "

@@ -14,6 +14,7 @@ from .blocks import Block
 
 
 def of_diagnosis(diagnosis: Diagnosis) -> Block:
+    """Gives a row for each target and tensor, with the conclusions below."""
     rows = [row for run in diagnosis.runs for row in _rows(run, diagnosis)]
     columns = ["Target", "Ran as", "Tensor", "Verdict", "Difference", "Explanation"]
     used = [position for position in range(len(columns)) if any(row[position] for row in rows)]
@@ -78,6 +79,7 @@ def upstream_note(diagnosis: Diagnosis, name: Name) -> str:
 
 
 def of_timeline(timeline: Timeline) -> Block:
+    """Gives a row for each run of releases that behave alike."""
     rows = [[", ".join(_marked(group)), group.verdict, _behaviour(group)] for group in timeline.groups]
     title = ": ".join(filter(None, [timeline.case.title, f"{timeline.of} against {timeline.against}"]))
     remarks = [f"{BISECT_CAVEAT} Releases in brackets were not run."] if timeline.bisected else []
@@ -105,11 +107,17 @@ def _behaviour(group: ReleaseGroup) -> str:
 
 
 def of_reproduction(reproduction: Reproduction, remarks: list[str]) -> Block:
+    """Gives the script, with what each target printed when it was run."""
     printed = [(str(side.outcome.target), side.transcript.text) for side in reproduction.sides]
     ran = (
         "The script was run, and shows the divergence."
         if reproduction.confirmed
         else "Not confirmed: the script did not show the same divergence."
     )
+    varying = [
+        f"What {side.outcome.target} prints changes from run to run."
+        for side in reproduction.sides
+        if side.varies
+    ]
     code = "\n\n".join(dict.fromkeys(side.code for side in reproduction.sides if side.code))
-    return Block(remarks=[*remarks, ran], code=code if len(code) < 20_000 else "", printed=printed)
+    return Block(remarks=[*remarks, ran, *varying], code=code if len(code) < 20_000 else "", printed=printed)

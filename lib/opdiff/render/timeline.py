@@ -21,6 +21,7 @@ _LOOKS = {  # the face and the hatch of a group
 
 
 def draw(timelines: Sequence[Timeline]) -> Picture:
+    """Draws a row for each timeline, and a box for each run of releases that behave alike."""
     releases = timelines[0].releases
     title = f"{timelines[0].of} against {timelines[0].against}"
     width = min(10.4, 4.5 + 0.9 * len(releases))

@@ -1,4 +1,4 @@
-"""Keep a report small enough to send, whatever its cells show. The executed notebook keeps everything."""
+"""Keeps a report small enough to send, whatever its cells show. The executed notebook keeps everything."""
 
 import base64
 import io
@@ -19,7 +19,7 @@ _PICTURES = ("image/png", "image/jpeg")
 
 
 def trim(cells: Sequence[NotebookNode], allowance: int) -> None:
-    """To about that many bytes of output. Findings are kept."""
+    """Cuts the cells' outputs down to about that many bytes, in place. Findings are always kept."""
     code = [cell for cell in cells if cell.cell_type == "code"]
     for cell in code:
         cell.source = clipped(cell.source)
@@ -31,6 +31,7 @@ def trim(cells: Sequence[NotebookNode], allowance: int) -> None:
 
 
 def clipped(text: str, limit: int = _PRINTED) -> str:
+    """Cuts the middle out of a long text, and says so in its place."""
     if len(text) <= limit:
         return text
     gap = _left_out(words.count(len(text) - limit, "character"))
@@ -62,7 +63,7 @@ def _clip(output: NotebookNode) -> NotebookNode:
 
 
 def _weight(outputs: Iterable[NotebookNode]) -> int:
-    """Roughly, in bytes of the page."""
+    """Estimates how many bytes of the page these outputs take."""
     shown = (output.get("data", {}).get("text/html") or escape(str(output)) for output in outputs)
     return sum(len(text.encode(errors="replace")) + _WRAPPING for text in shown)
 
@@ -91,7 +92,7 @@ def _coarsened(picture: str, format: str, scale: float) -> str:
 
 
 def _fair_share(weights: Sequence[int], allowance: int) -> int:
-    """The most that one cell may keep. Only the heaviest lose anything."""
+    """Gives the most that one cell may keep. Only the heaviest lose anything."""
     for lighter, weight in enumerate(sorted(weights)):
         if weight > (share := allowance // (len(weights) - lighter)):
             return share

@@ -1,7 +1,7 @@
 """Whether a script printed what the worker gave."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ class ScriptRun(NamedTuple):
     code: str  # its section of the script, able to stand alone
     transcript: Transcript
     confirmed: bool  # the script gave what the worker gave
+    varies: bool = False  # its values change with each export, so only their number could be confirmed
 
 
 def confirm(source: str, section: Section, timeout: float, warm: bool = False) -> ScriptRun:
@@ -36,6 +37,9 @@ def confirm(source: str, section: Section, timeout: float, warm: bool = False) -
     confirmed = _matches(transcript, outcome, section.shown, {})
     if not confirmed and (spread := noise.spread(section.case, outcome, timeout)):
         confirmed = _matches(transcript, outcome, section.shown, spread)
+    if not confirmed and (varying := noise.between_exports(section.case, outcome, timeout)):
+        confirmed = _matches(transcript, outcome, section.shown, {}, varying)
+        return ScriptRun(outcome, section.plain, transcript, confirmed, varies=True)
     return ScriptRun(outcome, section.plain, transcript, confirmed)
 
 
@@ -65,7 +69,11 @@ def _results(printed: str) -> str:
 
 
 def _matches(
-    transcript: Transcript, outcome: Outcome, shown: Sequence[Shown], spread: Mapping[Name, float]
+    transcript: Transcript,
+    outcome: Outcome,
+    shown: Sequence[Shown],
+    spread: Mapping[Name, float],
+    varying: Collection[Name] = (),
 ) -> bool:
     if outcome.status in FAILED:
         return _ends_alike(transcript, outcome)
@@ -75,6 +83,7 @@ def _matches(
             text.removeprefix(line.label),
             _expected(outcome, line),
             0 if line.aspect == "shape" else spread.get(line.tensor, 0),
+            is_any=line.tensor in varying and line.aspect != "shape",
         )
         for text, line in zip(printed, shown, strict=True)
     )
@@ -89,8 +98,11 @@ def _ends_alike(transcript: Transcript, outcome: Outcome) -> bool:
     return bool(outcome.exception and transcript.exception == outcome.exception)
 
 
-def _reads_as(text: str, expected: np.ndarray, spread: float) -> bool:
-    """Whether printed text holds these values. `spread` is how far they move from run to run."""
+def _reads_as(text: str, expected: np.ndarray, spread: float, is_any: bool) -> bool:
+    """Whether printed text holds these values. `spread` is how far they move from run to run.
+
+    With `is_any` they move without bound, and any values will do.
+    """
     if expected.dtype.kind == "U":
         return expected.item() in text.replace("FP", "float")
     if text.strip() == "None":
@@ -105,4 +117,6 @@ def _reads_as(text: str, expected: np.ndarray, spread: float) -> bool:
     # NumPy prints eight decimals, and threads may add in another order.
     rtol = max(1e-7, 4 * dtypes.eps(expected.dtype)) if dtypes.is_inexact(expected.dtype) else 0
     atol = 1e-7 + (noise.MARGIN * spread if np.isfinite(spread) else 0)
-    return actual.shape == wanted.shape and np.allclose(actual, wanted, rtol, atol, equal_nan=True)
+    return actual.shape == wanted.shape and (
+        is_any or np.allclose(actual, wanted, rtol, atol, equal_nan=True)
+    )

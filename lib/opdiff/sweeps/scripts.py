@@ -34,7 +34,8 @@ def _block(summary: Summary, row: Row, example: Group) -> Block:
         *([f"Other ways to it: {', '.join(others)}."] if others else []),
     ]
     heading = f"{views.folder(example)}: {views.finding(summary, Row(row.section, [example]))}"
-    return Block(heading, remarks=remarks, code=script if len(script) < _LONGEST else "", folded=True)
+    code = script if len(script) < _LONGEST else ""
+    return Block(heading, remarks=remarks, code=code, folded=True, anchor=views.anchor(example))
 
 
 def _conclusions(group: Group) -> Iterator[str]:

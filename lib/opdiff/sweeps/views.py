@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from .. import backends
+from ..backends.targets import parse_target
 from ..core import words
-from ..render.blocks import Block
+from ..render.blocks import Block, Link
 from . import bugs, grammar
 from .bugs import Row, Section
 from .causes import GroupCause
@@ -122,13 +124,15 @@ def _earlier_cause(group: EarlierGroup) -> str:
     return group.why.plain_words("the baseline") if isinstance(group.why, GroupCause) else group.why.words()
 
 
-def of_section(summary: Summary, section: Section, everything: Sequence[Row]) -> list[Block]:
+def of_section(
+    summary: Summary, section: Section, everything: Sequence[Row], linked: Collection[str] = ()
+) -> list[Block]:
+    """Gives the tables of one section. `linked` are the anchors of the scripts that are on the same page."""
     rows = [row for row in everything if row.section == section]
     if section == "rejected" or not rows:
-        return _rejections(summary, rows)
-    culprits = [tuple(at_fault(row)) for row in rows]
-    blamed = [words.listing(names) if names else "" for names in culprits]
-    is_shared = len(set(culprits)) == 1
+        return _rejections(rows, linked)
+    blamed = [culprits([row]) for row in rows]
+    is_shared = len(set(blamed)) == 1
     block = _table(
         f"{HEADINGS[section]} ({len(rows):,}{f'; at fault: {blamed[0]}' if is_shared and blamed[0] else ''})",
         {
@@ -138,7 +142,7 @@ def of_section(summary: Summary, section: Section, everything: Sequence[Row]) ->
             "translation": [_translation(row.lead) if section not in FAULTS else "" for row in rows],
             "seen on": [_seen_on(summary, row) for row in rows],
             "cases": [f"{row.count:,}" for row in rows],
-            "reproduction": [_reproduction(row) for row in rows],
+            "reproduction": [reproduction(row, linked) for row in rows],
         },
     )
     links = (f"{row.lead.op}: {' and '.join(row.lead.links)}" for row in rows if row.lead.links)
@@ -152,6 +156,22 @@ def at_fault(row: Row) -> list[str]:
     """Names the targets at fault, by the full check of a shrunk case or else by the screening."""
     faulty = [group for group in row.groups if group.kind in FAULTS]
     return list(dict.fromkeys(name for group in faulty for name in group.blamed or group.suspects))
+
+
+def projects(row: Row) -> list[str]:
+    """Names the projects that the row's faults were traced to."""
+    faults = (fault for group in row.groups for fault in group.faults if fault.kind == group.kind)
+    return list(dict.fromkeys(fault.project for fault in faults if fault.project))
+
+
+def culprits(rows: Sequence[Row]) -> str:
+    """Names who is at fault in these rows: the targets, or the project where a route has several makers."""
+    names = []
+    for row in rows:
+        targets = at_fault(row)
+        is_exported = any(backends.route_of(parse_target(each)).export for each in targets)
+        names += (projects(row) if is_exported else []) or targets
+    return words.listing(names) if names else ""
 
 
 def finding(summary: Summary, row: Row) -> str:
@@ -183,7 +203,7 @@ def folder(group: Group) -> str:
     return str(PurePosixPath(group.case).parent) if group.case else ""
 
 
-def _rejections(summary: Summary, rows: Sequence[Row]) -> list[Block]:
+def _rejections(rows: Sequence[Row], linked: Collection[str]) -> list[Block]:
     """One table for each side, with a row for each error. What only Paddle rejects holds up a port."""
     by_side: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (bugs.is_rewritten(row.lead), -len(row.ops), -row.count)):
@@ -192,12 +212,12 @@ def _rejections(summary: Summary, rows: Sequence[Row]) -> list[Block]:
     for suspects, own in sorted(by_side.items(), key=lambda entry: not _is_paddle(entry[0])):
         side = words.listing(suspects or ["one side"])
         ops = words.count(len({op for row in own for op in row.ops}), "operator")
-        columns = {
+        columns: dict[str, Sequence[object]] = {
             "operator": [", ".join(map(short, row.ops)) for row in own],
             "error": [bugs.message(row.lead) for row in own],
             "translation, which may be the cause": [_translation(row.lead) for row in own],
             "cases": [f"{row.count:,}" for row in own],
-            "reproduction": [_reproduction(row) for row in own],
+            "reproduction": [reproduction(row, linked) for row in own],
         }
         block = _table(f"Calls that only {side} rejects ({words.count(len(own), 'error')} in {ops})", columns)
         blocks.append(replace(block, folded=len(own) > _OPEN_ROWS or not _is_paddle(suspects)))
@@ -208,7 +228,7 @@ def _is_paddle(targets: Sequence[str]) -> bool:
     return bool(targets) and targets[0].startswith(grammar.FRAMEWORK)
 
 
-def _table(title: str, columns: dict[str, list[str]]) -> Block:
+def _table(title: str, columns: Mapping[str, Sequence[object]]) -> Block:
     shown = {name: cells for name, cells in columns.items() if any(cells)}
     return Block(title, list(shown), list(zip(*shown.values(), strict=True)), wide_only=["cases"])
 
@@ -219,11 +239,17 @@ def _seen_on(summary: Summary, row: Row) -> str:
     return words.listing(name for each in row.groups for name in each.targets)
 
 
-def _reproduction(row: Row) -> str:
-    example = row.example
-    if not example:
+def reproduction(row: Row, linked: Collection[str] = ()) -> Link | str:
+    """Names the folder of the row's script, as a link if that script is on the same page."""
+    if not (example := row.example):
         return ""
-    return folder(example) if example.confirmed else f"{folder(example)} (not confirmed)"
+    name = folder(example) if example.confirmed else f"{folder(example)} (not confirmed)"
+    return Link(name, anchor(example)) if anchor(example) in linked else name
+
+
+def anchor(group: Group) -> str:
+    """Gives the id of the block that shows a group's script."""
+    return f"script-{folder(group)}"
 
 
 def _translation(group: Group) -> str:

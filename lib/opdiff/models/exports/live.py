@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ... import backends
+from ...analysis import noise
 from ...analysis.check import diagnose
 from ...analysis.diagnosis import Fault
 from ...analysis.facts import Fact
 from ...core import words
 from ...core.errors import InputError, OwnFailure, Unavailable
-from ...execution import runner, scratch
+from ...execution import scratch
 from ...traces import slices
 from ...worker import measure
 from ...worker.tracing.trace import FunctionCall, Layer
@@ -22,7 +23,7 @@ from ..result.hints import Hint
 from ..result.located import Located, Place
 from ..result.omissions import Omission
 from ..result.survey import abridged_run, with_faults
-from . import baking, draws, eager_run, parts, passes, places, probes
+from . import baking, draws, eager_run, parts, passes, places
 from .descent import Descent, LocatedCause
 from .eager_run import EagerRun
 from .parts import Alone, Playback
@@ -249,22 +250,12 @@ def _hints(culprit: LocatedCause) -> Iterator[Hint]:
 
 
 def _changes_between_runs(culprit: LocatedCause) -> bool:
-    """Whether the route gives another result when the same steps are exported again.
-
-    A converter that reads memory which it never set may repeat itself in one process, so a fresh one is tried
-    too. Steps that draw random numbers are meant to change.
-    """
+    """Whether the route gives another result when the steps are exported again. Random draws are meant to."""
     program, (span, gap, _) = culprit.program, culprit.cause
     if gap.kind != "value" or gap.why or set(span) & set(program.drawing):
         return False
-    target, first = program.bench.targets[1], [*gap.outcomes[1].tensors.values()]
-    for is_fresh in (False, True, False):
-        if is_fresh:
-            runner.refresh(target)
-        again = program.run(span, target, program.feed(span) or {})
-        if again.ok and not probes.are_close(first, [*again.tensors.values()], program.precision):
-            return True
-    return False
+    case, bench = program.case(span, program.feed(span)), program.bench
+    return bool(noise.between_exports(case, gap.outcomes[1], bench.timeout))
 
 
 def _has_weights(culprit: LocatedCause) -> bool:
