@@ -1,6 +1,6 @@
 """A small vision transformer in PyTorch, and a Paddle port with three mistakes that real ports make.
 
-Each builder imports only its own framework. `ported(fixed=True)` is the correct port.
+Each builder imports only its own framework. `corrected` builds the port without its mistakes.
 """
 
 import zlib
@@ -105,3 +105,7 @@ def ported(fixed=False):
         parameter.set_value(values.T.copy() if is_matrix and not is_forgotten else values)
     model.eval()
     return model
+
+
+def corrected():
+    return ported(fixed=True)

@@ -2,24 +2,30 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from ..backends.targets import parse_target
 from ..core import words
 from ..core.outcome import Outcome
+from ..core.vocabulary import Whose
+from ..models.result.survey import abridged
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding
-from ..render.blocks import Block
+from ..render.blocks import Block, remark
 from ..sweeps import Sweep, bugs, coverage, sweep, tasks, views
-from ..sweeps.bugs import Row
+from ..sweeps.bugs import Row, Section
 from ..sweeps.divergences import FAULTS, KINDS, Kind
 
-_NAMED = 8  # operators in a sentence
+_NAMED = 8  # operators that the table of what did not run names
+_PLACES = 4  # operators that a finding names
+_OPEN_ROWS = 40  # a longer table of minor rows is folded
 _scratch: list[tempfile.TemporaryDirectory[str]] = []  # kept until the kernel ends
 
 
 def run(study: Study) -> Sweep:
+    """Runs the sweep that the parameters ask for, and notes in the study what it left out."""
     given = study.parameters
     if not given["folder"]:
         _scratch.append(tempfile.TemporaryDirectory(prefix="opdiff-"))
@@ -63,78 +69,112 @@ def _left_out(found: Sweep) -> dict[str, str]:
     return left_out
 
 
-def findings(found: Sweep) -> list[Finding]:
-    """One for each kind of group that these targets could show."""
-    rows, kinds = bugs.rows(found.shown), {group.kind for group in found.groups}
-    possible = {"reference": bool(found.families), "export": any(":" in target for target in found.versions)}
-    return [
-        _finding(found, kind, [row for row in rows if row.lead.kind == kind])
-        for kind in KINDS
-        if kind in kinds or possible.get(kind, True)
-    ]
+def headline(found: Sweep) -> str:
+    """The result in one line, for the report's title."""
+    if not found.compared:
+        return "The sweep could compare nothing"
+    rows, new = bugs.rows(found.shown), "new " if found.since else ""
+    faulty = [row for row in rows if row.section in FAULTS]
+    if faulty:
+        return f"The sweep found {words.count(len(faulty), f'{new}fault')}, in {views.culprits(faulty)}"
+    if rows:
+        return f"The sweep found {new}differences, and nobody at fault"
+    return f"The sweep found no {new}difference in {words.count(found.compared, 'comparison')}"
 
 
 def faults(found: Sweep) -> list[Finding | Block]:
-    """Each kind of fault that was found, with its table. The other kinds come last."""
-    rows, shown = bugs.rows(found.shown), list[Finding | Block]()
-    for finding in sorted(findings(found), key=lambda each: each.status != "reproduced"):
-        shown += (
-            [finding, *views.of_section(found, cast(Kind, finding.id), rows)] if finding.id in FAULTS else []
-        )
-    return shown
+    """A finding for each kind of fault that was found, with its table below it."""
+    return _sections(found, FAULTS) or [remark("No fault was found.")]
 
 
 def differences(found: Sweep) -> list[Finding | Block]:
-    """All that is nobody's fault."""
-    rows = bugs.rows(found.shown)
-    sections = (section for section in views.HEADINGS if section not in FAULTS)
-    return [
-        *(finding for finding in findings(found) if finding.id not in FAULTS),
-        *(block for section in sections for block in views.of_section(found, section, rows)),
-    ]
+    """The same for all that is nobody's fault, or not shown to be."""
+    others = [section for section in views.HEADINGS if section not in FAULTS]
+    return _sections(found, others) or [remark("No such difference was found.")]
 
 
 def overview(found: Sweep) -> Block:
+    """What was run, and how much of it could be compared."""
     return views.overview(found)
 
 
-def compared(found: Sweep) -> list[Block]:
-    return [*coverage.of_families(found), found.coverage(), *views.of_the_rest(found)]
+def compared(found: Sweep) -> list[Finding | Block]:
+    """A finding for each kind that these targets could show and did not, above the tables of what ran."""
+    seen = {group.kind for group in found.groups}
+    possible = {"reference": bool(found.families), "export": any(":" in target for target in found.versions)}
+    absent = [_absent(found, kind) for kind in KINDS if kind not in seen and possible.get(kind, True)]
+    everything = found.coverage()
+    everything = replace(everything, folded=len(everything.rows) > _OPEN_ROWS)
+    return [*absent, everything, *coverage.of_families(found), *views.of_the_rest(found)]
 
 
-def _finding(found: Sweep, kind: Kind, rows: list[Row]) -> Finding:
+def _sections(found: Sweep, sections: Sequence[Section]) -> list[Finding | Block]:
+    rows, linked = bugs.rows(found.shown), {block.anchor for block in found.reproductions()}
+    known = {row.section for row in bugs.rows(found.groups)}
+    shown: list[Finding | Block] = []
+    for section in sections:
+        if own := [row for row in rows if row.section == section]:
+            tables = views.of_section(found, section, rows, linked)
+            shown.append(_finding(found, section, own))
+            shown += (replace(each, folded=each.folded and len(each.rows) > _OPEN_ROWS) for each in tables)
+        elif section in known:  # it is there, so no report may call it gone
+            summary = f"Nothing new: {found.since} has it too."
+            claim, whose = views.HEADINGS[section], _whose(section)
+            shown.append(Finding(section, claim, "reproduced", summary, "0 new", whose=whose))
+    return shown
+
+
+def _absent(found: Sweep, kind: Kind) -> Finding:
     claim = views.HEADINGS[kind]
     if not found.compared:
         return Finding(kind, claim, "not_run", "Not run: no case ran on two targets.")
-    if not rows:
-        known = sum(group.kind == kind for group in found.groups) - sum(
-            each.kind == kind for each in found.shown
-        )
-        none = f"None in {words.count(found.compared, 'comparison')}."
-        if known:  # it is there, so no report may call it gone
-            return Finding(kind, claim, "reproduced", f"Nothing new: {found.since} has it too.", "0 new")
-        return Finding(kind, claim, "not_reproduced", none)
-    ops = list(dict.fromkeys(views.short(op) for row in rows for op in row.ops))
-    named = words.listing(ops) if len(ops) <= _NAMED else words.count(len(ops), "operator")
+    none = f"None in {words.count(found.compared, 'comparison')}."
+    return Finding(kind, claim, "not_reproduced", none, denial=f"No {claim[0].lower()}{claim[1:]}")
+
+
+def _whose(section: Section) -> Whose:
+    if section in FAULTS:
+        return "framework"
+    return "nobody" if section in ("convention", "noise") else "undecided"
+
+
+def _finding(found: Sweep, section: Section, rows: list[Row]) -> Finding:
+    """Its figure counts the rows of the table below it."""
     examples = [row.example for row in rows if row.example]
-    confirmed = (
-        f"Scripts run: {len(examples)}, of which {sum(each.confirmed for each in examples)} showed it."
-    )
+    confirmed = sum(each.confirmed for each in examples)
+    scripts = f"Scripts run: {len(examples)}, of which {confirmed} showed it."
     blamed = tuple(dict.fromkeys(name for row in rows for name in views.at_fault(row)))
-    figure, *besides = views.tallied(rows)
-    unblamed = "Nobody" if kind == "convention" else "Undecided"
+    projects = list(dict.fromkeys(name for row in rows for name in views.projects(row)))
+    (figure,), whose = views.tallied(rows), _whose(section)
+    ops = list(dict.fromkeys(views.short(op) for row in rows for op in row.ops))
+    said = [f"{words.count(sum(row.count for row in rows), 'case')}."]
+    if section == "rejected":  # each side has a table of its own
+        sides = Counter(words.listing(row.lead.suspects or ["one side"]) for row in rows)
+        said.append(f"Errors: {words.listing(f'{count} of {side}' for side, count in sides.items())}.")
     return Finding(
-        kind,
-        claim,
+        section,
+        views.HEADINGS[section],
         "reproduced",
-        f"{words.count(sum(row.count for row in rows), 'case')} in {named}. "
-        + (f"That includes {words.listing(besides)}. " if besides else "")
-        + (confirmed if examples else "No script was run."),
+        " ".join([*said, scripts if examples else "No script was run."]),
         f"{figure}, new" if found.since else figure,
-        words.listing(blamed) if blamed else unblamed,
+        views.culprits(rows) or whose.capitalize(),
         blamed,
+        whose=whose,
+        project=words.listing(projects) if projects else "",
+        place=f"In {abridged(ops, _PLACES)}",
+        fix=_next_step(whose, section, projects, has_scripts=bool(confirmed)),
         **_liveness(found, rows, blamed),
     )
+
+
+def _next_step(whose: Whose, section: Section, projects: Sequence[str], has_scripts: bool) -> str:
+    if section == "convention":
+        return "In a port, allow for each row of the table."
+    if whose != "framework":
+        return ""
+    if not has_scripts:
+        return "Sweep again with shrink set, to confirm each row and get its script."
+    return f"Avoid what each row needs, and send its script to {' or '.join(projects) or 'those at fault'}."
 
 
 def _liveness(found: Sweep, rows: list[Row], blamed: tuple[str, ...]) -> liveness.Liveness:
