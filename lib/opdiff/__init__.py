@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from .api import assert_agree, call, check, history, inside, load, op, run, shrink
     from .core.case import Case
     from .dumps import assert_close, compare
-    from .models import Located, locate
+    from .models import Located
+    from .programs.locating import locate
     from .programs.starting import record
     from .result import Result
     from .sweeps import sweep
@@ -43,7 +44,8 @@ else:  # a type checker that saw `__getattr__` would accept any misspelt name
         ".api": ("assert_agree", "call", "check", "history", "inside", "load", "op", "run", "shrink"),
         ".core.case": ("Case",),
         ".dumps": ("assert_close", "compare"),
-        ".models": ("Located", "locate"),
+        ".models": ("Located",),
+        ".programs.locating": ("locate",),
         ".programs.starting": ("record",),
         ".result": ("Result",),
         ".sweeps": ("sweep",),

@@ -23,6 +23,7 @@ from .execution.runner import TIMEOUT
 from .formats import casefile, storage
 from .repro import reproduction
 from .result import History, Result, Shrunk
+from .worker.recording import stream
 
 CaseOrFile = Case | str | os.PathLike[str]
 Targets = Sequence[str | Target]
@@ -84,8 +85,17 @@ def load(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> A
     from .models.result import saving
     from .models.result.survey import Survey
 
-    saved = storage.load(path, {saving.KIND: saving.decode})
-    return (Located if isinstance(saved, Survey) else Result)(**vars(saved))
+    def decode(document: Mapping[str, Any]) -> Survey:
+        if not document.get("stages"):
+            return Located(**vars(saving.decode(document)))
+        from .programs.stored import Compared  # which also defines the facts that are to be decoded
+
+        return Compared(**vars(saving.decode(document)))
+
+    if stream.is_recording(path):
+        raise InputError(f"{path}: is a recording, and no saved result; give it to opdiff.locate")
+    saved = storage.load(path, {saving.KIND: decode})
+    return saved if isinstance(saved, Survey) else Result(**vars(saved))
 
 
 def run(case: CaseOrFile, target: str | Target, timeout: float = TIMEOUT) -> Outcome:

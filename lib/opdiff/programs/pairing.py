@@ -1,5 +1,6 @@
 """Which model of one recording stands for which of the other's, and likewise their calls and tensors."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from ..worker import measure
 from ..worker.measure import limits
 from ..worker.models.search.layouts import align
 from . import inputs, weights
+from .inputs.facts import OtherBatch
 from .recording import Call, RecordedModel, Recording
 
 Arrays = Mapping[str, np.ndarray]
@@ -37,10 +39,20 @@ class CallPair:
         return paired_arrays(self.baseline.outputs(), self.other.outputs())
 
     @cached_property
+    def lacks_no_input(self) -> bool:
+        """Whether each input that only one side is given is mere filler."""
+        sides = (self.baseline, self.inputs.keys()), (self.other, self.inputs.values())
+        return all(
+            is_filler(x) for call, paired in sides for key, x in call.inputs().items() if key not in paired
+        )
+
+    @cached_property
     def has_equal_inputs(self) -> bool:
         """But for rounding and the order of their axes."""
         expected, actual = self.baseline.inputs(), self.other.inputs()
-        return all(is_close(expected[a], laid_out_as(expected[a], actual[b])) for a, b in self.inputs.items())
+        return self.lacks_no_input and all(
+            is_close(expected[a], laid_out_as(expected[a], actual[b])) for a, b in self.inputs.items()
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,15 +109,29 @@ def laid_out_as(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
     return layout.apply(actual) if layout else actual
 
 
-def is_close(expected: np.ndarray, actual: np.ndarray, precision: str = "") -> bool:
+def is_close(expected: np.ndarray, actual: np.ndarray, *precisions: str) -> bool:
     """Whether they differ by no more than one step's rounding. Data prepared in float64 does."""
     if expected.shape != actual.shape:
         return False
     if not all(limits.precision_of(x.dtype) for x in (expected, actual)):
         return np.array_equal(expected, actual)
-    precision = limits.narrowest([expected.dtype, actual.dtype, *filter(None, [precision])])
+    precision = limits.narrowest([expected.dtype, actual.dtype, *precisions])
     tolerance = measure.Tolerance.of(precision, atol=0)
     return measure.judge(expected, actual, tolerance, measure.Reruns((precision, precision))).kind != "value"
+
+
+def error_between(expected: np.ndarray, actual: np.ndarray) -> float | None:
+    """The relative error. None if there is nothing to subtract."""
+    if expected.shape != actual.shape:
+        return None
+    a, b = (x.astype(float) if x.dtype.kind in "biu" else x for x in (expected, actual))
+    return measure.relative_error(a, b)
+
+
+def is_filler(array: np.ndarray) -> bool:
+    """Whether it says nothing that a model would not assume, as a mask of ones or a row of positions."""
+    is_counting = array.ndim > 0 and (array == np.arange(array.shape[-1])).all()
+    return bool(not array.size or is_counting or (array == array.flat[0]).all())
 
 
 def _distance(expected: np.ndarray, actual: np.ndarray) -> float:
@@ -156,8 +182,22 @@ def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
     if not _is_related(baseline.calls[0], other.calls[0]):
         shifts = [each for n in range(1, _MOST_WARM_UPS + 1) for each in ((0, n), (n, 0), (n, n))]
         skipped = next((each for each in shifts if _are_warm_ups(baseline, other, each)), skipped)
-    pairs = zip(baseline.calls[skipped[0] :], other.calls[skipped[1] :], strict=False)
+    left, right = baseline.calls[skipped[0] :], other.calls[skipped[1] :]
+    pairs = list(zip(left, right, strict=False))
+    if any(isinstance(each, OtherBatch) for each in inputs.explain(_largest(left[0]), _largest(right[0]))):
+        ours, theirs = _by_first_sample(left), _by_first_sample(right)
+        pairs = [(call, theirs[start]) for start, call in ours.items() if start in theirs]
     return ModelPair(baseline, other, [CallPair(n, a, b) for n, (a, b) in enumerate(pairs)], skipped)
+
+
+def _by_first_sample(calls: Sequence[Call]) -> dict[int, Call]:
+    """Where two programs make batches of other sizes, those calls pair that begin at the same sample."""
+    sizes = (_largest(call).shape[:1] for call in calls)
+    return dict(zip(itertools.accumulate(map(sum, sizes), initial=0), calls, strict=False))
+
+
+def _largest(call: Call) -> np.ndarray:
+    return max(call.inputs().values(), key=np.size, default=np.zeros(0))
 
 
 def _are_warm_ups(baseline: RecordedModel, other: RecordedModel, counts: tuple[int, int]) -> bool:
@@ -178,7 +218,7 @@ def _are_warm_ups(baseline: RecordedModel, other: RecordedModel, counts: tuple[i
 
 def _is_related(baseline: Call, other: Call) -> bool:
     """Whether their largest inputs are the same data, however it was prepared."""
-    a, b = (max(call.inputs().values(), key=np.size, default=np.zeros(0)) for call in (baseline, other))
+    a, b = _largest(baseline), _largest(other)
     return is_close(a, b) or bool(inputs.explain(a, b))
 
 

@@ -1,6 +1,7 @@
 """A recording as the comparison sees it: its models, and their calls in the order in which they began."""
 
 import os
+import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,8 +19,10 @@ from ..worker.recording.events import ModelCall, Origin
 from ..worker.recording.reading import RecordingFile, understanding
 from ..worker.recording.stream import Damaged, State
 from ..worker.tracing import spelling
-from ..worker.tracing.trace import FunctionCall, Tensor, Trace
+from ..worker.tracing.trace import FunctionCall, Layer, Tensor, Trace
 from .summary import NO_MODEL, STOPPED
+
+_FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS, signal.SIGILL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,14 @@ class Call:
     def has_returned(self) -> bool:
         return self.has_ended and not self.about.failure
 
+    def first_draw(self) -> tuple[FunctionCall | None, Layer]:
+        """Of a call that draws: the step, unless it lies inside a fused layer, and its layer."""
+        trace = self.trace
+        assert trace
+        if step := next(filter(is_a_draw, trace.function_calls), None):
+            return step, trace.layers[trace.layer_calls[step.layer_call].path]
+        return None, next(filter(_holds_a_dropout, trace.layers.values()))
+
     def inputs(self) -> dict[str, np.ndarray]:
         return {key: self.recording[x] for key, x in self.about.inputs.items()}
 
@@ -75,6 +86,7 @@ class Recording:
         self.path, self.label = Path(path).absolute(), os.fspath(path)
         self.lacks: list[tuple[str, str]] = []  # what, and why
         self.exit_code: int | None = None  # of a command that has ended
+        self.most_calls = 0  # of each model, as `--calls` gave it
         self.others: list[tuple[int, str]] = []  # the position and the kind of each event of training
         with self.reading():
             self.file = RecordingFile(str(self.path))
@@ -89,6 +101,11 @@ class Recording:
     @property
     def state(self) -> State:
         return self.file.state
+
+    @property
+    def crash(self) -> str:
+        """The signal by which the program died of its own doing. Empty if it did not."""
+        return next((each.name for each in _FAULTS if self.exit_code == -each), "")
 
     def __getitem__(self, tensor: Tensor) -> np.ndarray:
         with self.reading():
@@ -115,10 +132,15 @@ class Recording:
                 began = calls[key].began if key in calls else position
                 has_ended = event["kind"] == events.CALLED
                 of_trace = _summary(about.trace) if about.trace else {}
+                narrow = (about.origin.settings.get(name, "") for name in ("autocast", "precision"))
+                own = [y.dtype for y in about.outputs.values()]
+                of_trace["precision"] = limits.narrowest([of_trace.get("precision", ""), *narrow, *own])
                 call = Call(self, position, began, about._replace(trace=None), has_ended, **of_trace)
                 calls[key] = call
             elif event["kind"] == events.LACKS:
                 self.lacks.append((str(event["what"]), str(event["why"])))
+            elif event["kind"] == events.STARTED:
+                self.most_calls = int(event["calls"])
             elif event["kind"] == events.ENDED:
                 self.exit_code = int(event["code"])
             else:
@@ -151,20 +173,21 @@ def is_a_draw(call: FunctionCall) -> bool:
     return spelling.draws(call.name) or bool(rate and settings.get("training", call.layer is None))
 
 
+def _holds_a_dropout(layer: Layer) -> bool:
+    return bool(layer.constructor and layer.training and layer.settings.get("dropout"))
+
+
 def _summary(trace: Trace) -> dict[str, Any]:
     calls = trace.function_calls
     weights = {path: x for path, x in trace.weights_within("").items() if x.file}
     made = (y.dtype for call in calls for y in call.outputs)
     modes = [layer.training for layer in trace.layers.values()]
-    has_dropout = any(
-        x.training and x.settings.get("dropout") for x in trace.layers.values() if x.constructor
-    )
     return {
         "weights": weights,
         "state": trace.state,
         "code": hash((*modes, *(nested.joined(call.source, call.name) for call in calls))),
         "precision": limits.narrowest([*made, *(x.dtype for x in weights.values())]),
-        "draws": has_dropout or any(map(is_a_draw, calls)),
+        "draws": any(map(_holds_a_dropout, trace.layers.values())) or any(map(is_a_draw, calls)),
     }
 
 

@@ -32,6 +32,7 @@ def create(path: Path, calls: int, size_limit: int) -> dict[str, str]:
             path.unlink()
         path.parent.mkdir(parents=True, exist_ok=True)
         stream.create(str(path))
+    stream.Writer(str(path), size_limit).add_event(json.dumps({"kind": "started", "calls": calls}).encode())
     search_path = [imports.STARTUP, *filter(None, [os.environ.get("PYTHONPATH")])]
     return {
         imports.VARIABLE: json.dumps([str(path.absolute()), calls, size_limit]),

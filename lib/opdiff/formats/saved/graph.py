@@ -74,6 +74,10 @@ class SavedModel(ABC):
         """Under which it is fed."""
         return value
 
+    def paddle_operators(self) -> set[str]:
+        """The kinds of all operators of a Paddle program, also inside its branches and loops."""
+        return set()
+
     def stand_in(self, inputs: Mapping[str, np.ndarray]) -> Cut | None:
         """The cut to run for the whole model, if a runtime could not take or return the file's own types."""
         return None

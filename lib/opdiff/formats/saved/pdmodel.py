@@ -65,6 +65,10 @@ class Pdmodel(SavedModel):
     def name(self, value: str) -> str:
         return value if value in self.weights else value.rpartition("#")[0]
 
+    def paddle_operators(self) -> set[str]:
+        blocks = self._block, *self._inner_blocks
+        return {each.text(_TYPE) for block in blocks for each in block.messages(_OPERATORS)}
+
     def write(self, cut: Cut, path: Path) -> None:
         fed, fetched = [*map(self.name, cut.inputs)], [*map(self.name, cut.outputs)]
         stored = [operator.stored for operator in cut.operators]

@@ -70,6 +70,15 @@ class Pir(SavedModel):
     def name(self, value: str) -> str:
         return self._names.get(value, f"value_{value}")
 
+    def paddle_operators(self) -> set[str]:
+        def within(entries: list[dict]) -> Iterator[str]:
+            for entry in entries:
+                yield "parameter" if entry["#"] == "p" else entry["#"].partition(".")[2]
+                for block in (block for region in entry.get("regions", ()) for block in region["blocks"]):
+                    yield from within(block["ops"])
+
+        return set(within([self._document["program"] | {"#": "p"}]))
+
     def write(self, cut: Cut, path: Path) -> None:
         read = {*cut.outputs, *(value for operator in cut.operators for value in operator.inputs)}
         weights = [value for value in self.weights if value in read]

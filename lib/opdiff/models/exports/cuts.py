@@ -65,7 +65,10 @@ class SavedProgram(Program[Stage]):
                 written = [value for each in pending for value in each.outputs]
                 read = (x for each in pending for x in each.inputs if x not in written)
                 fed = (x for x in dict.fromkeys(read) if x not in model.weights and x not in self._makers)
-                yield Stage(tuple(pending), tuple(fed), tuple(x for x in written if x not in model.opaque))
+                tensors = [x for x in written if x not in model.opaque]
+                # A side output that nothing reads may hold no memory, as a dropout's mask in inference.
+                used = [x for x in tensors if x in last_read or x in model.outputs]
+                yield Stage(tuple(pending), tuple(fed), tuple(used or tensors))
                 pending = []
 
     def draws(self, position: int) -> bool:

@@ -34,6 +34,10 @@ _NEAR = 0.1  # the error of outputs that no two unrelated models have
 _NARROWEST_FIRST = ("int8", "bfloat16", "float16", "float32", "float64")
 
 
+class NothingInCommon(InputError):
+    """The two share neither a weight nor an inner tensor."""
+
+
 @dataclass
 class Findings:
     """What the search adds to the verdict."""
@@ -223,7 +227,7 @@ def _require_something_in_common(trail: Trail, whole: Outputs) -> None:
             if weights.has_a_relative(weight, matrices):
                 return
     if has_weights:
-        raise InputError(
+        raise NothingInCommon(
             f"{original.label} and {file.label} have nothing in common: no weight and no inner tensor; "
             "if they are one model, one of them lacks its checkpoint"
         )

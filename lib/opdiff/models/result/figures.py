@@ -122,7 +122,7 @@ def of_place(place: Place) -> Picture:
         raise InputError(f"{title(place.layer)} has no tensor to draw: {'; '.join(place.hints)}")
     role = "gradient" if place.direction == "backward" else "values"
     fed = ", on the baseline's inputs" if place.stage in (None, "model") else ""
-    return _side_by_side(dict(place.tensors), f"{title(place.layer)}: {role}{fed}")
+    return side_by_side(dict(place.tensors), f"{title(place.layer)}: {role}{fed}")
 
 
 def of_stop(survey: Survey) -> Picture | None:
@@ -146,7 +146,7 @@ def of_step(survey: Survey, step: Step) -> Picture | None:
     return heatmap.draw(sides, Tolerance.of(step.patches[0].dtype), label) if sides else None
 
 
-def _side_by_side(sides: dict[str, np.ndarray], label: str) -> Picture:
+def side_by_side(sides: dict[str, np.ndarray], label: str) -> Picture:
     """A heatmap whose tolerance shows the mistake, even if that is smaller than float32's usual one."""
     first, second = sides.values()
     tolerance = Tolerance.of(first.dtype)

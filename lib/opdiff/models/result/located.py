@@ -102,10 +102,14 @@ class Located(Tabled, Survey):
     def _table(self) -> Block:
         sides = [f"{model} on {target}" for model, target in zip(self.models, self.targets, strict=True)]
         columns = ["Layer", "Other side", "Pass", "Error", "Why", "Case"]
-        rows = [_row(place) for place in self.places]
+        rows = [_row(place, self._heading(place)) for place in self.places]
         used = [n for n in range(len(columns)) if any(row[n] for row in rows)]
         kept = [[row[n] for n in used] for row in [columns, *rows]]
         return Block(f"{sides[1]} against {sides[0]}", kept[0], kept[1:], self._lines_below())
+
+    def _heading(self, place: Place) -> str:
+        """The place's layer, with a count of the others that have its cause."""
+        return f"{title(place.layer)} and {len(place.also)} more" if place.also else title(place.layer)
 
     def _lines_below(self) -> list[str]:
         """What stands below the table: the verdict, the fixes, the faults, the notes and what did not run."""
@@ -114,7 +118,7 @@ class Located(Tabled, Survey):
         for place in self.places:
             if place.fix:
                 where = f" at {place.source}" if place.source else ""
-                lines.append(f"To fix {_heading(place)}{where}: {place.fix.words()}")
+                lines.append(f"To fix {self._heading(place)}{where}: {place.fix.words()}")
         for fault in self.at_fault:
             # A model has no formula of the user's. Its reference is exact arithmetic.
             kind = "not the exact result" if fault.kind == "reference" else wording.kinds([fault.kind])
@@ -154,19 +158,14 @@ def _error(error: float) -> str:
     return words.number(error, 2) if math.isfinite(error) else "infinite"
 
 
-def _heading(place: Place) -> str:
-    """The place's layer, with a count of the others that have its cause."""
-    return f"{title(place.layer)} and {len(place.also)} more" if place.also else title(place.layer)
-
-
-def _row(place: Place) -> list[str]:
+def _row(place: Place, heading: str) -> list[str]:
     why = list(place.hints)
     if place.function:
         why.insert(0, f"{place.function} at {place.source}" if place.source else place.function)
     if place.also:
         why.append(f"the same in {abridged(place.also)}")
     return [
-        _heading(place),
+        heading,
         title(place.other) if place.other != place.layer else "",
         place.direction,
         "" if place.error is None else words.number(place.error, 2),
@@ -177,7 +176,7 @@ def _row(place: Place) -> list[str]:
 
 def _folder_names(place: Place) -> Iterator[str]:
     """The names that the place's folder may have, without end, the best first."""
-    stem = re.sub(r"[^\w.-]+", "_", place.layer).strip("._-")[-_LONGEST_FOLDER:] or "model"
+    stem = re.sub(r"[^\w.-]+", "_", place.layer).strip("._-")[-_LONGEST_FOLDER:] or place.stage or "model"
     if place.direction == "backward":
         stem += "-backward"
     yield stem

@@ -19,6 +19,8 @@ from .weight_map import WeightMap
 Direction = Literal["forward", "backward"]
 # The part of a recorded program in which a place lies.
 Stage = Literal["input", "weights", "mode", "model", "loss", "gradient", "update", "state"]
+# How one such stage compares. `follows` is a difference that an earlier one accounts for.
+Status = Literal["agree", "rounding", "differs", "follows", "not compared"]
 
 _MOST_NAMED = 6
 _MOST_KINDS_NAMED, _KINDS_AT_EACH_END = 8, 3  # of a longer run, `function` names only the ends
@@ -100,8 +102,7 @@ class StageCell:
     model: str
     call: int
     stage: Stage
-    # `follows` is a difference that an earlier one accounts for.
-    status: Literal["agree", "rounding", "differs", "follows", "not compared"]
+    status: Status
     error: float | None = None
 
     def to_json(self) -> dict[str, Any]:

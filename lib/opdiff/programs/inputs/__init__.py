@@ -11,7 +11,7 @@ import numpy as np
 from ...worker.measure import limits
 from ...worker.models.search.layouts import align
 from . import colours, pictures, sequences
-from .facts import InputChange, OtherLayout, Reversed
+from .facts import InputChange, OtherBatch, OtherLayout, Reversed
 
 _MOST_ELEMENTS = 1 << 22  # of a batch that is looked at. Its first samples stand for the rest
 
@@ -20,6 +20,12 @@ def explain(expected: np.ndarray, actual: np.ndarray) -> tuple[InputChange, ...]
     """The changes that turn the baseline's input into the other's. Empty if none that is known does."""
     if not expected.size or not actual.size or "c" in (expected.dtype.kind, actual.dtype.kind):
         return ()
+    if expected.ndim == actual.ndim > 1 and len(expected) != len(actual) and expected.size != actual.size:
+        first, second = (x[: min(len(expected), len(actual))] for x in (expected, actual))
+        is_same = colours.is_same(first.astype(float), second.astype(float))
+        is_batch = expected.ndim != 3 or not pictures.Batch.of(expected)
+        if (is_batch and (found := () if is_same else explain(first, second))) or (is_same and is_batch):
+            return (OtherBatch(len(actual), len(expected)), *found)
     if expected.ndim > 2 and actual.ndim > 2 and len(expected) == len(actual):
         samples = max(1, _MOST_ELEMENTS * len(expected) // expected.size)
         expected, actual = (x[:samples] if x.ndim > 3 else x for x in (expected, actual))

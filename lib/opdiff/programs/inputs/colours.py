@@ -1,4 +1,4 @@
-"""Fit each channel of one input to each of the other's with a straight line, and say what those lines mean."""
+"""Fit a straight line from each channel of one input to each of the other's, and say what they mean."""
 
 import itertools
 from typing import NamedTuple
@@ -113,8 +113,8 @@ def explain(lines: Lines) -> tuple[InputChange, ...]:
             return (*swap, OtherNormalisation(actual, expected))
     digits = 4 if lines.is_exact else 2
     shown = np.where(np.abs(offsets) > slack * size, offsets, 0)
-    numbers = (tuple(rounded(float(x), digits) for x in each) for each in (scales, shown))
-    return (*swap, ScaleAndOffset(*numbers, is_rough=not lines.is_exact))
+    times, plus = (tuple(rounded(float(x), digits) for x in each) for each in (scales, shown))
+    return (*swap, ScaleAndOffset(times, plus, is_rough=not lines.is_exact))
 
 
 def of_features(expected: np.ndarray, actual: np.ndarray) -> tuple[InputChange, ...]:

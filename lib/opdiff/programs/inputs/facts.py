@@ -39,6 +39,11 @@ class InputChange(Hint):
 
 
 @dataclass(frozen=True)
+class Habit(InputChange):
+    """A change that only the program's own code makes. No earlier model's wrong output imitates it."""
+
+
+@dataclass(frozen=True)
 class UndoChange(Fix):
     change: InputChange
 
@@ -50,7 +55,7 @@ class UndoChange(Fix):
 
 
 @dataclass(frozen=True)
-class SwappedChannels(InputChange):
+class SwappedChannels(Habit):
     order: tuple[int, ...]  # the baseline's channel that each of the other's holds
     before_normalising: bool = False
 
@@ -70,7 +75,7 @@ class SwappedChannels(InputChange):
 
 
 @dataclass(frozen=True)
-class OtherScale(InputChange):
+class OtherScale(Habit):
     factor: float
     before_normalising: bool = False
 
@@ -104,19 +109,20 @@ class Normalisation(InputChange):
 
 
 @dataclass(frozen=True)
-class OtherNormalisation(InputChange):
+class OtherNormalisation(Habit):
     actual: Normalisation
     expected: Normalisation
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return f"its scale and offset fit {self.actual.words()}, where the baseline's fit {self.expected.words()}"
+        actual, expected = self.actual.words(), self.expected.words()
+        return f"its scale and offset fit {actual}, where the baseline's fit {expected}"
 
     def advice(self) -> str:
         return f"normalise it as {self.expected.words()}"
 
 
 @dataclass(frozen=True)
-class ScaleAndOffset(InputChange):
+class ScaleAndOffset(Habit):
     """Each channel is the baseline's, times its scale, plus its offset."""
 
     scales: Numbers
@@ -135,7 +141,7 @@ class ScaleAndOffset(InputChange):
 
 
 @dataclass(frozen=True)
-class EachFeatureScaled(InputChange):
+class EachFeatureScaled(Habit):
     """As `ScaleAndOffset`, with too many numbers to show."""
 
     features: int
@@ -153,7 +159,7 @@ class EachFeatureScaled(InputChange):
 
 
 @dataclass(frozen=True)
-class OtherLayout(InputChange):
+class OtherLayout(Habit):
     actual: tuple[int, ...]
     expected: tuple[int, ...]
     axes: tuple[int, ...]
@@ -166,7 +172,8 @@ class OtherLayout(InputChange):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         shapes = f"{list(self.actual)}, where the baseline's is {list(self.expected)}"
         if self.moves_channels:
-            return f"its layout has the channels {'last' if self.axes[-1] < self.axes[-2] else 'first'}: {shapes}"
+            end = "last" if self.axes[-1] == 1 else "first"
+            return f"its layout has the channels {end}: {shapes}"
         if list(self.axes) == sorted(self.axes):
             return f"its layout is {shapes}"
         order = f"its layout has the baseline's axes in the order {list(self.axes)}"
@@ -177,7 +184,7 @@ class OtherLayout(InputChange):
 
 
 @dataclass(frozen=True)
-class ReshapedForTransposed(InputChange):
+class ReshapedForTransposed(Habit):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "its layout is scrambled: the channels were moved by a reshape, where a transpose is needed"
 
@@ -186,7 +193,7 @@ class ReshapedForTransposed(InputChange):
 
 
 @dataclass(frozen=True)
-class Turned(InputChange):
+class Turned(Habit):
     """The flips are those of the other side's picture, once its height and width are swapped back."""
 
     is_transposed: bool
@@ -296,7 +303,20 @@ class OtherDetail(InputChange):
 
 
 @dataclass(frozen=True)
-class Reversed(InputChange):
+class OtherBatch(InputChange):
+    actual: int
+    expected: int
+
+    @property
+    def may_be_meant(self) -> bool:
+        return True
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"its first axis is {self.actual} long, and the baseline's {self.expected}"
+
+
+@dataclass(frozen=True)
+class Reversed(Habit):
     axis: int
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
@@ -330,7 +350,8 @@ class OtherPadding(InputChange):
         return True
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return f"it has other padding: it is {self.actual.words()}, where the baseline's is {self.expected.words()}"
+        actual, expected = self.actual.words(), self.expected.words()
+        return f"it has other padding: it is {actual}, where the baseline's is {expected}"
 
     def advice(self) -> str:
         return "pad it as the baseline does, or give the model a mask that hides the padding"
@@ -371,7 +392,8 @@ class OtherEnds(InputChange):
                     f"{'lacks' if missing else 'has an extra'} {list(missing or extra)} at the {end}"
                 )
         shift = len(self.extra[0]) - len(self.missing[0])
-        moved = f"its token ids are shifted {'right' if shift > 0 else 'left'} by {count(abs(shift), 'position')}: "
+        way = "right" if shift > 0 else "left"
+        moved = f"its token ids are shifted {way} by {count(abs(shift), 'position')}: "
         return f"{moved if shift else ''}it {listing(parts)}"
 
     def advice(self) -> str:
@@ -379,11 +401,12 @@ class OtherEnds(InputChange):
 
 
 @dataclass(frozen=True)
-class OtherIds(InputChange):
+class OtherIds(Habit):
     offset: int
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return f"its ids are shifted: each is the baseline's {'plus' if self.offset > 0 else 'minus'} {abs(self.offset)}"
+        sign = "plus" if self.offset > 0 else "minus"
+        return f"its token ids are shifted: each is the baseline's {sign} {abs(self.offset)}"
 
     def advice(self) -> str:
         return "number the vocabulary as the baseline does"

@@ -8,6 +8,7 @@ from ..packing import packable
 from ..tracing.trace import Trace
 
 # The kinds of event. Those of training are in `training.py`.
+STARTED = "started"  # how many `calls` of each model are kept
 BEGUN = "begun"  # `call`, before it runs, so that a crash inside it leaves its inputs
 CALLED = "called"  # `call` again, once it has returned or raised
 LACKS = "lacks"  # `what` the recorder could not keep, and `why`

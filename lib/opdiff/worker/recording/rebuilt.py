@@ -15,7 +15,7 @@ from ..adapters.base import Adapter
 from ..failures import Unsupported
 from ..models.search.layouts import Layout
 from ..tracing import layers, spelling
-from ..tracing.trace import FunctionCall, Layer, Tensor
+from ..tracing.trace import FunctionCall, Layer, Tensor, Values
 from .player import Player
 from .reading import RecordingFile
 
@@ -34,13 +34,21 @@ def model(path: str, position: int, inputs: dict, outputs: dict, layouts: dict |
 
 class Rebuilt:
     def __init__(
-        self, adapter: Adapter, file: RecordingFile, position: int, inputs: dict, outputs: dict, layouts: dict
+        self,
+        adapter: Adapter,
+        file: RecordingFile,
+        position: int,
+        inputs: dict,
+        outputs: dict,
+        layouts: dict,
+        values: Values | None = None,
     ) -> None:
+        """`values` take the place of the recorded ones."""
         self.adapter, self.call = adapter, file.call(position)
         self.inputs, self.outputs, self.layouts = inputs, outputs, layouts
         assert self.call.trace
         self.trace = trace = self.call.trace
-        self.player = Player(adapter, trace, file)
+        self.player = Player(adapter, trace, values or file)
         # Autocast is not among a call's arguments, so it is undone, with the casts that followed from it.
         self._least_dtype = self.player.least_dtype = (
             "float32" if "autocast" in self.call.origin.settings else ""

@@ -1,0 +1,173 @@
+"""`locate` on recordings: two against each other, or one against a CPU's float64."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import get_args
+
+from ..analysis.facts import Fact
+from ..backends.targets import parse_target
+from ..core import progress
+from ..core.errors import InputError
+from ..core.target import Target
+from ..execution import scratch
+from ..models.result.survey import Stage, StageCell
+from . import facts
+from .audit import Audit
+from .pairing import ModelPair, pair_models
+from .recording import RecordedModel, Recording
+from .replays import Replays, is_saved
+from .result import Compared
+from .stages import Comparison
+
+Given = str | os.PathLike[str]
+
+
+def locate(paths: Sequence[Given], targets: Sequence[str | Target], timeout: float) -> Compared:
+    """`targets` are builds to replay on, in place of the default ones."""
+    chosen = [parse_target(each, for_files=True) for each in targets]
+    if unfit := [each for each in chosen if each.route != "eager" or each.device != "cpu"]:
+        raise InputError(f"target '{unfit[0]}': a recording is replayed on a CPU, so name only a build")
+    recordings = [Recording(path) for path in paths]
+    with scratch.folder() as folder, progress.heartbeat(lambda: "replaying the recorded models"):
+        replays = Replays(folder, timeout, chosen)
+        return (
+            _audited(recordings[0], replays)
+            if len(recordings) == 1
+            else _compared(*recordings[:2], replays=replays)
+        )
+
+
+def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Compared:
+    pairs, names = pair_models(baseline, other), _names(baseline)
+    comparison = Comparison(replays, is_training=bool(baseline.others or other.others))
+    calls = sorted(
+        ((models, pair) for models in pairs for pair in models.calls), key=lambda each: each[1].baseline.began
+    )
+    for models, pair in progress.counted(calls, "calls"):
+        comparison.add(models, pair, names[models.baseline])
+    paired = {model for models in pairs for model in (models.baseline, models.other)}
+    lonely = [
+        facts.NoCounterpart(recording.label, model.name, model.calls[0].origin.source)
+        for recording in (baseline, other)
+        for model in recording.models
+        if model not in paired
+    ]
+    remarks = [
+        *(note for models in pairs for note in _of_pairing(models, names[models.baseline])),
+        *comparison.remarks,
+        *comparison.audit.notes,
+    ]
+    result = Compared(
+        [baseline.label, other.label],
+        [_target(baseline), _target(other)],
+        [baseline.calls[0].origin.version, other.calls[0].origin.version],
+        places=comparison.places,
+        steps=comparison.steps,
+        at_fault=comparison.faults,
+        remarks=[*dict.fromkeys([*_endings([baseline, other]), *remarks])],
+        omissions=[
+            *dict.fromkeys(
+                [*lonely, *_lacking([baseline, other]), *comparison.omissions, *comparison.audit.omissions]
+            )
+        ],
+        error=comparison.error,
+        rounding=max((each.rounding or 0 for each in comparison.searched), default=0) or None,
+        stages=comparison.cells,
+    )
+    if result.verdict == "agree" and not comparison.is_training:
+        result = replace(result, remarks=[_all_agree(baseline, other, len(calls)), *result.remarks])
+    return _in_order(result)
+
+
+def _audited(recording: Recording, replays: Replays) -> Compared:
+    audit, names, cells = Audit(replays), _names(recording), []
+    calls = [(model, index, call) for model in recording.models for index, call in enumerate(model.calls)]
+    for model, index, call in progress.counted(sorted(calls, key=lambda each: each[2].began), "calls"):
+        is_off = audit.add(call, index) if call.has_returned else None
+        cells.append(
+            StageCell(
+                names[model],
+                index,
+                "model",
+                "not compared" if is_off is None else "differs" if is_off else "rounding",
+            )
+        )
+        if not call.has_returned:
+            audit.omissions.append(
+                facts.CallNotCompared(names[model], index, call.about.failure or "it never returned")
+            )
+    return Compared(
+        ["its steps", recording.label],
+        ["a CPU in float64", _target(recording)],
+        [None, recording.calls[0].origin.version],
+        places=list(audit.places.values()),
+        steps=list(audit.steps.values()),
+        at_fault=audit.faults,
+        remarks=[*dict.fromkeys([*_endings([recording]), *audit.notes])],
+        omissions=[*dict.fromkeys([*_lacking([recording]), *audit.omissions])],
+        rounding=audit.rounding or None,
+        stages=cells,
+    )
+
+
+def _in_order(result: Compared) -> Compared:
+    """The places of one call go by their stages."""
+    calls = list(dict.fromkeys((place.model, place.call) for place in result.places))
+    stages = get_args(Stage)
+    ordered = sorted(result.places, key=lambda x: (calls.index((x.model, x.call)), stages.index(x.stage)))
+    return replace(result, places=ordered)
+
+
+def _names(recording: Recording) -> dict[RecordedModel, str]:
+    """Models of one name are numbered in the order of their first calls."""
+    counts, seen, names = Counter(model.name for model in recording.models), Counter[str](), {}
+    for model in recording.models:
+        seen[model.name] += 1
+        names[model] = model.name if counts[model.name] == 1 else f"{model.name} #{seen[model.name]}"
+    return names
+
+
+def _target(recording: Recording) -> str:
+    """What ran its first model, as a target would name it."""
+    call = recording.models[0].calls[0]
+    route = ":predictor" if is_saved(call) and call.origin.framework == "paddle" else ""
+    return call.origin.framework + route + ("" if call.origin.device == "cpu" else ":gpu")
+
+
+def _of_pairing(models: ModelPair, name: str) -> Iterator[Fact]:
+    sides, first = (models.baseline, models.other), models.calls[0]
+    for model, skipped in zip(sides, models.skipped, strict=True):
+        if skipped:
+            yield facts.WarmUps(name, model.calls[0].recording.label, skipped)
+    left, right = (len(model.calls) - skipped for model, skipped in zip(sides, models.skipped, strict=True))
+    if left != right:
+        yield facts.UnequalCalls(name, (left, right), len(models.calls))
+    for call, paired in ((first.baseline, first.outputs.keys()), (first.other, first.outputs.values())):
+        if paired and (names := tuple(key or "out" for key in call.about.outputs if key not in paired)):
+            yield facts.OutputsOnOneSide(name, call.recording.label, names)
+
+
+def _endings(recordings: Sequence[Recording]) -> list[Fact]:
+    return [facts.EndedBadly(each.label, each.exit_code) for each in recordings if each.exit_code]
+
+
+def _lacking(recordings: Sequence[Recording]) -> Iterator[Fact]:
+    for each in recordings:
+        yield from (facts.NotRecorded(each.label, what, why) for what, why in each.lacks)
+        if each.state:
+            yield facts.RecordingStopped(each.label, each.state.value)
+
+
+def _all_agree(baseline: Recording, other: Recording, calls: int) -> facts.AllCallsAgree:
+    lines = []
+    for recording in (baseline, other):
+        last = max((model.calls[-1] for model in recording.models), key=lambda call: call.began).origin
+        lines.append(
+            f"{last.source} (called from {last.own_source})"
+            if last.own_source not in ("", last.source)
+            else last.source
+        )
+    is_cut = any(len(model.calls) >= each.most_calls for each in (baseline, other) for model in each.models)
+    return facts.AllCallsAgree(calls, tuple(filter(None, lines)), is_cut)
