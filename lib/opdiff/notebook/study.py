@@ -126,6 +126,11 @@ class Study:
         """`opdiff.locate`, by default on the targets as they were given."""
         chosen = targets or self.parameters["targets"]
         located = models.locate(baseline, other, inputs, chosen, timeout=self.timeout, **options)
+        self.note(located)
+        return located
+
+    def note(self, located: Located) -> None:
+        """Remember what a comparison ran on, and what it did not run."""
         for name, release in zip(located.targets, located.versions, strict=True):
             self._record.tried(target := parse_target(name, for_files=True))
             if release and target.framework in file_runners.RECORDS:
@@ -136,7 +141,6 @@ class Study:
         for omission in located.omissions:
             assert isinstance(omission, Omission)  # only a result from a file has bare sentences
             self.not_run[omission.what()] = omission.why()
-        return located
 
     def finding(
         self,

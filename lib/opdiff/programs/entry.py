@@ -20,6 +20,7 @@ from .recording import RecordedModel, Recording
 from .replays import Replays, is_saved
 from .result import Compared
 from .stages import Comparison
+from .training.completion import completed
 
 Given = str | os.PathLike[str]
 
@@ -76,7 +77,9 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
         rounding=max((each.rounding or 0 for each in comparison.searched), default=0) or None,
         stages=comparison.cells,
     )
-    if result.verdict == "agree" and not comparison.is_training:
+    if comparison.is_training:
+        result = completed(result, (baseline, other), pairs, names, replays)
+    elif result.verdict == "agree":
         result = replace(result, remarks=[_all_agree(baseline, other, len(calls)), *result.remarks])
     return _in_order(result)
 

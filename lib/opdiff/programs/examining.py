@@ -35,7 +35,7 @@ _BY_HINT: dict[Stage, tuple[type, ...]] = {
     "state": (hints.StateDiffers, hints.OtherMomentum),
     "model": (hints.OtherArgument, hints.OtherLayerKind),
 }
-_NOT_LOADED = (ConstantWeight, OtherWeightValues, of_files.StaleWeights)
+NOT_LOADED = (ConstantWeight, OtherWeightValues, of_files.StaleWeights)
 
 
 class Examined(NamedTuple):
@@ -71,7 +71,7 @@ def merged(places: Sequence[Place], all_layers: int = 0) -> list[Place]:
     unloaded = [
         place
         for place in places
-        if place.stage == "weights" and any(isinstance(cause, _NOT_LOADED) for cause in place.causes)
+        if place.stage == "weights" and any(isinstance(cause, NOT_LOADED) for cause in place.causes)
     ]
     replaced: dict[Place, Place | None] = {}
     for first, *others in filter(None, [modes, unloaded]):

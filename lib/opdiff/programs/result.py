@@ -22,6 +22,18 @@ class Compared(Located):
 
         return stages_by_calls(self)
 
+    def loss_curves(self) -> "Picture":
+        """Of two training runs: both losses in each step, and their difference."""
+        from .training import figures
+
+        return figures.losses(self)
+
+    def drift_map(self) -> "Picture":
+        """Of two training runs: parameters by steps, with the first step that matters marked."""
+        from .training import figures
+
+        return figures.distances(self)
+
     def heatmap(self, place: str | int = 0) -> "Picture":
         """For an input that is an image, the two pictures and their difference."""
         from .figures import of_input

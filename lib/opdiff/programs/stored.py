@@ -2,5 +2,6 @@
 
 from . import facts
 from .result import Compared
+from .training import completion
 
-__all__ = ["Compared", "facts"]
+__all__ = ["Compared", "completion", "facts"]

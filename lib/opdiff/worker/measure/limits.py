@@ -54,6 +54,14 @@ PLAIN_ERROR = 1e-2  # no rounding explains this by itself
 JUMP = 10  # times the drift
 SUM_ULPS = 4  # what a sum in another order costs
 
+# Training
+UPDATE_ULPS = 2  # of a weight: it is rounded once when it is decayed, and once when it is moved
+SHORT_UPDATE_ULPS = 8  # of an update whose optimizer keeps its state in 16 bits
+SUM_LANES = 1024  # a long sum of squares loses an ulp for so many elements, at the worst
+SAME_SETTING = 1e-6  # two settings are the same if this near, since Paddle keeps them in float32
+SAME_GRADIENT = 1e-3  # two gradients this near must give the same update under any rule, to `PLAIN_ERROR`
+SAME_DISTRIBUTION = 5  # standard errors, within which two draws of weights may share a distribution
+
 
 class Tolerance(NamedTuple):
     """Elements agree when |a - b| <= atol + rtol * min(|a|, |b|), so the order of the sides never matters."""

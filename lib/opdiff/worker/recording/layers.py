@@ -13,6 +13,7 @@ from typing import Any, Callable
 from ..adapters.base import Adapter
 from ..tracing.interception import resolve
 from ..tracing.spelling import numbered
+from . import training
 from .recorder import Model, Recorder, calling_lines, hide_own_frames
 from .watch import CallWatch
 
@@ -21,10 +22,14 @@ _PASSING = object()  # inside a model whose call is not recorded
 
 class _Thread(threading.local):
     inside: Any = None  # a CallWatch, or _PASSING
+    outermost: Any = None  # the id of the layer that was called last from outside any other
 
 
 def install(recorder: Recorder, adapter: Adapter) -> None:
-    LayerHook(recorder, adapter).install()
+    hook = LayerHook(recorder, adapter)
+    hook.install()
+    with recorder.guard("the training"):
+        hook.listeners.append(training.install(recorder, adapter, hook.is_in_model))
 
 
 class LayerHook:
@@ -37,6 +42,13 @@ class LayerHook:
         self._weightless: dict[tuple[type, str], Model] = {}
         self._owners: dict[int, tuple[Any, Model]] = {}  # the model whose `forward` was seen to call a layer
         self._has_seen_weights = False
+
+    def is_in_model(self) -> bool:
+        """Whether a model is running, as against no layer, or one that only computes a loss."""
+        known = self._models.get(self.thread.outermost)
+        return isinstance(self.thread.inside, CallWatch) or bool(
+            self.thread.inside and (not known or known[1].key)
+        )
 
     def install(self) -> None:
         original, thread, is_compiling = (
@@ -82,7 +94,7 @@ class LayerHook:
                 watch = self._begin(layer, args, kwargs)
         if self.thread.inside:  # it is a part of a `forward` that was called directly
             return self.thread.inside.layer_call(original, layer, args, kwargs)
-        self.thread.inside = watch or _PASSING
+        self.thread.inside, self.thread.outermost = watch or _PASSING, id(layer)
         try:
             result = watch.run(original, args, kwargs) if watch else original(layer, *args, **kwargs)
         finally:

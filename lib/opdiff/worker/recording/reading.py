@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import packing
 from ..tracing.trace import Tensor
-from . import allowed, stream
+from . import allowed, stream, training_events  # noqa: F401  its records are decoded by name
 from .events import ModelCall
 from .stream import Damaged, Frame
 
@@ -64,6 +64,13 @@ class RecordingFile:
         with self._opened() as file:
             file.seek(frame.start)
             return np.fromfile(file, dtype, frame.size // dtype.itemsize).reshape(tensor.shape)
+
+    def part(self, tensor: Tensor, start: int, count: int) -> np.ndarray:
+        """So many of its elements, from that one on, in a row that cannot be written to."""
+        frame, dtype = self.frame_of(tensor)
+        with self._opened() as file:
+            file.seek(frame.start + start * dtype.itemsize)
+            return np.frombuffer(file.read(count * dtype.itemsize), dtype)
 
     def frame_of(self, tensor: Tensor) -> tuple[Frame, np.dtype]:
         with understanding():

@@ -1,0 +1,202 @@
+"""Compare the training in two recordings, and give what is found in the form of `locate`'s result."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+import numpy as np
+
+from ...analysis.facts import Fact
+from ...models.result.fixes import SIDES
+from ...models.result.survey import Place, Stage, StageCell
+from ...worker.recording import training_events
+from ...worker.recording.events import ModelCall
+from ...worker.recording.reading import understanding
+from ..pairing import ModelPair
+from ..recording import RecordedModel, Recording
+from ..weights import Weight, WeightLink
+from . import curves, gradients, losses, nans, notes, update_hints, updates
+from .findings import Observation, ParameterPair, TwoRuns
+from .run import Key, TrainingRun
+
+_STAGES: tuple[Stage, ...] = ("loss", "gradient", "update")
+# These show only in some parameters, such as those with large gradients, and are set for all.
+_OF_WHOLE_STEPS = (update_hints.OtherClipping, update_hints.OtherNorm)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the comparison of two training runs adds to the result."""
+
+    places: Sequence[Place] = ()
+    remarks: Sequence[Fact] = ()
+    omissions: Sequence[Fact] = ()
+    stages: Sequence[StageCell] = ()
+    curves: Mapping[str, Any] = field(default_factory=dict)
+    doubted: Sequence[ModelPair] = ()  # whose gradients the recordings alone do not show to be right
+
+
+@np.errstate(all="ignore")
+def compare(
+    baseline: Recording,
+    other: Recording,
+    models: Sequence[ModelPair],
+    earlier: Sequence[Place],
+    titles: Mapping[RecordedModel, str],
+) -> Training:
+    """`earlier` are the places of the other stages. `titles` are the names of the baseline's models."""
+    runs = _run_of(baseline), _run_of(other)
+    if not all(run.backwards for run in runs):
+        trains = [side for side, run in zip(SIDES, runs, strict=True) if run.backwards]
+        return Training(remarks=[notes.OnlyOneTrains(side, has_gradients=False) for side in trains])
+    same_inputs = {
+        (call.baseline.about.model, call.baseline.about.nth): call.has_equal_inputs
+        for model in models
+        for call in model.calls
+    }
+    has_other_model = any(place.stage in ("weights", "mode", "model", "gradient") for place in earlier)
+    comparison = TwoRuns(*runs, list(_pairs(models, *runs)), same_inputs, has_other_model)
+    losses.compare(comparison)
+    gradients.compare(comparison)
+    updates.compare(comparison)
+    nans.compare(comparison, (_call_of(baseline), _call_of(other)))
+    _note_what_is_left(comparison)
+
+    names = {call.about.model: titles[model.baseline] for model in models for call in model.baseline.calls}
+    places, drawn = _places(comparison, names), curves.of(comparison, names)
+    if not (places or earlier or comparison.omissions) and (rounding := curves.as_rounding(drawn)):
+        has_draws = any(call.baseline.draws for model in models for call in model.calls)
+        comparison.remarks.append(notes.DriftIsRandom(rounding.steps) if has_draws else rounding)
+    cells = _cells(comparison, places, next(iter(names.values()), ""))
+    doubts = {
+        pair.baseline.model
+        for pair in comparison.pairs
+        if pair not in comparison.cleared and all(map(TrainingRun.gets_gradient, runs, pair.keys))
+    }
+    doubted = [model for model in models if _owner(model.baseline, runs[0]) in doubts]
+    return Training(places, comparison.remarks, comparison.omissions, list(cells), drawn, doubted)
+
+
+def _run_of(recording: Recording) -> TrainingRun:
+    """Of the first process that trains. Any others train copies of the same model."""
+    kinds = training_events.BACKWARD, training_events.STEP
+    events = (recording.event(position) for position, kind in recording.others if kind in kinds)
+
+    def records() -> Iterator[Any]:
+        process = None
+        for event in events:
+            process = process or event["process"]
+            if event["process"] == process:
+                yield event["record"]
+
+    def read(stored: Any, start: int, count: int) -> np.ndarray:
+        with recording.reading():
+            return recording.file.part(stored, start, count)
+
+    with recording.reading(), understanding():
+        return TrainingRun(records(), read)
+
+
+def _call_of(recording: Recording) -> Callable[[str, int], ModelCall | None]:
+    def call_of(model: str, nth: int) -> ModelCall | None:
+        calls = (call for call in recording.calls if call.about[:2] == (model, nth))
+        return next((call.about._replace(trace=call.trace) for call in calls), None)
+
+    return call_of
+
+
+def _pairs(models: Sequence[ModelPair], baseline: TrainingRun, other: TrainingRun) -> Iterator[ParameterPair]:
+    seen = set()
+    for model in models:
+        owners = _owner(model.baseline, baseline), _owner(model.other, other)
+        for link in model.weights:
+            keys = (
+                baseline.own_key(Key(owners[0], link.baseline.path)),
+                other.own_key(Key(owners[1], link.other.path)),
+            )
+            mark = keys, link.baseline.block, link.other.block  # a shared parameter has several links
+            if keys[0] in baseline.parameters and keys[1] in other.parameters and mark not in seen:
+                seen.add(mark)
+                yield ParameterPair(*keys, link)
+    # Parameters that no model holds pair in the order in which the optimizers have them.
+    loose = [[key for key in run.moves if not key.model] for run in (baseline, other)]
+    for a, b in zip(*loose, strict=False):
+        shapes = baseline.moves[a][0].before.shape, other.moves[b][0].before.shape
+        if sorted(n for n in shapes[0] if n > 1) == sorted(n for n in shapes[1] if n > 1):
+            is_flipped = shapes[0] != shapes[1] and shapes[0] == shapes[1][::-1]
+            yield ParameterPair(
+                a, b, WeightLink(Weight(a.path, shapes[0]), Weight(b.path, shapes[1]), is_flipped)
+            )
+
+
+def _owner(model: RecordedModel, run: TrainingRun) -> str:
+    """The key of that copy of the model which the run trains."""
+    trained = {key.model for key in run.parameters}
+    return next((call.about.model for call in model.calls if call.about.model in trained), "")
+
+
+def _note_what_is_left(comparison: TwoRuns) -> None:
+    steps = [run.steps for run in comparison.runs]
+    if all(steps) and steps[0] != steps[1]:
+        comparison.remarks.append(notes.UnequalSteps(*steps))
+    elif any(steps) and not all(steps):
+        comparison.remarks.append(notes.OnlyOneTrains(SIDES[bool(steps[1])], has_gradients=True))
+    for position, (side, run) in enumerate(zip(SIDES, comparison.runs, strict=True)):
+        paired = {pair.keys[position] for pair in comparison.pairs}
+        if left := [key.name for key in run.moves if key not in paired and run.gets_gradient(key)]:
+            comparison.omissions.append(notes.ParametersNotPaired(side, tuple(left)))
+
+
+def _places(comparison: TwoRuns, names: Mapping[str, str]) -> list[Place]:
+    by_cause: dict[tuple[Stage, Fact], list[Observation]] = defaultdict(list)
+    for finding in comparison.findings:
+        by_cause[finding.stage, finding.hint].append(finding)
+    places = [_place(findings, comparison, names) for findings in by_cause.values()]
+    return sorted(places, key=lambda place: (get_args(Stage).index(place.stage), place.call))
+
+
+def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[str, str]) -> Place:
+    """A cause that bears on a whole model lies at that model, and any other at its layers."""
+    first = min(findings, key=lambda each: (each.step, -(each.error or 0)))
+    pairs = list(dict.fromkeys(each.pair for each in findings if each.pair))
+    model = first.pair.baseline.model if first.pair else next(iter(names), "")
+    trained = (
+        x for x in comparison.pairs if x.baseline.model == model and comparison.other.is_trained(x.other)
+    )
+    layers, others = [first.layer], [first.layer]
+    causes: list[Fact] = [first.hint, *first.details]
+    if pairs and not isinstance(first.hint, _OF_WHOLE_STEPS) and set(pairs) != set(trained):
+        layers, others = ([*dict.fromkeys(pair.keys[side].layer for pair in pairs)] for side in (0, 1))
+        causes.append(notes.OfParameters(tuple(dict.fromkeys(pair.baseline.name for pair in pairs))))
+    return Place(
+        layers[0],
+        others[0],
+        "forward" if first.stage not in ("gradient", "update") else "backward",
+        source=first.source or None,
+        error=first.error,
+        causes=tuple(causes),
+        fix=first.hint.fix(),
+        also=tuple(layers[1:]),
+        tensors=dict(zip(SIDES, first.tensors, strict=False)),
+        stage=first.stage,
+        call=first.step,
+        model=names.get(model, ""),
+        is_users=True,
+    )
+
+
+def _cells(comparison: TwoRuns, places: Sequence[Place], model: str) -> Iterator[StageCell]:
+    steps = max(1, min(run.steps for run in comparison.runs))
+    for stage in _STAGES:
+        firsts = [place.call or 0 for place in places if place.stage == stage]
+        is_compared = stage not in comparison.uncompared and (
+            stage != "update" or all(x.steps for x in comparison.runs)
+        )
+        for step in range(steps):
+            if step in firsts:
+                yield StageCell(model, step, stage, "differs")
+            elif step > min(firsts, default=steps):
+                yield StageCell(model, step, stage, "follows")
+            else:
+                yield StageCell(model, step, stage, "agree" if is_compared else "not compared")

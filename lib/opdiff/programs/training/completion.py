@@ -1,0 +1,106 @@
+"""Add what two training runs show to the result of comparing their models' calls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ...models.result.survey import Place, Survey
+from .. import examining, facts
+from ..pairing import ModelPair
+from ..recording import RecordedModel, Recording
+from ..replays import NotReplayed, Replays
+from . import batches, comparison, hints, initial, notes
+
+Surveyed = TypeVar("Surveyed", bound=Survey)
+
+
+def completed(
+    result: Surveyed,
+    recordings: tuple[Recording, Recording],
+    models: Sequence[ModelPair],
+    names: Mapping[RecordedModel, str],
+    replays: Replays,
+) -> Surveyed:
+    """`names` are those that the result has for the baseline's models."""
+    training = comparison.compare(*recordings, models, result.places, names)
+    result = replace(
+        result,
+        places=[*result.places, *training.places],
+        remarks=[*training.remarks, *result.remarks],
+        omissions=[*result.omissions, *training.omissions],
+        stages=[*result.stages, *training.stages],
+        curves=training.curves,
+    )
+    for model in models if training.curves else ():
+        result = _with_initial_weights(result, model, names[model.baseline])
+        result = _with_batches(result, model, names[model.baseline])
+        if model in training.doubted:
+            result = _with_backward_search(result, model, names[model.baseline], replays)
+    return result
+
+
+def _replaced(result: Surveyed, old: Sequence[Place], new: Sequence[Place]) -> Surveyed:
+    return replace(result, places=[*new, *(place for place in result.places if place not in old)])
+
+
+def _with_initial_weights(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
+    """Weights that each side has drawn itself are one place, however many layers have them."""
+    old = [x for x in result.places if (x.stage, x.model, x.call) == ("weights", name, 0)]
+    weights = initial.compared(model) if old else []
+    if not (causes := initial.hints(weights)):
+        return result
+    layers = list(dict.fromkeys(each.name.rpartition(".")[0] for each in weights))
+    if len(layers) == 1 and any(place.fix and not _asks_to_load(place) for place in old):
+        return result  # such as a weight that is transposed
+    first = next((place for place in old if place.layer == layers[0]), old[0])
+    also = tuple(layer for layer in layers if layer != first.layer)
+    place = replace(first, causes=tuple(causes), fix=causes[0].fix(), also=also, is_users=True)
+    rows = [
+        [x.name, x.expected.words(), x.distribution.words(), x.distribution.is_like(x.expected)]
+        for x in weights
+    ]
+    curves = {**result.curves, "initial": [*result.curves.get("initial", ()), *rows]}
+    return replace(_replaced(result, old, [place]), curves=curves)
+
+
+def _asks_to_load(place: Place) -> bool:
+    return any(isinstance(cause, (*examining.NOT_LOADED, facts.ManyWeightsDiffer)) for cause in place.causes)
+
+
+def _with_batches(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
+    old = [place for place in result.places if (place.stage, place.model) == ("input", name)]
+    if not old or not (hint := batches.hint(model, model.calls[old[0].call or 0])):
+        return result
+    is_unexplained = all(isinstance(cause, facts.OtherData | facts.InInput) for cause in old[0].causes)
+    if hint.how == "unrelated" and not is_unexplained:
+        return result
+    old = [place for place in old if place.call == old[0].call]
+    return _replaced(result, old, [replace(old[0], causes=(hint,), fix=hint.fix())])
+
+
+def _with_backward_search(result: Surveyed, model: ModelPair, name: str, replays: Replays) -> Surveyed:
+    """Run both rebuilt models backward in float64, which finds a wrong kernel and makes a case of it."""
+    own = [place for place in result.places if place.model == name]
+    copies_weights = any(place.stage == "weights" for place in own)
+    try:
+        found = examining.examine(model.calls[0], replays, grad=True, copies_weights=copies_weights).located
+    except NotReplayed as reason:
+        return replace(result, remarks=[*result.remarks, notes.BackwardNotSearched(name, str(reason))])
+    # The search sees a frozen parameter and a detached tensor too, and adds nothing to what is known of them.
+    has_cut = any(
+        isinstance(x.causes[0], hints.GetsNoGradient | hints.SharedOnOneSide) for x in own if x.causes
+    )
+    told = {place.layer for place in own if place.stage in ("model", "mode")}
+    new = [
+        replace(place, model=name)
+        for place in found.places
+        if place.stage == "gradient" and (place.blamed or not (has_cut or place.layer in told))
+    ]
+    if not new:
+        return result
+    vague = [x for x in own if x.causes and x.causes[0] == hints.OtherGradients(is_at_the_loss=False)]
+    remarks = [
+        each for each in result.remarks if not isinstance(each, notes.DriftIsRounding | notes.DriftIsRandom)
+    ]
+    faults = [*result.at_fault, *(fault for fault in found.at_fault if fault not in result.at_fault)]
+    return replace(_replaced(result, vague, new), remarks=remarks, at_fault=faults)

@@ -1,0 +1,148 @@
+"""The stage `gradient`: does an equal loss leave the same gradients?
+
+This looks at what the programs do with gradients. Whether each layer's backward kernel is right is found by
+the search of the rebuilt models, which runs them in float64.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...models.result.fixes import SIDES
+from ...models.result.hints import Hint
+from ...worker.measure import limits
+from . import hints
+from .clipping import shortest
+from .findings import Observation, ParameterPair, TwoRuns
+from .run import Backward, Key, Move, TrainingRun
+
+# In float32, a ReLU that flips or a batch norm's cancellation moves a right gradient by up to a few percent.
+_PLAINLY_OTHER = 10 * limits.PLAIN_ERROR
+
+
+def compare(comparison: TwoRuns) -> None:
+    passes = list(comparison.backward_pairs())
+    before = len(comparison.findings)
+    for pair in comparison.pairs:
+        _compare_reach(comparison, pair, passes)
+        _compare_clearing(comparison, pair)
+    _compare_sharing(comparison, *passes[0])
+    explained = {each.pair for each in comparison.findings[before:] if not each.step}
+    if comparison.has_same_inputs(passes[0][0]) and comparison.has_same_outputs(0):
+        _compare_values(comparison, *passes[0], has_cause=bool(explained))
+
+
+def _found(comparison: TwoRuns, pair: ParameterPair | None, backward: Backward, hint: Hint) -> None:
+    comparison.findings.append(Observation("gradient", backward.step, hint, pair, backward.source))
+
+
+def _compare_reach(
+    comparison: TwoRuns, pair: ParameterPair, passes: Sequence[tuple[Backward, Backward]]
+) -> None:
+    """A parameter that only one side trains. Zeros are no sign of that, since noise may stand for them."""
+    runs, keys = comparison.runs, pair.keys
+    for lacking, having in ((1, 0), (0, 1)):
+        is_never_reached = not any(keys[lacking] in each[lacking].gradients for each in passes)
+        for each in passes if keys[lacking].model else ():  # a loose parameter is unknown to the first pass
+            is_frozen = keys[lacking] in each[lacking].frozen
+            if (is_frozen or is_never_reached) and keys[having] in each[having].reached:
+                if not is_frozen and _is_noise(runs[having], each[having], keys[having]):
+                    continue
+                hint = hints.GetsNoGradient(runs[1].framework, SIDES[lacking], is_frozen)
+                _found(comparison, pair, each[1], hint)
+                return
+
+
+def _is_noise(run: TrainingRun, backward: Backward, key: Key, part: np.ndarray | None = None) -> bool:
+    """As the gradient of a bias before a batch norm is. `part` is one block of a fused gradient, unscaled."""
+    stored = backward.gradients[key]
+    peak = run.peak(stored) if part is None else float(np.abs(part).max()) * backward.scale
+    return peak <= limits.PRECISIONS[stored.precision].step * max(map(run.peak, backward.gradients.values()))
+
+
+def _compare_clearing(comparison: TwoRuns, pair: ParameterPair) -> None:
+    framework, runs, keys = comparison.other.framework, comparison.runs, pair.keys
+    seen: set[type] = set()
+    for moves in zip(*(run.moves.get(key, ()) for run, key in zip(runs, keys, strict=True)), strict=False):
+        first, second = (move.update.backward for move in moves)
+        if not first or not second or any(move.update.is_skipped for move in moves):
+            continue
+        is_stale = keys[0] in first.used, keys[1] in second.used
+        is_lost = [_is_cleared_too_late(*each) for each in zip(runs, keys, moves, strict=True)]
+        hint: Hint | None = None
+        if is_lost[0] != is_lost[1]:
+            hint = hints.ClearedTooLate(framework, SIDES[is_lost[1]])
+        elif is_stale[0] != is_stale[1] and all(move.entering for move in moves):
+            hint = hints.NotCleared(framework, SIDES[is_stale[1]])
+        elif moves[0].passes and moves[1].passes and moves[0].passes != moves[1].passes:
+            hint = hints.OtherAccumulation(moves[1].passes, moves[0].passes)
+        if hint and type(hint) not in seen:
+            seen.add(type(hint))
+            _found(comparison, pair, second, hint)
+
+
+def _is_cleared_too_late(run: TrainingRun, key: Key, move: Move) -> bool:
+    backward = move.update.backward
+    return bool(backward and key in backward.reached and not run.holds_any(move.entering))
+
+
+def _compare_sharing(comparison: TwoRuns, first: Backward, second: Backward) -> None:
+    """A shared parameter has a pair for each whole parameter that stands for it on the other side."""
+    for side, backward in enumerate((first, second)):
+        for own_key, *_ in backward.shared:
+            pairs = [x for x in comparison.pairs if x.keys[side] == own_key and _is_whole(x)]
+            if own_key in backward.reached and len({pair.keys[1 - side] for pair in pairs}) > 1:
+                for pair in pairs:
+                    _found(comparison, pair, second, hints.SharedOnOneSide(SIDES[side]))
+
+
+def _is_whole(pair: ParameterPair) -> bool:
+    return pair.link.baseline.block == pair.link.other.block
+
+
+def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, has_cause: bool) -> None:
+    """In the first pass the sides have the same outputs, so their gradients can be set side by side."""
+    baseline, other = comparison.runs
+    sent = [
+        np.concatenate([run.values(each.gradient).ravel() for each in backward.outputs]) / backward.scale
+        for run, backward in ((baseline, first), (other, second))
+    ]
+    factor, rest = _fitted(*sent)
+    precision = limits.narrowest(x.value.dtype for x in (*first.outputs, *second.outputs))
+    plain = max(_PLAINLY_OTHER, limits.lost_digits(precision))
+    has_other_loss = any(each.stage == "loss" or not each.pair for each in comparison.findings)
+    if not has_other_loss and (rest > plain or abs(factor - 1) > plain):
+        _found(comparison, None, second, hints.OtherGradients(is_at_the_loss=True))
+    if not rest <= limits.lost_digits(precision) or not factor or has_cause or comparison.has_other_model:
+        return
+    for pair in comparison.pairs:
+        is_reached = pair.baseline in first.reached and pair.other in second.reached
+        if not is_reached or pair.baseline in first.carried or pair.other in second.carried:
+            continue
+        expected = pair.link.baseline.cut(baseline.values(first.gradients[pair.baseline])) * (
+            factor / first.scale
+        )
+        actual = pair.link.as_baseline(other.values(second.gradients[pair.other])) / second.scale
+        ratio, left = _fitted(expected.ravel(), actual.ravel())
+        error = math.hypot(ratio - 1, left * ratio)
+        if error <= limits.lost_digits(precision) or _is_noise(
+            baseline, first, pair.baseline, expected / factor
+        ):
+            comparison.cleared.add(pair)
+            continue
+        hint: Hint = hints.OtherGradients(is_at_the_loss=False)
+        least = max(limits.PLAIN_ERROR, limits.JUMP * left) if expected.size > 1 else plain
+        if abs(ratio - 1) > least and left < limits.PLAIN_ERROR:
+            hint = hints.GradientsScaled(shortest(ratio, max(left, limits.lost_digits(precision))), False)
+        elif not left > plain:
+            continue
+        found = Observation("gradient", second.step, hint, pair, second.source, error, (expected, actual))
+        comparison.findings.append(found)
+
+
+def _fitted(expected: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
+    """The factor that brings the first nearest to the second, and the share of the second that is left."""
+    expected, actual = expected.astype(float), actual.astype(float)
+    factor = float(expected @ actual / (expected @ expected)) if expected.any() else 0.0
+    return factor, float(np.linalg.norm(actual - factor * expected) / np.linalg.norm(actual))

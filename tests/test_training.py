@@ -1,0 +1,384 @@
+"""The stages loss, gradient and update, on real runs of PyTorch and Paddle. training_runs.py has the runs."""
+
+import os
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import opdiff
+import pytest
+from helpers import ROOT, cli, findings_of, with_both_frameworks
+from opdiff.programs import pairing
+from opdiff.programs.recording import Recording
+from opdiff.programs.training import comparison
+
+RUNS = Path(__file__).with_name("training_runs.py")
+RMSPROP = "torch RMSprop(alpha=0.9,eps=1e-6)"
+
+# The same training, spelt in each framework's way.
+CORRECT = [
+    ("torch", "paddle"),
+    ("torch SGD(momentum=0.9,weight_decay=0.01)", "paddle Momentum(momentum=0.9,weight_decay=0.01)"),
+    ("torch SGD(momentum=0.9,nesterov=True)", "paddle Momentum(momentum=0.9,use_nesterov=True)"),
+    ("torch Adam", "paddle Adam"),
+    ("torch Adam(eps=0.001)", "paddle Adam(epsilon=0.001)"),
+    ("torch Adam(weight_decay=0.1,amsgrad=True)", "paddle Adam(weight_decay=0.1,amsgrad=True)"),
+    ("torch Adamax(eps=1e-15)", "paddle Adamax(epsilon=1e-15)"),
+    ("torch Adagrad(eps=1e-6)", "paddle Adagrad"),
+    ("torch Adadelta", "paddle Adadelta(rho=0.9)"),
+    ("torch spares_vectors warm_up clips", "paddle spares_vectors warm_up clips"),
+    ("torch clips", "paddle clips_before"),
+    ("torch clips_by_hand", "paddle clips"),
+    ("torch clips_values", "paddle clips_values"),
+    ("torch groups", "paddle groups"),
+    ("torch", "paddle two_optimizers"),
+    ("torch by_hand", "paddle"),
+    ("torch by_hand", "paddle by_hand"),
+    ("torch accumulates halved", "paddle accumulates halved"),
+    ("torch freezes", "paddle freezes"),
+    ("torch clips scales", "paddle clips"),
+    ("torch sometimes", "paddle sometimes"),
+    ("torch sometimes Adam", "paddle sometimes Adam to_none"),
+    ("torch nll", "paddle unreduced"),
+    ("torch smoothing", "paddle soft_labels"),
+    ("torch smoothing", "paddle smoothing_by_hand"),
+    ("torch weighted ignores", "paddle weighted ignores"),
+    ("torch bce", "paddle bce_logits"),
+    ("torch mse", "paddle mse"),
+    ("torch mse", "paddle squared_by_hand"),
+    ("torch rmse", "paddle rmse"),
+    ("torch penalty", "paddle penalty"),
+    ("torch two_terms", "paddle two_terms"),
+    ("torch drops", "paddle drops"),
+    ("torch", "paddle shuffled"),
+]
+
+# Each place: its stage, its step, what it says, and what its fix says.
+SMOOTHING = ("loss", 0, "label_smoothing is 0.1, where the baseline's is 0", "label_smoothing=0")
+STALE = ("gradient", 1, "not cleared between steps", "clear_grad()")
+AHEAD = ("update", 0, "one step ahead", "only after the optimizer")
+EACH = "clips each tensor alone to a norm of 0.5, where the baseline clips the global norm to 0.5"
+WRONG = [
+    ("torch", "paddle smoothing", SMOOTHING),
+    ("torch", "paddle soft_labels", SMOOTHING),
+    ("torch", "paddle smoothing_by_hand", ("loss", 0, "as if label_smoothing were 0.1", "label_smoothing=0")),
+    ("torch", "paddle summed", ("loss", 0, "is a sum, where the baseline's is a mean", "reduction='mean'")),
+    ("torch weighted", "paddle", ("loss", 0, "has no class weights", "baseline's weight")),
+    (
+        "torch ignores",
+        "paddle",
+        ("loss", 0, "ignore_index is -100, where the baseline's is 1", "ignore_index=1"),
+    ),
+    ("torch pads", "paddle pads", ("loss", 0, "counts the ignored labels too", "not ignored")),
+    ("torch weighted smoothing", "paddle weighted smoothing", ("loss", 0, "each sample's whole loss", None)),
+    ("torch", "paddle rolls", ("loss", 0, "label of 1 position later", "labels")),
+    ("torch", "paddle softmax_twice", ("loss", 0, "applies a softmax", "without the softmax")),
+    ("torch mse", "paddle l1", ("loss", 0, "the loss is l1_loss", "mse_loss")),
+    ("torch two_terms", "paddle two_equal_terms", ("loss", 0, "term mse_loss is 2 times", "by 0.5")),
+    ("torch", "paddle penalty", ("loss", 0, "adds something", None)),
+    ("torch loss_by_hand", "paddle squared_by_hand", ("loss", 0, "by no rule that opdiff knows", None)),
+    ("torch", "paddle stale", STALE),
+    ("torch", "paddle clears_late", ("gradient", 0, "before the optimizer has used them", "clear_grad()")),
+    ("torch accumulates halved", "paddle accumulates", ("gradient", 0, "2 times the baseline's", "by 0.5")),
+    ("torch accumulates", "paddle", ("gradient", 0, "of 1 backward pass,", "every 2 backward passes")),
+    ("torch", "paddle freezes", ("gradient", 0, "are frozen", "stop_gradient = False")),
+    ("torch", "paddle detaches", ("gradient", 0, "get no gradient", "detach()")),
+    ("torch", "paddle hooked", ("gradient", 0, "3 times the baseline's; this concerns extra.weight", None)),
+    ("torch warm_up", "paddle warm_up early", AHEAD),
+    ("torch cosine", "paddle cosine by_epoch", ("update", 1, "once in 2 steps", "after every update")),
+    ("torch cosine", "paddle", ("update", 1, "stays at 0.02", "scheduler")),
+    ("torch cosine", "paddle warm_up", ("update", 0, "another schedule", "needs a rate of 0.02")),
+    ("torch", "paddle fast", ("update", 0, "is 0.2, where the baseline's is 0.02", "learning_rate by 0.1")),
+    ("torch groups", "paddle groups_as_in_torch", ("update", 0, "multiplies the optimizer's", "to 0.25")),
+    ("torch Adam", "paddle", ("update", 0, "as under SGD", "Use Adam")),
+    ("torch Adam(betas=(0.9,0.9))", "paddle Adam", ("update", 1, "beta2 is 0.999", "beta2 to 0.9.")),
+    (
+        "torch Adam(eps=0.001)",
+        "paddle Adam",
+        ("update", 0, "the baseline's eps is 0.001", "epsilon to 0.001"),
+    ),
+    (
+        "torch AdamW(weight_decay=0.1)",
+        "paddle Adam(weight_decay=0.1)",
+        ("update", 0, "is decoupled", "AdamW"),
+    ),
+    ("torch spares_vectors", "paddle AdamW(weight_decay=0.1)", ("update", 0, "decayed here", "return False")),
+    (
+        RMSPROP,
+        "paddle RMSProp(rho=0.9)",
+        ("update", 0, "is inside the root, where the baseline's of 1e-6 is outside", "1e-12"),
+    ),
+    (
+        "torch RMSprop(eps=1e-15)",
+        "paddle RMSProp(epsilon=1e-30)",
+        ("update", 0, "rho is 0.95", "rho to 0.99"),
+    ),
+    (
+        "torch RMSprop(eps=1e-15,momentum=0.9) cosine",
+        "paddle RMSProp(epsilon=1e-30,rho=0.99,momentum=0.9) cosine",
+        ("update", 1, "at its own learning rate", "constant learning rate"),
+    ),
+    (
+        "torch Adamax(eps=0.001)",
+        "paddle Adamax(epsilon=0.001)",
+        ("update", 0, "remembered maximum", "negligible"),
+    ),
+    ("torch SGD(momentum=0.9)", "paddle", ("update", 1, "momentum is 0,", "Momentum with momentum=0.9")),
+    (
+        "torch SGD(momentum=0.9,nesterov=True)",
+        "paddle Momentum",
+        ("update", 0, "use_nesterov is False", "True"),
+    ),
+    ("torch SGD(momentum=0.9,dampening=0.5)", "paddle Momentum", ("update", 1, "no such", "dampening to 0")),
+    ("torch cycles", "paddle cycles", ("update", 1, "OneCycleLR and CyclicLR", "cycle_momentum=False")),
+    ("torch clips", "paddle clips_each", ("update", 0, EACH, "ClipGradByGlobalNorm(0.5)")),
+    ("torch clips_by_hand", "paddle clips_each", ("update", 0, EACH, "ClipGradByGlobalNorm(0.5)")),
+    ("torch clips_values", "paddle", ("update", 0, "does not clip", "ClipGradByValue(0.05)")),
+    ("torch", "paddle clips", ("update", 0, "the baseline does not clip", "as backward gives them")),
+    (
+        "torch groups clips",
+        "paddle groups clips",
+        ("update", 0, "each group of parameters apart", "clip_grad_norm_"),
+    ),
+    ("torch tiny clips", "paddle tiny clips", ("update", 0, "adds 1e-6", "clip_grad_norm_")),
+    ("torch sometimes Adam", "paddle sometimes Adam", ("update", 1, "cleared to zeros", "set_to_zero=False")),
+    ("torch", "paddle forgets_norm", ("update", 0, "no optimizer updates them", "to the optimizer")),
+    ("torch Adam", "paddle Adam renews", ("update", 3, "starts again with an empty state", "once")),
+    ("torch Adam resumes", "paddle Adam", ("update", 0, "resumes from a saved state", "Load")),
+    ("torch bounds", "paddle", ("update", 0, "between its optimizer's steps", None)),
+    ("torch scales", "torch overflows", ("update", 0, "skips step 0", "1024")),
+    ("torch by_hand", "paddle by_hand fast", ("update", 0, "is 0.2, where the baseline's is 0.02", "by 0.1")),
+    (
+        "torch own_adam",
+        "paddle Adam(epsilon=0.001)",
+        ("update", 0, "before the bias correction", "negligible"),
+    ),
+    (
+        "torch Adam",
+        "paddle Lamb",
+        ("update", 0, "no rule that opdiff knows reproduces Lamb; one weight", None),
+    ),
+    ("torch NAdam", "paddle Lamb", ("update", 0, "reproduces NAdam and Lamb", None)),
+    # An earlier mistake neither hides nor fakes a later one.
+    ("torch warm_up", "paddle smoothing warm_up early", SMOOTHING, AHEAD),
+    ("torch clips", "paddle clips stale smoothing", SMOOTHING, STALE),
+    (
+        "torch spares_vectors warm_up clips",
+        "paddle AdamW(weight_decay=0.1) warm_up early clips_each stale smoothing",
+        SMOOTHING,
+        STALE,
+        AHEAD,
+        ("update", 0, "decayed here", "return False"),
+        ("update", 1, EACH, "ClipGradByGlobalNorm(0.5)"),
+    ),
+]
+
+LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine clips long")
+# Through `opdiff.locate`, which rebuilds the models too.
+WHOLE = [
+    *("torch draws", "paddle draws", "paddle drops_more", "paddle drops_unscaled", "paddle predicts"),
+    *("torch frozen_norm", "paddle frozen_norm smoothing", "torch batch_norm", "paddle batch_norm"),
+    *("paddle batch_norm_as_in_torch", "paddle flips", "torch ties", "paddle ties", "paddle copies"),
+]
+OTHERS = [*LONG, *WHOLE, "paddle short", "torch NAdam", "paddle NAdam", "torch root", "paddle root"]
+slow = pytest.mark.releases
+
+
+def record(folder, names):
+    done = with_both_frameworks(RUNS, folder, *dict.fromkeys(names))
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folder
+
+
+def compare(folder, *names):
+    """Only the stages of training, which need no framework."""
+    recordings = [Recording(folder / f"{name}.opdiff") for name in names]
+    assert not any(each.lacks for each in recordings)
+    titles = {model: model.name for model in recordings[0].models}
+    return comparison.compare(*recordings, pairing.pair_models(*recordings), [], titles)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    names = [*(name for row in (*CORRECT, *WRONG) for name in row[:2]), *OTHERS]
+    return record(tmp_path_factory.mktemp("runs"), names)
+
+
+@pytest.fixture
+def compared(folder):
+    return partial(compare, folder)
+
+
+@pytest.fixture
+def located(folder):
+    return lambda *names: opdiff.locate(*(folder / f"{name}.opdiff" for name in names))
+
+
+def said(training):
+    return [(x.stage, x.call, "; ".join(x.hints), x.fix and x.fix.words()) for x in training.places]
+
+
+@slow
+@pytest.mark.parametrize("baseline, other", CORRECT)
+def test_the_same_training_agrees_in_both_directions(compared, baseline, other):
+    for training in (compared(baseline, other), compared(other, baseline)):
+        assert (said(training), [each.words() for each in training.omissions]) == ([], [])
+
+
+def assert_found(training, expected):
+    found = said(training)
+    assert [each[:2] for each in found] == [each[:2] for each in expected], found
+    for (*_, hints, fix), (*_, words, advice) in zip(found, expected, strict=True):
+        assert words in hints
+        assert advice in fix if advice else fix is None
+    assert not training.omissions
+
+
+def test_five_mistakes_give_five_places_and_their_mended_port_none(tmp_path):
+    baseline, wrong, *expected = WRONG[-1]
+    right = baseline.replace("torch", "paddle")
+    record(tmp_path, [baseline, wrong, right])
+    assert_found(compare(tmp_path, baseline, wrong), expected)
+    assert_found(compare(tmp_path, baseline, right), [])
+
+
+@slow
+@pytest.mark.parametrize("row", WRONG, ids=lambda row: " / ".join(row[:2]))
+def test_each_mistake_is_one_place_with_its_fix(compared, row):
+    assert_found(compared(*row[:2]), row[2:])
+    assert [each[0] for each in said(compared(*row[1::-1]))] == [each[0] for each in row[2:]]
+
+
+@slow
+def test_two_hundred_correct_steps_drift_only_by_rounding(compared):
+    training = compared(*LONG)
+    assert not training.places and not training.omissions
+    assert "all 200 steps, so their drift is rounding" in training.remarks[-1].words()
+    assert 0 < training.curves["distance"][-1] < 1e-2
+
+
+@slow
+def test_runs_of_unequal_length_are_compared_as_far_as_both_go(compared):
+    training = compared("torch", "paddle short")
+    assert not training.places
+    assert "the first 4 are compared" in training.remarks[0].words()
+
+
+@slow
+def test_an_unknown_optimizer_is_not_called_right(compared):
+    training = compared("torch NAdam", "paddle NAdam")
+    assert not training.places
+    assert ["the rule of NAdam" in each.words() for each in training.omissions] == [True, True]
+
+
+@slow
+def test_a_nan_names_its_step_and_function(compared):
+    [place] = compared("torch", "paddle root").places
+    assert (place.stage, place.call) == ("model", 3)
+    assert "sqrt in the model makes one" in place.hints[0]
+    both = compared("torch root", "paddle root")
+    assert not both.places and "On both sides" in both.remarks[0].words()
+
+
+@slow
+def test_a_correct_port_agrees_as_a_whole_and_its_result_is_kept(located, tmp_path):
+    located(*LONG).save(tmp_path / "result.opdiff")
+    result = opdiff.load(tmp_path / "result.opdiff")
+    assert result.verdict == "agree"
+    assert "their drift is rounding" in result.notes[0]
+    assert result.drift_map().axes[0].images[0].get_array().shape == (8, 200)
+
+
+@slow
+def test_initial_weights_are_one_place_with_their_distributions(located):
+    [(stage, call, hints, fix)] = said(located("torch draws", "paddle draws"))
+    assert (stage, call) == ("weights", 0)
+    # PyTorch draws within 1 / sqrt(16), and Paddle within sqrt(6 / 32).
+    own, theirs = re.search(
+        r"extra.weight is uniform within ±(\S+), for the baseline's \D+([\d.]+)", hints
+    ).groups()
+    assert (float(own), float(theirs)) == pytest.approx((0.433, 0.25), rel=0.1)
+    assert "first.bias is all 0" in hints and "initial weights" in fix
+
+
+@slow
+@pytest.mark.parametrize(
+    "baseline, other, stage, words",
+    [
+        ("torch", "paddle shuffled", "input", "this one is the baseline's call 2"),
+        ("torch", "paddle flips", "input", "another random augmentation"),
+        ("torch drops", "paddle drops_more", "model", "0.5"),
+        ("torch drops", "paddle drops_unscaled", "model", ""),
+        ("torch batch_norm", "paddle batch_norm_as_in_torch", "state", "momentum"),
+        ("torch ties", "paddle copies", "gradient", "share one parameter"),
+        ("torch", "paddle detaches", "gradient", "get no gradient"),
+        ("torch", "paddle hooked", "gradient", "3 times"),
+    ],
+)
+def test_a_difference_is_one_place_of_the_whole_comparison(located, baseline, other, stage, words):
+    [found] = said(located(baseline, other))
+    assert found[0] == stage and words in found[2]
+
+
+@slow
+@pytest.mark.parametrize("options", ["drops", "batch_norm", "ties"])
+def test_dropout_batch_norm_and_shared_weights_agree(located, options):
+    result = located(f"torch {options}", f"paddle {options}")
+    assert result.verdict == "agree", str(result)
+
+
+@slow
+def test_a_wrong_backward_kernel_ends_as_a_case_even_behind_another_loss(located):
+    """Paddle 3.3.1's layer norm gives its input a wrong gradient if its weight is frozen."""
+    result = located("torch frozen_norm", "paddle frozen_norm smoothing")
+    assert [(place.stage, place.layer) for place in result.places] == [("loss", ""), ("gradient", "norm")]
+    checked = opdiff.check(result["norm"].case, ["torch", "paddle"])
+    assert [str(fault.target) for fault in checked.at_fault] == ["paddle"]
+
+
+@slow
+def test_a_run_that_only_predicts_is_compared_in_the_stages_that_both_have(located):
+    result = located("torch", "paddle predicts")
+    assert not result.places
+    assert "Only the baseline trains" in result.notes[0]
+
+
+@slow
+@pytest.mark.parametrize(
+    "mistakes, expected", [("[clip, schedule]", ["reproduced"] * 2), ("[]", ["not_reproduced"])]
+)
+def test_the_notebook_follows_its_example(tmp_path, mistakes, expected):
+    done = cli("report", "train_parity", "-p", "mistakes", mistakes, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert [each["status"] for each in findings_of(tmp_path).values()] == expected
+    headline = "part in step 14" if len(expected) > 1 else "their drift is rounding"
+    assert headline in (tmp_path / "train_parity.html").read_text()
+
+
+@slow
+def test_the_tutorial_leads_to_the_fix(tmp_path):
+    """Runs its shell blocks with a `python` that has both frameworks, and finds its text in their output."""
+    page = (ROOT / "docs/training.md").read_text()
+    commands, quoted = (
+        "\n".join(re.findall(rf"^```{x}\n(.*?)^```", page, re.S | re.M)) for x in ("sh", "text")
+    )
+    (tmp_path / "path.py").write_text("import sys; print(':'.join(sys.path[-2:]))")
+    packages = with_both_frameworks(tmp_path / "path.py").stdout.strip()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").write_text(
+        f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{packages}" exec {sys.executable} "$@"'
+    )
+    (tmp_path / "bin/python").chmod(0o755)
+    path = os.pathsep.join([str(tmp_path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-c", commands],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    printed = " ".join(done.stdout.split())
+    assert [line for line in quoted.splitlines() if " ".join(line.split()) not in printed] == []
