@@ -1,5 +1,6 @@
 """What can be learnt about one case on its targets. Each experiment runs once, when first needed."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, wraps
@@ -26,6 +27,7 @@ from .probes import Probes
 from .recording import Recording
 
 LARGE = 1 << 20  # elements of input, from which memory counts for more than one more run
+_ONE_IN = 8  # of the gradients that agree, a brief look checks so few
 Answer = TypeVar("Answer")
 
 
@@ -190,10 +192,20 @@ class Evidence:
                 self.on_each(lambda outcome, name=name: self.gradcheck(outcome, name), self.listed)  # type: ignore[misc]
 
     @once
+    def _is_worth_checking(self, name: str) -> bool:
+        """A brief look checks the gradients that differ, and a sample of the rest, chosen by their input."""
+        held = [each.tensors[key] for each in self.listed if (key := tensors.gradient(name)) in each.tensors]
+        if not all(y.dtype == held[0].dtype and agree(y, held[0], self.tolerance(y.dtype)) for y in held[1:]):
+            return True
+        return name in self.case.inputs and not zlib.crc32(self.case.inputs[name].tobytes()) % _ONE_IN
+
+    @once
     def gradcheck(self, outcome: Outcome, name: str) -> Gradcheck:
         tensor, twin, framework = tensors.gradient(name), self.eager_twin(outcome), outcome.target.framework
         if self.exemption:
             return Gradcheck(obstacle=self.exemption)
+        if self.is_brief and not self._is_worth_checking(name):
+            return Gradcheck()
         case = self.case.for_run(outcome.target)
         if tensor not in outcome.tensors or framework not in case.calls:
             return Gradcheck(obstacle=GradcheckObstacle("absent"))
