@@ -4,6 +4,7 @@ A sweep strips a case of every trait that it can, and groups cases by those that
 its case as it is, and names each trait without which all targets agree.
 """
 
+import hashlib
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -43,6 +44,36 @@ class Stripped(NamedTuple):
 
     case: Case
     needs: frozenset[Trait]
+
+
+def remembering(judge: Judge) -> Judge:
+    """The judge, which runs a case only once. Stripping comes back to the trials that it could not take."""
+    answers: dict[bytes, bool | None] = {}
+
+    def remembered(case: Case) -> bool | None:
+        if (key := digest(case)) not in answers:
+            answers[key] = judge(case)
+        return answers[key]
+
+    return remembered
+
+
+def digest(case: Case) -> bytes:
+    """Equal for two edits of one case that run alike."""
+    fields = (
+        case,
+        case.calls,
+        case.setups,
+        case.attrs,
+        case.grad,
+        case.lengths,
+        case.seed,
+        [*case.trace_inputs],
+    )
+    found = hashlib.sha256(repr(fields).encode())
+    for x in case.inputs.values():
+        found.update(x.tobytes())
+    return found.digest()
 
 
 def traits_of(case: Case) -> frozenset[Trait]:

@@ -71,6 +71,7 @@ class Fault:
     function: str | None = None  # of the framework
     part: str | None = None  # of a model, where the fault was found by cutting one up
     project: str | None = None  # the name of the one whose step goes wrong; None if that could not be told
+    cured_without: str | None = None  # an optimisation pass, where one was looked for and found
 
     @property
     def reason(self) -> str:
@@ -86,7 +87,9 @@ class Fault:
 
     def to_json(self) -> dict[str, str | None]:
         keys = ("target", "kind", "reason", "tensor", "function", "expected", "project")
-        return {key: getattr(self, key) for key in keys}
+        return {key: getattr(self, key) for key in keys} | (
+            {"pass": self.cured_without} if self.cured_without else {}
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """The smallest case that fails in the same way."""
 
-import hashlib
 import re
 import time
 from collections import deque
@@ -15,7 +14,7 @@ from ..core.tensors import Name
 from ..core.vocabulary import FaultKind, Status, Verdict
 from ..execution import runner
 from ..worker.measure import Tolerance, agree
-from . import sides, simpler
+from . import conditions, sides, simpler
 from .check import diagnose
 from .diagnosis import Diagnosis
 
@@ -71,13 +70,17 @@ def shrink(
     budget: float = BUDGET,
     timeout: float = runner.TIMEOUT,
     admits: Callable[[Case], bool] = lambda case: True,
+    is_hasty: bool = False,
 ) -> Smallest:
-    """Searches for the smallest case with the same symptom. `admits` may ask more of it than that."""
+    """Searches for the smallest case with the same symptom. `admits` may ask more of it than that.
+
+    If it `is_hasty`, `admits` alone judges the candidates, and only the result gets a full check.
+    """
     if diagnosis.predates_named_calls:
         diagnosis = diagnose(diagnosis.case, [run.outcome.target for run in diagnosis.runs], timeout)
     if diagnosis.verdict != "diverge":
         raise InputError("nothing diverges on these targets, so there is nothing to shrink")
-    search = _Descent(diagnosis, budget, timeout)
+    search = _Descent(diagnosis, budget, timeout, is_hasty)
     if finished := search.descend(admits):
         search.tried.clear()  # the way back may lead to a case that was passed on the way down
         search.take_first(simpler.more_telling(search.best), admits)
@@ -97,7 +100,8 @@ def _ending(outcome: Outcome) -> Ending:
 
 
 class _Descent:
-    def __init__(self, diagnosis: Diagnosis, budget: float, timeout: float) -> None:
+    def __init__(self, diagnosis: Diagnosis, budget: float, timeout: float, is_hasty: bool) -> None:
+        self.is_hasty = is_hasty
         self.best, self.wanted = diagnosis.case, symptom(diagnosis)
         self.targets = [run.outcome.target for run in diagnosis.runs]
         self.held = {name: diagnosis.case.inputs[name] for name in sides.counterparts(diagnosis)}
@@ -136,17 +140,14 @@ class _Descent:
         )
 
     def _fails_alike(self, case: Case) -> bool:
-        digest = hashlib.sha256(repr((case, case.calls, case.attrs, case.grad, case.seed)).encode())
-        for x in case.inputs.values():
-            digest.update(x.tobytes())
-        if digest.digest() in self.tried:
+        if (digest := conditions.digest(case)) in self.tried:
             return False
-        self.tried.add(digest.digest())
+        self.tried.add(digest)
         self.attempts += 1
         hangs = any(ending.status == "timeout" for ending in self.wanted.endings)
         time_left = max(self.deadline - time.monotonic(), _LEAST_TIMEOUT)
         timeout = self.timeout if hangs else min(self.timeout, time_left)
-        return (
+        return self.is_hasty or (
             self._looks_alike(case, timeout)
             and symptom(diagnose(case, self.targets, timeout, confirm=False)) == self.wanted
         )

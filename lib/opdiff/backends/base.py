@@ -47,6 +47,10 @@ class Idioms:
     load_state: str = ""  # gives the layer {0} the weights of the dictionary {1}
     freeze: str = ""  # makes the weight {0} need no gradient
     frozen: str = "`{0}` needs no gradient"  # the same, in a sentence of a report
+    # For chains. Here {0} is a NumPy array, or a list.
+    fill: str = ""  # gives `w`, an entry of a layer's state, the values {0}
+    parameter: str = ""  # a weight with the values {0}
+    constant: str = ""  # a tensor of the indices or the mask {0}
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,7 @@ class Route:
     takes_arrays: bool = False
     takes_lod: bool = False
     export: Export | None = None
+    saves: Steps | None = None  # its first steps, if the others need nothing of them but their files
     compiles: bool = False  # that needs a C++ compiler, and its time is not the call's
     readback: str | None = None  # the adapter's method that tells what really ran, from the steps' variables
     variables: Mapping[str, str] = field(default_factory=dict)  # of the worker's environment

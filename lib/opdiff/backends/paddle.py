@@ -13,7 +13,13 @@ from .runtimes import ONNX, ONNX_DOUBT, OPENVINO, OPENVINO_PROJECT
 
 _SAVED = 'path + (".json" if os.path.exists(path + ".json") else ".pdmodel")'
 _WEIGHTS = 'path + ".pdiparams" if os.path.exists(path + ".pdiparams") else ""'
-ONEDNN = {"predictor": None, "predictor-plain": False, "predictor-onednn": True}  # by route
+_NO_PASSES = "predictor-no-passes"
+ONEDNN = {
+    "predictor": None,
+    "predictor-plain": False,
+    "predictor-onednn": True,
+    _NO_PASSES: False,
+}  # by route
 _OPSET = 19  # below this, ONNX Runtime divides an overhanging pool by the whole kernel
 _WITHOUT_UNREAD_INPUTS = """program = model.forward.concrete_program.main_program
 if hasattr(program, "desc"):
@@ -98,10 +104,17 @@ def _reload(context: Context) -> list[str]:
     return [*_save(context), "loaded = paddle.jit.load(path)", f"out = loaded({arguments})"]
 
 
+def _needs_ballast(context: Context) -> bool:
+    return context.version == "3.0.0"  # its predictor cannot load a model without parameters
+
+
+def _save_for_predictor(context: Context) -> list[str]:
+    return _save(context, _needs_ballast(context))
+
+
 def _predictor(context: Context, onednn: bool | None) -> list[str]:
-    ballast = context.version == "3.0.0"  # its predictor cannot load a model without parameters
-    steps = [*_save(context, ballast), "import os", *predictor_steps(context, _SAVED, _WEIGHTS, onednn)]
-    return [*steps, "outs, again = outs[:-1], again[:-1]"] if ballast else steps
+    steps = [*_save_for_predictor(context), "import os", *predictor_steps(context, _SAVED, _WEIGHTS, onednn)]
+    return [*steps, "outs, again = outs[:-1], again[:-1]"] if _needs_ballast(context) else steps
 
 
 def predictor_steps(context: Context, model: str, weights: str, onednn: bool | None) -> list[str]:
@@ -114,6 +127,8 @@ def predictor_steps(context: Context, model: str, weights: str, onednn: bool | N
         steps.append("config.enable_mkldnn()")
     elif onednn is False and not context.before(2, 6):  # until then it is off unless asked for
         steps.append("config.disable_mkldnn()")
+    if context.target.route == _NO_PASSES:
+        steps.append("config.switch_ir_optim(False)")
     if context.on_gpu:
         steps.append("config.enable_use_gpu(256, 0)")
     return [
@@ -225,9 +240,10 @@ _TO_OPENVINO = Export(
 _TO_ONNX_RUNTIME = Export(ONNX, lambda version: ".onnx", paddle_wheels.converter)
 
 _PREDICTORS = {
-    None: "Paddle Inference",
-    False: "Paddle Inference without oneDNN",
-    True: "Paddle Inference with oneDNN",
+    "predictor": "Paddle Inference",
+    "predictor-plain": "Paddle Inference without oneDNN",
+    "predictor-onednn": "Paddle Inference with oneDNN",
+    _NO_PASSES: "Paddle Inference without its passes and oneDNN",
 }
 _CONVERTER = Project("Paddle2ONNX", "https://github.com/PaddlePaddle/Paddle2ONNX/issues", ONNX_DOUBT)
 
@@ -250,6 +266,9 @@ FRAMEWORK = Framework(
         load_state="{0}.set_state_dict({1})",
         freeze="{0}.stop_gradient = True",
         frozen="`{0}.stop_gradient=True`",
+        fill="w.set_value({0})",
+        parameter="paddle.create_parameter(shape, 'float32', attr=paddle.nn.initializer.Assign({0}))",
+        constant="paddle.to_tensor({0})",
     ),
     imports=("import paddle", "import paddle.nn.functional as F"),
     routes=(
@@ -261,8 +280,9 @@ FRAMEWORK = Framework(
             Route(
                 name,
                 partial(_predictor, onednn=onednn),
-                _PREDICTORS[onednn],
+                _PREDICTORS[name],
                 takes_arrays=True,
+                saves=_save_for_predictor,
                 readback="predictor",
             )
             for name, onednn in ONEDNN.items()
@@ -276,6 +296,7 @@ FRAMEWORK = Framework(
             OPENVINO_PROJECT,
             takes_arrays=True,
             export=_TO_OPENVINO,
+            saves=_save,
             readback="exported",
         ),
         Route(
@@ -285,6 +306,7 @@ FRAMEWORK = Framework(
             _CONVERTER,
             takes_arrays=True,
             export=_TO_ONNX_RUNTIME,
+            saves=_save,
             readback="exported",
         ),
     ),

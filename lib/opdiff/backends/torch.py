@@ -188,6 +188,9 @@ FRAMEWORK = Framework(
         load_state="{0}.load_state_dict({1}, strict=False)",
         freeze="{0}.requires_grad_(False)",
         frozen="`{0}.requires_grad=False`",
+        fill="w.copy_(torch.tensor({0}))",
+        parameter="torch.nn.Parameter(torch.tensor({0}))",
+        constant="torch.tensor({0})",
     ),
     imports=("import torch", "import torch.nn.functional as F"),
     routes=(

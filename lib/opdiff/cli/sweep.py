@@ -8,12 +8,18 @@ from . import common
 
 _DEFAULT_CASES = (
     f"{defaults.CASES_PER_OPERATOR} per catalogued operator, "
-    f"{defaults.CASES_PER_SAMPLED} per one of PyTorch's, and {defaults.CASES_PER_LINE} per config line"
+    f"{defaults.CASES_PER_SAMPLED} per one of PyTorch's, and {defaults.CASES_PER_LINE} per config line; "
+    f"{defaults.CHAINS} chains"
 )
-_OPERATORS = "Catalogued operators, or PyTorch's: torch.cross, 'torch.linalg.*'. By default, the catalogue."
+_OPERATORS = (
+    "Catalogued operators, or PyTorch's: torch.cross, 'torch.linalg.*'. By default, the catalogue. "
+    "Or 'chains': short networks through export routes, of all steps or of those that are named after it."
+)
+_HISTORY = "For chains: run each group on these releases of its framework, such as 3.2.2,3.3.1, or on 'all'."
 _JOBS = "Processes, each with a worker per target. By default, one per core for a large sweep."
 _SHRINK = (
-    "Write a shrunk case and a script for each group. Of PyTorch's operators, by default only for faults."
+    "Write a shrunk case and a script for each group. Of PyTorch's operators and of chains, "
+    "by default only for faults."
 )
 
 
@@ -39,6 +45,7 @@ def sweep(
     budget: Annotated[float, typer.Option(help="Seconds to shrink each group for.")] = defaults.SWEEP_BUDGET,
     timeout: common.Timeout = defaults.CALL_TIMEOUT,
     size_limit: Annotated[str, typer.Option(help="Skip config lines that need more than this.")] = "64MiB",
+    history: Annotated[str | None, typer.Option(metavar="RELEASES", help=_HISTORY)] = None,
     as_json: common.Json = False,
 ) -> None:
     """Search for divergences on hard inputs, and group them by cause."""
@@ -60,6 +67,7 @@ def sweep(
         budget=budget,
         timeout=timeout,
         size_limit=arrays.parse_size(size_limit),
+        history=history,
     )
     common.show(result, as_json)
     raise typer.Exit(result.exit_code)

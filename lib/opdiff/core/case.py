@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..worker.chains.chain import Chain
 from . import calls, dtypes, syntax
 from .conversion import Conversion
 from .errors import InputError, require_known, within
@@ -53,6 +54,7 @@ class Case:
     working_folder: Path | None = None  # where its code runs, if not in the current folder
     conversion: Conversion | None = None  # how one framework's side was made from another's
     is_sample: bool = False  # of OpInfo, in a sweep: it changes no state and draws no random numbers
+    chain: Chain | None = None  # the short network that the call and the setup spell, in a sweep
     # Analysis sets these two.
     output_order: tuple[str, ...] = ()  # the baseline's, which pairs dictionaries: see upstream.positions
     part_of: "Case | None" = None  # the case that this one is one function or one call of

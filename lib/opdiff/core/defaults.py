@@ -10,6 +10,7 @@ SWEEP_BUDGET = 10.0  # of shrinking, for each group
 # How many cases a sweep draws.
 CASES_PER_OPERATOR = 300  # of the catalogue
 CASES_PER_SAMPLED = 50  # for each operator of OpInfo
+CHAINS = 600  # in all
 CASES_PER_LINE = 12  # of a config file
 
 # Of a recording.

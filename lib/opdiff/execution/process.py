@@ -59,7 +59,7 @@ class Worker:
         self.lock = threading.RLock()
         self._about = About("", "", {}, {})
         self._key: object = None  # of the calls that the child has run
-        self._exports = 0
+        self._exports: set[str] = set()  # the paths of the models that the child has worked on
         self._resources = ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: socket.socket | None = None
@@ -80,11 +80,12 @@ class Worker:
         """
         replies: list[Reply] = []
         with self.lock:
-            if self._key not in (None, key) or self._exports >= _EXPORTS_PER_CHILD:
+            if self._key not in (None, key) or len(self._exports) > _EXPORTS_PER_CHILD:
                 self.refresh()
             while len(replies) < len(requests):
                 channel = self._connect()
-                self._key, self._exports = key, self._exports + bool(requests[0].job.path)
+                self._key = key
+                self._exports.update(filter(None, [requests[0].job.path]))
                 try:
                     channel.settimeout(_START_UP_SECONDS)
                     wire.send(channel, requests[len(replies) :])
@@ -158,7 +159,7 @@ class Worker:
         try:
             if not self._process:
                 self._start()
-            self._key, self._exports = None, 0
+            self._key, self._exports = None, set()
             self._channel, theirs = socket.socketpair()
             with theirs:
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..core.case import Case
 from ..core.errors import InputError, Unavailable
 from ..core.outcome import Outcome
 from ..core.target import REFERENCE, Target
+from ..worker import failures
 from ..worker.adapters.base import Adapter
 from ..worker.job import Job, JobResult
 from . import companions, environments, functions, isolation, jobs, pool, scratch
@@ -84,6 +86,18 @@ def run_as(
 def ask(target: Target, task: str, timeout: float, **arguments: Any) -> Reply:
     """Run a function of worker/ in a process that then ends, since it may have changed anything."""
     return _ask(target, task, "", timeout, arguments)
+
+
+def ask_each(
+    target: Target, task: str, steps: str, arguments: Sequence[dict[str, Any]], timeout: float
+) -> list[Reply]:
+    """Runs a function of worker/ on each set of arguments, in one process that then ends."""
+    worker, key = pool.worker(Launch.of(target)), object()
+    job = Job(jobs.opening(Context(Case({}, {}), target, worker.about().version)), steps)
+    worker.refresh()
+    replies = worker.ask([WorkerRequest(task, job, each) for each in arguments], timeout, key)
+    worker.release(key)
+    return replies
 
 
 def apply(
@@ -236,6 +250,51 @@ def _on_route(worker: Worker, context: Context, timeout: float) -> Outcome:
     return replace(jobs.outcome(context, about, reply), runtime_version=runtime_version)
 
 
+def run_sharing(case: Case, targets: Sequence[Target], timeout: float) -> list[Outcome]:
+    """Runs a small case without gradients on each target. What several save or convert alike is made once.
+
+    Unlike `run`, it leaves a route's refusal `unsupported`, and may know an output only by its position.
+    """
+    done: dict[tuple, tuple[Reply, str]] = {}
+    with scratch.folder() as folder:
+        return [_sharing(case, target, timeout, str(folder), done) for target in targets]
+
+
+def _sharing(
+    case: Case, target: Target, timeout: float, folder: str, done: dict[tuple, tuple[Reply, str]]
+) -> Outcome:
+    """`done` holds the reply and the model's path of each build's steps that have been taken."""
+    route = backends.route_of(target)
+    if not (route.export or route.saves):
+        return run(case, target, timeout)
+    worker, key = pool.worker(launch := Launch.of(target)), isolation.key(case, target)
+    context = _context(case, target, about := worker.about(), False)
+    if refusal := route.refusal(context):
+        return jobs.outcome(context, about, Reply("unsupported", refusal))
+    steps, path = tuple(route.steps(context)), os.path.join(folder, f"model{len(done)}")
+    job, reply = jobs.of(context, path), Reply("ok")
+    if route.saves:
+        saving = tuple(route.saves(context))
+        if (launch, saving) not in done:
+            request = WorkerRequest("steps.run", job._replace(steps="\n".join(saving), readback=None), {})
+            done[launch, saving] = worker.ask([request], timeout, key)[0], path
+        reply, path = done[launch, saving]
+        job = job._replace(steps="\n".join(steps[len(saving) :]), path=path, setup="", setup_inputs={})
+    if reply.status == "ok" and route.export:
+        if (launch, steps) not in done:
+            task = "chains.converting.run" if route.saves else "steps.run"
+            done[launch, steps] = _export(worker, job, key, route.export, timeout, task), path
+        reply, path = done[launch, steps]
+        if reply.status == "ok":
+            runtime, export = runtime_worker(target, route.export), route.export.without(case.without_passes)
+            reply = _infer(runtime, job._replace(path=path), export, about, reply, timeout)
+    elif reply.status == "ok":
+        (reply,) = worker.ask([WorkerRequest("steps.run", job, {})], timeout, key)
+    if reply.status != "ok":
+        scratch.require_room(Path(folder))
+    return jobs.outcome(context, about, reply)
+
+
 def run_on_runtimes(
     case: Case, target: Target, readers: Sequence[tuple[Runtime, bool]], timeout: float
 ) -> list[Outcome]:
@@ -275,9 +334,15 @@ def _exported(
     return _infer(runtime, job, export, worker.about(), written, timeout), version
 
 
-def _export(worker: Worker, job: Job, key: object, export: Export, timeout: float) -> Reply:
+def _export(
+    worker: Worker, job: Job, key: object, export: Export, timeout: float, task: str = "steps.run"
+) -> Reply:
     with exporter(export, worker.about()) as packages:
-        return worker.ask([WorkerRequest("steps.run", job._replace(exporter=packages), {})], timeout, key)[0]
+        (reply,) = worker.ask([WorkerRequest(task, job._replace(exporter=packages), {})], timeout, key)
+    # Paddle2ONNX refuses a model by aborting, once it has printed why.
+    if reply.signal == "SIGABRT" and job.path and (said := failures.errors_printed(job.path)):
+        return Reply("unsupported" if failures.is_refusal(said) else "error", said)
+    return reply
 
 
 def _infer(runtime: Worker, job: Job, export: Export, about: About, written: Reply, timeout: float) -> Reply:

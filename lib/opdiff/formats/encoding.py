@@ -91,9 +91,8 @@ def decode_fault(entry: Entry) -> Fault:
         why, part = StoredReason(entry["reason"], entry.get("expected")), None  # those words name the part
         factfields.require_typed(why)
     tensor = tensors.parse(entry["tensor"]) if entry["tensor"] else None
-    return Fault(
-        entry["target"], entry["kind"], why, tensor, entry.get("function"), part, entry.get("project")
-    )
+    where = entry.get("function"), part, entry.get("project"), entry.get("pass")
+    return Fault(entry["target"], entry["kind"], why, tensor, *where)
 
 
 def _stored(text: str) -> Fact:

@@ -74,6 +74,9 @@ def _clauses(report: Report, condition: Condition) -> Iterator[Clause]:
         yield Clause("frozen", trait.name, target.framework)
     elif trait.kind == "backward":
         return
+    elif case.chain:
+        named = {f"{step.name}.{x.keyword}": x for step in case.chain.steps for x in step.arguments}
+        yield Clause("set", named[trait.name].keyword, named[trait.name].source)
     elif trait.kind in ARGUMENT_KINDS or not trait.name:  # without a name, an attribute asks for size 0
         given, left = (
             keywords.spelt(each.calls.get(call_key(target), "")) for each in (case, condition.without)

@@ -175,6 +175,8 @@ def _reasons(report: Report) -> Iterator[str]:
         is_named = alike[0].project and not names.startswith(f"{alike[0].project} ")
         where = f"{alike[0].project}, and shows in {names}" if is_named else names
         yield f"The fault is in {where}. {_capital(alike[0].words(report.voice))}."
+        if alike[0].cured_without:
+            yield f"It goes away when the pass {code(alike[0].cured_without)} is switched off."
     told = {fault.target for fault in report.faults}
     if also := dict.fromkeys(
         report.names[each.target] for each in diagnosis.at_fault if each.target not in told

@@ -82,7 +82,7 @@ def _functions(built: Reproduction, timeout: float) -> dict[Target, Sequence[str
     for each in built.reports():
         if each.is_between_calls and each.witness:
             wanted += [each.subject, each.witness]
-        elif not case.op and not any(fault.function for fault in each.faults):
+        elif not (case.op or case.chain) and not any(fault.function for fault in each.faults):
             wanted.append(each.subject)
     traceable = {each.target: each for each in wanted if each.target != REFERENCE}
     return {target: called.names(case, outcome, timeout) for target, outcome in traceable.items()}

@@ -71,6 +71,8 @@ def _variant(report: Report, needed: list[clauses.Need]) -> str:
 def _function(report: Report) -> str:
     """Names what the report is about: the function at fault, or else the call."""
     case, framework = report.case, report.subject.target.framework
+    if case.chain:
+        return " followed by ".join(code(step.name) for step in case.chain.steps)
     named = next((fault.function for fault in report.faults if fault.function), None)
     if named := named or operators.function_name(case, framework):
         return _spelt(named)

@@ -59,7 +59,7 @@ def rows(groups: Iterable[Group]) -> list[Row]:
         covering = (key for traits, key in alike if group.kind == "undecided" and traits <= needs)
         key = next(covering, None) or _identity(group)
         merged[key].append(group)
-        if group.verdict != "error" and not group.why.rules:
+        if group.verdict != "error" and not (group.why.rules or group.chain):
             alike.append((needs, key))
     found = (Row(_section(members[0]), members) for members in merged.values())
     return sorted(found, key=lambda row: (KINDS.index(row.lead.kind), _is_degenerate(row.lead), row.lead.op))
@@ -93,6 +93,16 @@ def message(group: Group) -> str:
 def _identity(group: Group) -> Hashable:
     """Gives a key that is equal for the groups of one bug."""
     function = _function(group.op)
+    if group.chain:
+        steps = tuple(map(_function, group.op.split("+")))
+        attributes = frozenset(each._replace(name=each.name.rpartition(".")[2]) for each in _needs(group))
+        if (
+            group.project and len(attributes) == 1
+        ):  # as in the groups, any of a step's like attributes will do
+            attributes = frozenset(each._replace(name="") for each in attributes)
+        # A pass takes the last step into whichever step comes before it.
+        where = (steps[-1], group.cured_without) if group.cured_without else steps
+        return where, group.kind, group.project or group.suspects, attributes
     if group.verdict == "error":
         return message(group), group.suspects, is_rewritten(group)
     if group.kind == "convention":
@@ -107,7 +117,7 @@ def _identity(group: Group) -> Hashable:
 
 def _function(op: str) -> str:
     """Gives one name for a function, its method and its layer, in any number of dimensions."""
-    return re.sub(r"_|[123]d$|_?loss$", "", _NAMESPACE.sub("", op).lower())
+    return re.sub(r"_|[123]d(?=$|transpose)|_?loss$", "", _NAMESPACE.sub("", op).lower())
 
 
 def _needs(group: Group) -> frozenset[Trait]:

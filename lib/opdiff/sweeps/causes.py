@@ -1,7 +1,7 @@
 """The cause of a group of diverging cases, as fields."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .. import operators
@@ -25,6 +25,7 @@ class GroupCause:
     signal: str = ""  # of a crash
     error: str = ""  # the framework's message, without its numbers
     raised_by: Role = ""
+    alternatives: frozenset[Trait] = frozenset()  # each leads to the same failure in place of its one trait
 
     def words(self) -> str:
         if self.conventions:
@@ -32,6 +33,8 @@ class GroupCause:
         if self.raised_by:
             return f"the {self.raised_by} raises {self.error}"
         needs = sorted([*map(label, self.traits), *(each.words() for each in self.rules)], key=str.lower)
+        if self.alternatives:
+            needs = [" or ".join(sorted(map(label, self.traits | self.alternatives)))]
         return ", ".join([self.signal, *needs] if self.signal else needs) or "ordinary inputs"
 
     def plain_words(self, baseline: str) -> str:
@@ -50,7 +53,7 @@ class GroupCause:
     def _parts(self) -> set[Hashable]:
         error = (self.raised_by, self.error) if self.raised_by else None
         # Earlier sweeps did not ask about omitted inputs, and took such a case for an ordinary one.
-        traits = (each for each in self.traits if each.kind != "omitted")
+        traits = (each for each in self.traits | self.alternatives if each.kind != "omitted")
         return set(filter(None, [*traits, *self.rules, self.signal, error]))
 
     def to_json(self) -> dict[str, Any]:
@@ -60,13 +63,14 @@ class GroupCause:
             "signal": self.signal,
             "error": self.error,
             "raised_by": self.raised_by,
-        }
+        } | ({"alternatives": encode_marks(self.alternatives)} if self.alternatives else {})
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "GroupCause":
         traits, rules = by_kind(decode_marks(entry["marks"]))
         texts = (entry[key] for key in ("signal", "error", "raised_by"))
-        return cls(traits, rules, tuple(entry["conventions"]), *texts)
+        alternatives, _ = by_kind(decode_marks(entry.get("alternatives", ())))
+        return replace(cls(traits, rules, tuple(entry["conventions"]), *texts), alternatives=alternatives)
 
 
 def of(op: str, divergence: Divergence, needed: Iterable[Mark]) -> GroupCause:

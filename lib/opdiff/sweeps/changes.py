@@ -32,10 +32,11 @@ class Earlier:
     def vanished(
         self, groups: Sequence[Group], tally: Mapping[tuple[str, str], Counter[Tally]]
     ) -> tuple[EarlierGroup, ...]:
-        """Gives its groups that these lack, among those whose operator was compared this time."""
+        """Gives its groups that these lack, among those whose operator or steps were compared this time."""
         compared = {op for (op, _), cell in tally.items() if cell["agree"] + cell["diverge"]}
         seen_again = {each for group in groups for each in self._like(group)}
-        return tuple(each for each in self._groups if each.op in compared and each not in seen_again)
+        tried = (each for each in self._groups if all(step in compared for step in each.op.split("+")))
+        return tuple(each for each in tried if each not in seen_again)
 
     def _like(self, group: Group) -> list[EarlierGroup]:
         candidates = self._by_symptom.get(_symptom(group), ())

@@ -80,7 +80,7 @@ def of_families(summary: Summary) -> list[Block]:
 
 
 def of_operators(summary: Summary) -> Block:
-    statuses = [status for status in STATUSES if summary.counts[status]]
+    statuses = [status for status in STATUSES if summary.counts.get(status)]
     rows = (
         (op, target, *(f"{cell[status]:,}" for status in statuses))
         for (op, target), cell in summary.tally.items()

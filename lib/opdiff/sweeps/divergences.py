@@ -23,12 +23,18 @@ from ..execution.launch import Launch
 from ..worker.measure import Tolerance, agree
 
 Kind = Literal[FaultKind, "undecided", "convention"]  # from the gravest to the mildest
-Tally = Literal["agree", "diverge", "unsupported", "rejected", "inconclusive", "lost"]  # what came of a case
+# What came of a case. A chain is avoided on a target where it holds a cause that is known by then.
+Tally = Literal["agree", "diverge", "unsupported", "rejected", "inconclusive", "lost", "avoided"]
 Role = Literal["", "baseline", "target", "both"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 FAULTS: tuple[FaultKind, ...] = get_args(FaultKind)
-_VERDICTS = ("crash", "timeout", *DIVERGING[:-1], "error", "unstable")
+_VERDICTS = ("crash", "timeout", *DIVERGING[:-1], "error", "unstable", "unsupported")
 _ERROR_LENGTH = 160  # characters
+# What ONNX Runtime puts before the cause of an error. It holds the path of the exported file.
+_PREAMBLE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed: ?|/onnxruntime_src/.*? was false\. "
+    r"|/onnxruntime_src/\S+ .*?\) |(This is an i|I)nvalid model\. |Non-zero status code .*? Status Message: "
+)
 _NEWER_ARGUMENT = re.compile(
     r"TypeError: .* (got an unexpected keyword|missing \d+ required positional) argument"
 )
@@ -195,7 +201,7 @@ def _as_failure(status: Status) -> Status:
 
 def _without_numbers(message: str) -> str:
     """Gives an error's first sentence, in a form that stays the same while shapes and dtypes change."""
-    sentence = re.split(r"(?<=\w\w)\. |,? [Bb]ut |\[Hint", message)[0]
+    sentence = re.split(r"(?<=\w\w)\. |,? [Bb]ut |\[Hint", _PREAMBLE.sub("", message))[0]
     return re.sub(
         r"\[[-\d, ]*\]|-?\b\d[\d.e+-]*|\b(?:b?float|u?int)\d+|\b(?:Float|Double|Half)\b", "…", sentence
     )[:_ERROR_LENGTH]

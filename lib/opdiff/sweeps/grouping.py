@@ -6,12 +6,11 @@ all are covered, so a common cause costs one case, and a rare one is still reach
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .causes import Mark
-from .divergences import Divergence
 from .tasks import CaseRecord
 
 Records = Callable[[], Iterator[CaseRecord]]  # they stay on disk, so each pass reads them again
@@ -29,45 +28,63 @@ class Cluster:
     """The cases that one cause covers."""
 
     cause: IsolatedCause
-    cases: int = 0
+    numbers: set[int] = field(default_factory=set)  # several targets may share a case
     by_target: Counter[int] = field(default_factory=Counter)
 
+    @property
+    def cases(self) -> int:
+        return len(self.numbers)
 
-def group(records: Records, isolate: Callable[[list[CaseRecord]], Iterable[IsolatedCause]]) -> list[Cluster]:
+
+class Kinship:
+    """Which records may share a cause. These are the rules for single operators."""
+
+    def family(self, record: CaseRecord) -> Hashable:
+        return record.op, record.divergence
+
+    def covers(self, cause: IsolatedCause, record: CaseRecord) -> bool:
+        """Whether a cause accounts for another record of its family."""
+        return cause.marks <= record.marks
+
+    def plainest(self, records: Iterable[CaseRecord]) -> list[CaseRecord]:
+        """For each family, the first record of those with the fewest traits."""
+        plainest: dict[Hashable, CaseRecord] = {}
+        for record in records:
+            if len(record.marks) < len(plainest.setdefault(self.family(record), record).marks):
+                plainest[self.family(record)] = record
+        return list(plainest.values())
+
+
+def group(
+    records: Records,
+    isolate: Callable[[list[CaseRecord]], Iterable[IsolatedCause]],
+    kinship: Kinship | None = None,
+) -> list[Cluster]:
     """Puts each record with a cause that covers it, and gives the gravest clusters first.
 
     `isolate` gives the cause of each record that it is handed, or withdraws the record.
     """
-    causes: dict[tuple[str, Divergence | None], list[IsolatedCause]] = defaultdict(list)
+    kin = kinship or Kinship()
+    causes: dict[Hashable, list[IsolatedCause]] = defaultdict(list)
 
     def covering(record: CaseRecord) -> IsolatedCause | None:
-        return next(
-            (each for each in causes[record.op, record.divergence] if each.marks <= record.marks), None
-        )
+        return next((each for each in causes[kin.family(record)] if kin.covers(each, record)), None)
 
-    while uncovered := _plainest(record for record in records() if not covering(record)):
+    def replaces(cause: IsolatedCause, older: IsolatedCause) -> bool:
+        return cause.marks < older.marks and kin.covers(cause, older.example)
+
+    while uncovered := kin.plainest(record for record in records() if not covering(record)):
         for cause in isolate(uncovered):
-            known = causes[cause.example.op, cause.example.divergence]
-            known[:] = [*(each for each in known if not cause.marks < each.marks), cause]
+            known = causes[kin.family(cause.example)]
+            known[:] = [*(each for each in known if not replaces(cause, each)), cause]
 
     clusters: dict[IsolatedCause, Cluster] = {}
-    counted: dict[IsolatedCause, int] = {}  # the last case, which several targets may share
     for record in records():
         cause = covering(record) or IsolatedCause(record.marks, record)
         cluster = clusters.setdefault(cause, Cluster(cause))
-        cluster.cases += counted.get(cause) != record.number
+        cluster.numbers.add(record.number)
         cluster.by_target[record.target] += 1
-        counted[cause] = record.number
     return sorted(clusters.values(), key=_order)
-
-
-def _plainest(records: Iterable[CaseRecord]) -> list[CaseRecord]:
-    """For each operator and divergence, the first record of those with the fewest traits."""
-    plainest: dict[tuple[str, Divergence | None], CaseRecord] = {}
-    for record in records:
-        if len(record.marks) < len(plainest.setdefault((record.op, record.divergence), record).marks):
-            plainest[record.op, record.divergence] = record
-    return list(plainest.values())
 
 
 def _order(cluster: Cluster) -> tuple:

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core import files, tensors
 from ..core.errors import InputError
+from ..worker.packing import packed, unpacked
 from . import causes
 from .divergences import Divergence, Tally
 from .tasks import CaseRecord
@@ -76,7 +77,7 @@ class Journal:
         rows = (
             (
                 *record[:5],
-                record.divergence and json.dumps(record.divergence._asdict()),
+                record.divergence and json.dumps(record.divergence._asdict() | _with_chain(record)),
                 json.dumps(causes.encode_marks(record.marks)),
             )
             for record in records
@@ -91,16 +92,32 @@ class Journal:
 
     def diverging(self, cases: int) -> Iterator[CaseRecord]:
         """Yields the records that diverge among the first so many cases, in their order."""
-        query = "SELECT * FROM records WHERE number < ? AND finding IS NOT NULL ORDER BY number, target"
-        for *fields, divergence, marks in self._database.execute(query, [cases]):
-            held = json.loads(divergence)
-            found = Divergence(**held | {"tensor": tensors.parse(held["tensor"])})
-            yield CaseRecord._make([*fields, found, causes.decode_marks(json.loads(marks))])
+        return self._records("number < ? AND finding IS NOT NULL", cases)
+
+    def records(self, cases: int) -> Iterator[CaseRecord]:
+        """Yields all the records of the first so many cases, in their order."""
+        return self._records("number < ?", cases)
+
+    def _records(self, condition: str, cases: int) -> Iterator[CaseRecord]:
+        query = f"SELECT * FROM records WHERE {condition} ORDER BY number, target"
+        for *fields, finding, marks in self._database.execute(query, [cases]):
+            held = json.loads(finding or "{}")
+            chain = unpacked(held.pop("chain", None))
+            divergence = decode_divergence(held) if held else None
+            yield CaseRecord._make([*fields, divergence, causes.decode_marks(json.loads(marks)), chain])
 
     def tally(self, cases: int) -> Counter[tuple[str, int, Tally]]:
         """Counts the records of the first so many cases, by operator, target and status."""
         rows = self._database.execute("SELECT op, target, status FROM records WHERE number < ?", [cases])
         return Counter(rows)
+
+
+def decode_divergence(held: Mapping[str, Any]) -> Divergence:
+    return Divergence(**{**held, "tensor": tensors.parse(held["tensor"])})
+
+
+def _with_chain(record: CaseRecord) -> dict[str, Any]:
+    return {"chain": packed(record.chain)} if record.chain else {}
 
 
 @contextmanager

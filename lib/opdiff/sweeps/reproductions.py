@@ -2,19 +2,20 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypedDict
 
 from ..analysis import conditions
 from ..analysis import shrink as shrinking
 from ..analysis.check import diagnose
+from ..analysis.diagnosis import Diagnosis
 from ..core import output, progress
 from ..core.case import Case
 from ..formats import encoding
 from ..repro import reproduction
 from . import causes, divergences, journal
-from .grouping import Cluster, IsolatedCause
+from .grouping import IsolatedCause
 from .search import Screening
 from .tasks import CaseKey, Options, shows, stripped
 
@@ -27,21 +28,26 @@ class Written(TypedDict, total=False):
     confirmed: bool
 
 
-class _Shrinking(NamedTuple):
-    example: CaseKey
+class Example(NamedTuple):
+    """The case that stands for a group."""
+
+    key: CaseKey | None  # None for a chain, which its record holds
     cause: IsolatedCause
     budget: float
+    cured_without: str | None = None  # a pass
 
     @property
     def name(self) -> str:
-        return f"reproduction {self.example.number} {self.cause.example.target}"
+        return f"reproduction {self.cause.example.number} {self.cause.example.target}"
+
+
+Reproducer = Callable[[Options, Example], tuple[dict[str, str], Written]]
 
 
 def write_all(
-    run: Screening, clusters: Sequence[Cluster], wanted: Sequence[bool], budget: float
+    run: Screening, reproducer: Reproducer, tasks: Sequence[Example], wanted: Sequence[bool]
 ) -> list[Written]:
-    """Writes the reproductions, the gravest first. A cluster that is not `wanted` keeps any that it has."""
-    tasks = [_Shrinking(run.key(each.cause.example.number), each.cause, budget) for each in clusters]
+    """Writes the reproductions, the gravest first. An example that is not `wanted` keeps any that it has."""
     folders = _folders(run.journal, chosen := list(itertools.compress(tasks, wanted)))
     pending = [
         task
@@ -51,7 +57,7 @@ def write_all(
         )
     ]
     advance = progress.counter("Shrank", len(pending), "groups")
-    for task, answer in run.executor.map(_reproduce, run.options, pending):
+    for task, answer in run.executor.map(reproducer, run.options, pending):
         if answer:
             texts, fields = answer
             if _is_in_the_way(run.journal, folders[task.name], texts):  # what is left of an edited one
@@ -67,7 +73,7 @@ def _is_in_the_way(held: journal.Journal, folder: str, names: Iterable[str]) -> 
     return bool(output.users_files(held.folder, [f"{folder}/{name}" for name in names]))
 
 
-def _folders(held: journal.Journal, tasks: Sequence[_Shrinking], anew: str = "") -> dict[str, str]:
+def _folders(held: journal.Journal, tasks: Sequence[Example], anew: str = "") -> dict[str, str]:
     """A folder's name is given once, so a sweep that grows never writes over an earlier report.
 
     The task that is named by `anew` gets another.
@@ -75,17 +81,18 @@ def _folders(held: journal.Journal, tasks: Sequence[_Shrinking], anew: str = "")
     folders: dict[str, str] = held.recall("folders") or {}
     taken = {*folders.values(), *os.listdir(held.folder)}
     for task in (each for each in tasks if each.name not in folders or each.name == anew):
-        names: Iterator[str] = (f"{task.example.subject.op}-{number}" for number in itertools.count(1))
+        names: Iterator[str] = (f"{task.cause.example.op}-{number}" for number in itertools.count(1))
         folders[task.name] = next(name for name in names if name not in taken)
         taken.add(folders[task.name])
     held.remember("folders", folders)
     return folders
 
 
-def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Written]:
+def reproduce(options: Options, task: Example) -> tuple[dict[str, str], Written]:
     """Shrinks one example. Its files come back as text, since a Dask worker may share no disk."""
     needed, record = task.cause
     assert record.divergence
+    assert task.key
     fails_alike = partial(shows, options, record)
     required, _ = causes.by_kind(needed)
 
@@ -93,7 +100,7 @@ def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Writ
         """Plainer values can turn one bug into another with the same verdict."""
         return bool(fails_alike(case)) and conditions.needs_all(case, required, fails_alike)
 
-    case = stripped(options, task.example, record).case
+    case = stripped(options, task.key, record).case
     if record.divergence.kind != "reference":
         case = divergences.without_witness(case)
     whole = diagnose(case, record.pair(options), options.timeout)
@@ -101,9 +108,14 @@ def _reproduce(options: Options, task: _Shrinking) -> tuple[dict[str, str], Writ
     smallest = (
         shrinking.shrink(whole, task.budget, options.timeout, keeps_cause).diagnosis if diverges else whole
     )
-    built = reproduction.build(smallest, options.timeout)
+    return written(smallest, whole, options.timeout)
+
+
+def written(smallest: Diagnosis, whole: Diagnosis, timeout: float) -> tuple[dict[str, str], Written]:
+    """The files of the shrunk case, or of the whole one if only its script shows the divergence."""
+    built = reproduction.build(smallest, timeout)
     if not built.confirmed and smallest is not whole:  # a tiny case may do too little harm to crash a script
-        larger = reproduction.build(whole, options.timeout)
+        larger = reproduction.build(whole, timeout)
         built = larger if larger.confirmed else built
     faults = [encoding.encode_fault(fault) for fault in built.diagnosis.at_fault]
-    return built.texts(), {"at_fault": faults, "confirmed": diverges and built.confirmed}
+    return built.texts(), {"at_fault": faults, "confirmed": whole.verdict == "diverge" and built.confirmed}

@@ -7,74 +7,47 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from .. import operators
 from ..backends.context import release_numbers
 from ..backends.targets import parse_compared
 from ..core import output, progress, words
-from ..core.defaults import CASES_PER_LINE, CASES_PER_OPERATOR, CASES_PER_SAMPLED, SWEEP_BUDGET
+from ..core.defaults import CASES_PER_LINE, CASES_PER_OPERATOR, CASES_PER_SAMPLED, CHAINS, SWEEP_BUDGET
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import runner
 from ..formats import encoding
-from ..render.blocks import Block
-from . import (
-    bugs,
-    causes,
-    changes,
-    coverage,
-    executors,
-    grammar,
-    journal,
-    opinfo,
-    reproductions,
-    scripts,
-    search,
-    tasks,
-    views,
-)
+from . import causes, chains, changes, executors, grammar, journal, opinfo, reproductions, search, tasks
+from .chains import groups as chain_groups
+from .chains import releases, running, steps
+from .chains import result as chain_result
+from .chains import tasks as chain_tasks
+from .chains.search import ChainScreening
 from .divergences import FAULTS, KINDS, Tally
 from .grouping import Cluster
-from .reproductions import Written
+from .reproductions import Example, Reproducer, Written
+from .result import Sweep
 from .search import Screening
 from .subjects import SkippedLine, SweepSubject, read_configs
-from .summary import ExampleTranslation, Group, Summary
+from .summary import ExampleTranslation, Group
 from .tasks import CaseRecord, Options
-
-if TYPE_CHECKING:
-    from ..render.style import Picture
 
 _SUMMARY = "sweep.json"
 _MARKS = {_SUMMARY: re.compile(rb'"skipped_targets"')}
 SIZE_LIMIT = 2**26
+_CASES_PER_CHAIN = 20  # of single operators, which take about as long
 # Raise it when a case that diverges may get another verdict, kind or cause, or its record another form.
 RULES_OF_BLAME = 4
 
 
-class Sweep(Summary):
-    """What a sweep found. It shows as a table of its groups."""
+class _Wishes(NamedTuple):
+    """What is to be made of the groups. These may change when a sweep is resumed."""
 
-    def heatmap(self) -> "Picture":
-        """Operators against targets or, where there are many, families against what came of them."""
-        return coverage.heatmap(self)
-
-    def reproductions(self) -> list[Block]:
-        """Each row's script, with what it printed."""
-        return scripts.of(self, bugs.rows(self.shown))
-
-    def coverage(self) -> Block:
-        """What came of each operator's cases."""
-        return coverage.of_operators(self)
-
-    def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"rows": bugs.to_json(self.groups, self.shown)}
-
-    def _repr_html_(self) -> str:
-        return "".join(block._repr_html_() for block in views.of_summary(self))
-
-    def __repr__(self) -> str:
-        return views.as_text(views.of_summary(self))
+    shrink: bool | None
+    budget: float
+    since: str
+    earlier: changes.Earlier | None
 
 
 def sweep(
@@ -93,16 +66,28 @@ def sweep(
     budget: float = SWEEP_BUDGET,
     timeout: float = runner.TIMEOUT,
     size_limit: int = SIZE_LIMIT,
+    history: str | Sequence[str] | None = None,
 ) -> Sweep:
-    """Hold each target against the first on hard inputs. Called again on the same folder, it resumes."""
+    """Hold each target against the first on hard inputs. Called again on the same folder, it resumes.
+
+    With "chains" among `ops`, it holds each route against its build's eager result, on short networks.
+    """
     parsed = parse_compared(targets)
     _require_options(cases, seed, jobs, scheduler, budget)
     runner.require_timeout(timeout)
     folder = Path(out)
     output.require_free(folder, _MARKS, _MARKS)
     paddle_alone = sum(target.framework == grammar.FRAMEWORK for target in parsed) > 1
-    earlier = changes.read(Path(since)) if since else None
+    wishes = _Wishes(shrink, budget, str(since or ""), changes.read(Path(since)) if since else None)
     ops = [ops] if isinstance(ops, str) else ops
+    if chains.NAME in ops:
+        if configs:
+            raise InputError("chains take their steps from OpInfo and the catalogue, so leave out --configs")
+        options = Options(tuple(running.with_baselines(parsed)), seed, False, timeout)
+        named = [each for each in ops if each != chains.NAME]
+        return _of_chains(options, named, folder, cases or CHAINS, jobs, scheduler, wishes, history)
+    if history:
+        raise InputError("history: only a sweep of chains takes it; run 'opdiff history' on a group's case")
     declared, skipped_lines = _subjects(ops, configs, size_limit, paddle_alone)
     chosen = opinfo.choose([name for name in ops if opinfo.is_named(name)])
     options = Options(tuple(parsed), seed, gradcheck, timeout)
@@ -116,11 +101,7 @@ def sweep(
             if begun == _lines(released[0]):
                 (declared, skipped_lines), default_cases = released, CASES_PER_LINE * len(released[0])
         held.require_same(_plan(options, declared, chosen))
-        options, versions, skipped = _runnable(options, executor)
-        held.require_same(
-            {"versions": [[target.framework, versions[str(target)]] for target in options.targets]}
-        )
-        held.forget_verdicts_before(RULES_OF_BLAME)
+        options, versions, skipped = _begun(options, held, executor)
         sampled = (
             opinfo.plan(chosen, _oldest_paddle(options, versions)) if chosen else opinfo.SamplePlan([], {})
         )
@@ -130,26 +111,102 @@ def sweep(
         total = (cases or default_cases) if subjects and len(options.targets) > 1 else 0
         run = Screening(options, subjects, total, held, executor)
         run.screen(progress.counter("Screened", total, "cases"))
-        clusters = run.group(
-            lambda count: progress.say(f"Finding the cause of {words.count(count, 'divergence')}")
+        clusters = run.group(_announce)
+        examples = [Example(run.key(each.cause.example.number), each.cause, budget) for each in clusters]
+        groups = _finished(
+            run, [_group(run, each) for each in clusters], reproductions.reproduce, examples, wishes
         )
-        groups = [_group(run, cluster, earlier) for cluster in clusters]
-        wanted = [_is_shrunk(group, shrink) for group in groups]
-        written = reproductions.write_all(run, clusters, wanted, budget)
-        groups = [_reproduced(*each) for each in zip(groups, written, strict=True)]
+        tally = _tally(run)
         result = Sweep(
-            *(folder, seed, total, versions, skipped, tally := _tally(run)),
-            groups=tuple(sorted(groups, key=lambda group: KINDS.index(group.kind))),
+            *(folder, seed, total, versions, skipped, tally, groups),
             skipped_lines=skipped_lines,
             unreached=max(0, len(subjects) - total),
             families={name: each.family for name, each in chosen.items()},
             left_out=sampled.left_out,
             converter=sampled.converter,
-            since=str(since or ""),
-            vanished=earlier.vanished(groups, tally) if earlier else (),
+            since=wishes.since,
+            vanished=wishes.earlier.vanished(groups, tally) if wishes.earlier else (),
         )
-        output.write_texts(folder, {_SUMMARY: json.dumps(result.to_json(), indent=2) + "\n"}, _MARKS)
+        _save(result, {})
     return result
+
+
+def _of_chains(
+    options: Options,
+    named: Sequence[str],
+    folder: Path,
+    cases: int,
+    jobs: int | None,
+    scheduler: str | None,
+    wishes: _Wishes,
+    history: str | Sequence[str] | None,
+) -> Sweep:
+    if strange := next((each for each in options.targets if each.framework not in steps.FRAMEWORKS), None):
+        raise InputError(f"target {str(strange)!r}: chains are drawn for {words.listing(steps.FRAMEWORKS)}")
+    asked, chosen = releases.parse(history or releases.ALL), steps.choose(named)
+    output.require_free(folder, [chain_result.MATRIX])
+    jobs = jobs or executors.default_jobs(options.targets, cases * _CASES_PER_CHAIN)
+    with executors.started(jobs, scheduler) as executor, journal.opened(folder) as held:
+        held.require_same(_plan(options, [], [chains.NAME, *named]))
+        options, versions, skipped = _begun(options, held, executor)
+        routes = [options.targets[position] for position in running.baselines(options.targets)]
+        stocks = {name: steps.stock(name, chosen) for name in dict.fromkeys(x.framework for x in routes)}
+        held.require_same({"steps": search.digest(steps.fingerprint(each) for each in stocks.values())})
+        run = ChainScreening(options, [], cases if routes else 0, held, executor, stocks)
+        run.screen(progress.counter("Screened", run.cases, "chains"))
+        agreements = run.agreements(run.cases)
+        clusters = run.clusters(run.cases, agreements, _announce)
+        merged = chain_groups.merged(run, clusters)
+        examples = [Example(None, each.example, wishes.budget, each.cause.cured_without) for each in merged]
+        groups = _finished(
+            run, [chain_groups.group(run, x) for x in merged], chain_tasks.reproduce, examples, wishes
+        )
+        if history:
+            groups = tuple(releases.with_history(run, groups, asked))
+        matrix = chain_groups.support(run, clusters, agreements)
+        by_step = {key: Counter[Tally]({"agree": cell.right}) for key, cell in matrix.cells.items()}
+        result = chain_result.ChainSweep(
+            *(folder, options.seed, run.cases, versions, skipped, chain_groups.tally(run), groups),
+            since=wishes.since,
+            vanished=wishes.earlier.vanished(groups, by_step) if wishes.earlier else (),
+            matrix=matrix,
+        )
+        _save(result, {chain_result.MATRIX: chain_result.markdown(matrix, matrix.steps())})
+    return result
+
+
+def _begun(
+    options: Options, held: journal.Journal, executor: executors.InProcess
+) -> tuple[Options, dict[str, str | None], dict[str, str]]:
+    """Like `_runnable`, once the journal is seen to be of the same releases."""
+    options, versions, skipped = _runnable(options, executor)
+    held.require_same({"versions": [[target.framework, versions[str(target)]] for target in options.targets]})
+    held.forget_verdicts_before(RULES_OF_BLAME)
+    return options, versions, skipped
+
+
+def _announce(count: int) -> None:
+    progress.say(f"Finding the cause of {words.count(count, 'divergence')}")
+
+
+def _finished(
+    run: Screening,
+    groups: Sequence[Group],
+    reproducer: Reproducer,
+    examples: Sequence[Example],
+    wishes: _Wishes,
+) -> tuple[Group, ...]:
+    """The groups with their reproductions, the gravest first."""
+    if earlier := wishes.earlier:
+        groups = [replace(group, new=earlier.lacks(group)) for group in groups]
+    wanted = [_is_shrunk(group, wishes.shrink) for group in groups]
+    written = reproductions.write_all(run, reproducer, examples, wanted)
+    return tuple(sorted(map(_reproduced, groups, written), key=lambda group: KINDS.index(group.kind)))
+
+
+def _save(result: Sweep, others: dict[str, str]) -> None:
+    texts = {_SUMMARY: json.dumps(result.to_json(), indent=2) + "\n", **others}
+    output.write_texts(result.folder, texts, _MARKS)
 
 
 def _require_options(
@@ -239,7 +296,7 @@ def _tally(run: Screening) -> dict[tuple[str, str], Counter[Tally]]:
     return dict(cells)
 
 
-def _group(run: Screening, cluster: Cluster, earlier: changes.Earlier | None) -> Group:
+def _group(run: Screening, cluster: Cluster) -> Group:
     needed, record = cluster.cause
     divergence = record.divergence
     assert divergence
@@ -251,7 +308,7 @@ def _group(run: Screening, cluster: Cluster, earlier: changes.Earlier | None) ->
         link for each in causes.conventions(record.op, divergence, cause.rules) for link in each.links
     )
     suspects = {"": (), "target": (*names,), "baseline": (baseline,), "both": (baseline, *names)}
-    group = Group(
+    return Group(
         record.op,
         divergence.verdict,
         divergence.kind,
@@ -263,7 +320,6 @@ def _group(run: Screening, cluster: Cluster, earlier: changes.Earlier | None) ->
         translation=_translation(run, record),
         suspects=suspects[divergence.side],
     )
-    return replace(group, new=earlier.lacks(group)) if earlier else group
 
 
 def _translation(run: Screening, record: CaseRecord) -> ExampleTranslation | None:
@@ -280,17 +336,22 @@ def _translation(run: Screening, record: CaseRecord) -> ExampleTranslation | Non
 
 
 def _is_shrunk(group: Group, shrink: bool | None) -> bool:
-    """Whether a group gets a script. By default known groups do not, nor blameless ones from OpInfo."""
+    """Whether a group gets a script. By default known ones do not, nor blameless ones of OpInfo or chains."""
     if shrink is not None:
         return shrink
-    return group.new is not False and (group.kind in FAULTS or not opinfo.is_named(group.op))
+    return group.new is not False and (group.kind in FAULTS or not (opinfo.is_named(group.op) or group.chain))
 
 
 def _reproduced(group: Group, written: Written) -> Group:
     faults = tuple(map(encoding.decode_fault, written.get("at_fault", ())))
     group = replace(group, case=written.get("case"), faults=faults, confirmed=written.get("confirmed", False))
-    # The full check of the shrunk case has the last word on blame.
-    if not group.case or group.blamed:
+    if not group.case:
         return group
-    proven = (kind for kind in FAULTS if any(fault.kind == kind for fault in faults))
-    return replace(group, kind=next(proven, "undecided" if group.kind in FAULTS else group.kind))
+    # The full check of the shrunk case has the last word on blame.
+    if not group.blamed:
+        proven = (kind for kind in FAULTS if any(fault.kind == kind for fault in faults))
+        group = replace(group, kind=next(proven, "undecided" if group.kind in FAULTS else group.kind))
+    own = [fault for fault in faults if fault.kind == group.kind]
+    projects = {fault.project for fault in own}
+    cured_without = own[0].cured_without if own else None
+    return replace(group, project=projects.pop() if len(projects) == 1 else None, cured_without=cured_without)

@@ -37,24 +37,34 @@ class Screening:
 
     def screen(self, report: Callable[[int], None]) -> None:
         """Runs the cases that the journal lacks. `report` is told how many more are on disk."""
-        self._screen(self._batches(report), report)
+        self.screen_batches(tasks.screen, self._batches(report), report)
 
-    def _screen(self, batches: Iterator[list[CaseKey]], report: Callable[[int], None]) -> None:
-        for batch, records in self.executor.map(tasks.screen, self.options, batches):
+    @property
+    def compared(self) -> dict[int, int]:
+        """The position of each compared target's baseline, by its own."""
+        return dict.fromkeys(range(1, len(self.options.targets)), 0)
+
+    def screen_batches(
+        self,
+        task: Callable[[Options, Sequence[CaseKey]], list[CaseRecord]],
+        batches: Iterator[list[CaseKey]],
+        report: Callable[[int], None],
+    ) -> None:
+        for batch, records in self.executor.map(task, self.options, batches):
             if records is None and len(batch) > 1:  # halve it until the case that kills a worker is alone
-                self._screen(iter([batch[::2], batch[1::2]]), report)
+                self.screen_batches(task, iter([batch[::2], batch[1::2]]), report)
                 continue
-            others = range(1, len(self.options.targets))
+            number, op = batch[0].number, batch[0].subject.op
             self.journal.add(
-                records
-                or [CaseRecord(batch[0].number, batch[0].subject.op, each, 0, "lost") for each in others]
+                records or [CaseRecord(number, op, *pair, "lost") for pair in self.compared.items()]
             )
             report(len(batch))
 
     def _batches(self, report: Callable[[int], None]) -> Iterator[list[CaseKey]]:
         """Cuts the cases into batches. Their bounds depend only on the cases and on the routes."""
         is_eager = all(target.route == "eager" for target in self.options.targets)
-        for start, stop in _spans(self.cases, _BATCH_CASES if is_eager else _BATCH_CASES // 10):
+        shortest = _BATCH_CASES if is_eager else _BATCH_CASES // 10
+        for start, stop in spans(self.cases, shortest, 4 * shortest):
             done = self.journal.done(start, stop)
             report(len(done))
             batch: list[CaseKey] = []
@@ -92,11 +102,11 @@ class Screening:
                 yield IsolatedCause(causes.decode_marks(needed), record)
 
 
-def _spans(cases: int, shortest: int) -> Iterator[tuple[int, int]]:
+def spans(cases: int, shortest: int, longest: int) -> Iterator[tuple[int, int]]:
     """Yields ranges of cases: short at first, to share a small sweep out, then longer to save workers."""
     start = 0
     while start < cases:
-        stop = start + min(max(start // 2, shortest), 4 * shortest)
+        stop = start + min(max(start // 2, shortest), longest)
         yield start, min(stop, cases)
         start = stop
 

@@ -17,7 +17,7 @@ from .subjects import SkippedLine
 STATUSES: tuple[Tally, ...] = get_args(Tally)
 _GROUP_KEYS = (
     *("op", "verdict", "kind", "tensor", "cause", "count", "targets", "case", "at_fault", "confirmed"),
-    *("links", "translation", "new", "suspects"),
+    *("links", "translation", "new", "suspects", "project"),
 )
 
 
@@ -63,6 +63,11 @@ class Group:
     translation: ExampleTranslation | None = None
     new: bool | None = None  # since an earlier sweep, if one was named
     suspects: tuple[str, ...] = ()  # the targets that failed, or that the screening found at fault
+    project: str | None = None  # that is at fault
+    # Only a chain has these.
+    cured_without: str | None = None  # an optimisation pass
+    chain: str = ""  # the source of its steps
+    history: tuple[Mapping[str, Any], ...] = ()  # runs of `releases`, each with their `verdict`
 
     @property
     def cause(self) -> str:
@@ -78,7 +83,9 @@ class Group:
         return list(dict.fromkeys(fault.target for fault in self.faults if fault.kind == self.kind))
 
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _GROUP_KEYS} | {"cause_fields": self.why.to_json()}
+        entry = {key: getattr(self, key) for key in _GROUP_KEYS} | {"cause_fields": self.why.to_json()}
+        of_chain = {"pass": self.cured_without, "chain": self.chain, "history": self.history}
+        return entry | of_chain if self.chain else entry
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,7 +113,9 @@ class Summary:
     @property
     def counts(self) -> dict[Tally, int]:
         """How many comparisons had each status. A case counts once for each target after the baseline."""
-        return {status: sum(cell[status] for cell in self.tally.values()) for status in STATUSES}
+        is_avoiding = any(cell["avoided"] for cell in self.tally.values())  # only chains are
+        statuses = [each for each in STATUSES if is_avoiding or each != "avoided"]
+        return {status: sum(cell[status] for cell in self.tally.values()) for status in statuses}
 
     @property
     def compared(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..core.errors import Unavailable
 from ..core.outcome import Outcome
 from ..core.target import Target
 from ..execution import pool, runner
+from ..worker.chains.chain import Chain
 from . import divergences, grammar
 from .causes import Mark
 from .divergences import Divergence, Tally
@@ -31,14 +32,25 @@ class Options(NamedTuple):
     timeout: float
 
 
+class CaseSource(Protocol):
+    """What one case is drawn from."""
+
+    @property
+    def op(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+
 class CaseKey(NamedTuple):
     """All that is needed to draw one case."""
 
     number: int
-    subject: SweepSubject | Drawn
+    subject: CaseSource
     turn: int  # how many cases of this subject come before it
 
     def case(self, options: Options) -> Case:
+        assert isinstance(self.subject, SweepSubject | Drawn)  # a chain is drawn by its worker
         case = self.subject.case(options.seed, self.turn)
         return case if options.gradcheck else replace(case, gradcheck=False)
 
@@ -53,6 +65,7 @@ class CaseRecord(NamedTuple):
     status: Tally
     divergence: Divergence | None = None
     marks: frozenset[Mark] = frozenset()
+    chain: Chain | None = None  # of a chain that diverges
 
     def pair(self, options: Options) -> tuple[Target, Target]:
         return options.targets[self.baseline], options.targets[self.target]
@@ -131,14 +144,16 @@ def stripped(options: Options, key: CaseKey, record: CaseRecord) -> conditions.S
     if record.divergence and record.divergence.verdict == "timeout":  # each trial would take as long again
         present = (each for each in conditions.traits_of(case) if each.kind != "omitted")
         return conditions.Stripped(case, frozenset(present))
-    return conditions.stripped(case, partial(shows, options, record))
+    return conditions.stripped(case, conditions.remembering(partial(shows, options, record)))
 
 
 def shows(options: Options, record: CaseRecord, case: Case) -> bool | None:
     """Judges whether a case has a record's divergence, on the same two targets."""
     assert record.divergence
-    if record.divergence.verdict == "crash":  # a trial that survives may have done harm
-        _refresh(options, record)
+    if record.divergence.verdict == "crash":  # a trial that survives may have done harm on that side
+        for side, target in zip(("baseline", "target"), record.pair(options), strict=True):
+            if record.divergence.side in (side, "both"):
+                runner.refresh(target)
     baseline, other = (runner.run(case, target, options.timeout) for target in record.pair(options))
     status, divergence, rules = divergences.observe(case, baseline, other, options.timeout)
     if not divergence:

@@ -5,8 +5,8 @@ import os
 import re
 import tempfile
 import traceback
-from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Iterator, List, Optional
 
 _LACKS = re.compile(
     r"AttributeError: (module '(paddle|torch)[\w.]*'|'(Tensor|Variable|[\w.]*Value)' object) has no attribute"
@@ -16,6 +16,12 @@ _LACKS = re.compile(
     r"|not implemented (for|on)|[Kk]ernel .* is not registered|does not have kernel for|There are no kernels"
     r"|The data type of '.*' in .* must be|UnsupportedOperatorError"
 )
+_REFUSES = re.compile(
+    r"unsupported|(not|n't|only) (\w+ )?(support|implemented)|NOT_IMPLEMENTED|NotImplemented|Unimplemented"
+    r"|No (ONNX function|conversion rule|decompositions) ",
+    re.IGNORECASE,
+)
+_LOG = ".printed"
 _LONGEST_MESSAGE = 800  # characters
 
 
@@ -42,11 +48,19 @@ def is_lacking(error: BaseException) -> bool:
     return bool(_LACKS.search(f"{type(error).__name__}: {error}"))
 
 
+def is_refusal(message: str) -> bool:
+    """Whether a converter or a runtime says, in this error, that it does not support something."""
+    return bool(_REFUSES.search(message))
+
+
 @contextmanager
-def printed_errors(converter: str) -> Iterator[None]:
-    """A converter prints why it fails, from C++, and then exits."""
+def printed_errors(converter: str, path: Optional[str]) -> Iterator[None]:
+    """A converter prints why it fails, from C++, and then exits or aborts.
+
+    What it prints is kept beside the model at `path`, where `errors_printed` finds it after an abort.
+    """
     kept = os.dup(1), os.dup(2)
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with open(path + _LOG, "w+b") if path else tempfile.TemporaryFile() as log:
         try:
             for descriptor in (1, 2):
                 os.dup2(log.fileno(), descriptor)
@@ -54,13 +68,25 @@ def printed_errors(converter: str) -> Iterator[None]:
         except SystemExit:
             ctypes.CDLL(None).fflush(None)
             log.seek(0)
-            lines = [re.sub(r"\x1b\[[\d;]*m", "", line).strip() for line in log if line.strip()]
+            lines = _lines(log.read())
             errors = [line for line in lines if "ERROR" in line] or lines[-3:]
             raise RuntimeError(f"{converter} failed: {' '.join(errors)}") from None
         finally:
             for descriptor, original in zip((1, 2), kept):
                 os.dup2(original, descriptor)
                 os.close(original)
+
+
+def errors_printed(path: str) -> str:
+    """The errors that a converter printed while it worked on the model at this path."""
+    with suppress(OSError), open(path + _LOG, "rb") as log:
+        return " ".join(line for line in _lines(log.read()) if line.startswith("[ERROR]"))[:_LONGEST_MESSAGE]
+    return ""
+
+
+def _lines(printed: bytes) -> List[str]:
+    lines = re.sub(r"\x1b\[[\d;]*m", "", printed.decode(errors="replace")).splitlines()
+    return [line.strip() for line in lines if line.strip()]
 
 
 def describe(error: BaseException) -> str:

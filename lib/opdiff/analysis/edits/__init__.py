@@ -5,7 +5,7 @@ and a function that gives its edits to `_SOURCES`.
 """
 
 from ...core.case import Case
-from . import arguments, inputs, keywords
+from . import arguments, inputs, keywords, steps
 from .edit import Changes, Edit, Purpose, changed, made
 from .traits import Trait
 
@@ -26,5 +26,7 @@ _SOURCES = (
 
 
 def of(case: Case, purpose: Purpose) -> list[Edit]:
-    """An edit for each trait that the case has."""
+    """An edit for each trait that the case has. A chain's inputs are always ordinary."""
+    if case.chain:
+        return list(steps.of_chain(case, purpose))
     return [edit for source in _SOURCES for edit in source(case, purpose)]

@@ -10,6 +10,7 @@ from ... import operators
 from ...core.case import Case
 from ...core.conversion import Conversion
 from ...core.errors import InputError
+from ...worker.chains.chain import Chain
 from .traits import Trait
 
 # A sweep groups its cases by their traits, so it takes only those that few drawn cases have. Its journals
@@ -29,6 +30,8 @@ class Changes(TypedDict, total=False):
     setups: Mapping[str, str]
     conversion: Conversion
     seed: int
+    trace_inputs: Mapping[str, np.ndarray]
+    chain: Chain
 
 
 Recipe = Callable[[], Changes]  # most edits are only listed, and some changes need the converter

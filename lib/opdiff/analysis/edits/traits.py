@@ -26,7 +26,11 @@ ValueKind = Literal[
     "beyond one",  # in size, which is outside the domain of many functions
     "equal elements",
 ]
-TraitKind = Literal[ArgumentKind, GradientKind, DtypeKind, ShapeKind, ValueKind]
+ChainKind = Literal[
+    "step",  # the chain has a step of this `name`; a second one has the `value` "2"
+    "other batch",  # it is exported at one batch size, and run at another
+]
+TraitKind = Literal[ArgumentKind, GradientKind, DtypeKind, ShapeKind, ValueKind, ChainKind]
 
 ARGUMENT_KINDS: tuple[ArgumentKind, ...] = get_args(ArgumentKind)
 DTYPE_KINDS: tuple[DtypeKind, ...] = get_args(DtypeKind)

@@ -30,6 +30,10 @@ def label(trait: Trait) -> str:
             return f"no gradient asked of {trait.name}"
         case "empty":
             return "an empty axis"
+        case "step":
+            return trait.name
+        case "other batch":
+            return "another batch size than at export"
         case "0-D":
             return "0-D tensors"
     return f"{trait.kind} in {trait.name}" if trait.kind in VALUE_KINDS else trait.kind

@@ -68,7 +68,7 @@ class Paddle(Adapter):
             import paddle2onnx  # noqa: F401
         except (ImportError, ValueError) as error:
             raise Unsupported(f"paddle2onnx does not load beside this release: {error}") from None
-        with printed_errors("paddle2onnx"):
+        with printed_errors("paddle2onnx", job.path):
             yield
 
     def settle(self) -> None:
@@ -361,7 +361,8 @@ class Paddle(Adapter):
         return answer._replace(device=device, route=route)
 
     def exported(self, answer: JobResult, variables: dict) -> JobResult:
-        answer = _with_keys(answer, variables)
+        if "model" in variables:
+            answer = _with_keys(answer, variables)
         if "paddle2onnx" not in variables:
             return answer._replace(artifacts={"model": ".pdmodel"})
         converter, file = f"paddle2onnx {variables['paddle2onnx'].__version__}", variables["path"] + ".onnx"
