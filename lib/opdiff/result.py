@@ -166,5 +166,8 @@ class Shrunk(Tabled):
             return f"No smaller case was found in {attempts}. It has {elements}.{ending}"
         return f"Shrunk from {self.original_size:,} to {elements} in {attempts}.{ending}"
 
-    def _table(self) -> Block:
-        return tables.of_reproduction(self._reproduction, [self._summary()])
+    def _table(self, as_run: bool = False) -> Block:
+        return tables.of_reproduction(self._reproduction, [self._summary()], as_run)
+
+    def _repr_html_(self) -> str:
+        return self._table(as_run=True)._repr_html_()

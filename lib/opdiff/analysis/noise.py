@@ -32,7 +32,7 @@ def between_exports(case: Case, outcome: Outcome, timeout: float) -> set[Name]:
     """Names the tensors that a runtime gives otherwise when the case is exported again.
 
     A converter that reads memory which it never set may repeat itself in one process, so a fresh one is tried
-    too.
+    too. What it reads may be tiny, so each element is held against its own size.
     """
     route = backends.route_of(outcome.target)
     if (
@@ -46,16 +46,9 @@ def between_exports(case: Case, outcome: Outcome, timeout: float) -> set[Name]:
             runner.refresh(outcome.target)
         again = runner.run(case, outcome.target, timeout).tensors
         pairs = ((name, y, again[name]) for name, y in outcome.tensors.items() if name in again)
-        if changed := {name for name, a, b in pairs if not _repeats(a, b)}:
+        if changed := {name for name, a, b in pairs if not agree(a, b, Tolerance.of(a.dtype, atol=0.0))}:
             return changed
     return set()
-
-
-def _repeats(a: np.ndarray, b: np.ndarray) -> bool:
-    """Threads may add in another order, which moves each element by a little of the largest."""
-    largest = float(abs(dtypes.widen(a[np.isfinite(a)])).max(initial=0)) if dtypes.is_inexact(a.dtype) else 0
-    rtol = Tolerance.of(a.dtype).rtol
-    return agree(a, b, Tolerance(rtol, rtol * largest))
 
 
 def gap(a: np.ndarray, b: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import backends
+from ..backends import file_runners
 from ..core.errors import Unavailable
 from ..core.target import Target
 from ..core.vocabulary import Status
@@ -61,6 +62,12 @@ def run(
     """
     route, around = backends.route_of(target), jobs.surroundings(beside)
     path = [*around.own_modules, *around.python_path]
+    if route.export and target.framework in file_runners.RECORDS:  # nothing is exported for these
+        with scratch.folder() as folder:
+            (folder / "repro.py").write_text(script, encoding="utf-8")
+            return _python(
+                Launch.of_runtime(route.export.runtime, target.runtime_release), [], folder, timeout
+            )
     with scratch.folder() as root:
         folder = Copies(script, [Path(around.folder)], root).folder
         for entry in folder.iterdir():

@@ -211,8 +211,10 @@ class Study:
         side = reproduction.alone(case, outcome, like, self.timeout)
         doubt = [] if side.confirmed else ["Not confirmed: this script did not give what opdiff's run gave."]
         printed = [(str(target), side.transcript.text)]
+        # A runtime may be in another environment than the framework, which only the whole script allows for.
+        code = side.source if backends.route_of(target).export else side.code
         return Block(
-            f"To reproduce: {case.title}".removesuffix(": "), remarks=doubt, code=side.code, printed=printed
+            f"To reproduce: {case.title}".removesuffix(": "), remarks=doubt, code=code, printed=printed
         )
 
     @property

@@ -12,6 +12,8 @@ from ..repro.reproduction import Reproduction
 from ..worker.upstream import upstream
 from .blocks import Block
 
+_LONGEST_SCRIPT = 20_000  # characters
+
 
 def of_diagnosis(diagnosis: Diagnosis) -> Block:
     """Gives a row for each target and tensor, with the conclusions below."""
@@ -106,18 +108,25 @@ def _behaviour(group: ReleaseGroup) -> str:
     return "; ".join(filter(None, [*parts, untold, *faults]))
 
 
-def of_reproduction(reproduction: Reproduction, remarks: list[str]) -> Block:
-    """Gives the script, with what each target printed when it was run."""
+def of_reproduction(reproduction: Reproduction, remarks: list[str], as_run: bool = False) -> Block:
+    """Gives the script, with what each target printed when it was run.
+
+    With `as_run` it is that very script, which skips a framework that is not installed, and so can be copied.
+    Otherwise it is each target's lines alone, which are easier to read.
+    """
     printed = [(str(side.outcome.target), side.transcript.text) for side in reproduction.sides]
     ran = (
         "The script was run, and shows the divergence."
         if reproduction.confirmed
         else "Not confirmed: the script did not show the same divergence."
     )
-    varying = [
+    notes = [
         f"What {side.outcome.target} prints changes from run to run."
         for side in reproduction.sides
         if side.varies
     ]
     code = "\n\n".join(dict.fromkeys(side.code for side in reproduction.sides if side.code))
-    return Block(remarks=[*remarks, ran, *varying], code=code if len(code) < 20_000 else "", printed=printed)
+    code = reproduction.script if as_run else code
+    if len(code) >= _LONGEST_SCRIPT:
+        code, notes = "", [*notes, "It is too long to quote. `opdiff shrink --out` writes it as repro.py."]
+    return Block(remarks=[*remarks, ran, *notes], code=code, printed=printed)

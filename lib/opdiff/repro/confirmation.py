@@ -28,6 +28,7 @@ class ScriptRun(NamedTuple):
     transcript: Transcript
     confirmed: bool  # the script gave what the worker gave
     varies: bool = False  # its values change with each export, so only their number could be confirmed
+    source: str = ""  # the whole script, as it was run
 
 
 def confirm(source: str, section: Section, timeout: float, warm: bool = False) -> ScriptRun:
@@ -39,8 +40,8 @@ def confirm(source: str, section: Section, timeout: float, warm: bool = False) -
         confirmed = _matches(transcript, outcome, section.shown, spread)
     if not confirmed and (varying := noise.between_exports(section.case, outcome, timeout)):
         confirmed = _matches(transcript, outcome, section.shown, {}, varying)
-        return ScriptRun(outcome, section.plain, transcript, confirmed, varies=True)
-    return ScriptRun(outcome, section.plain, transcript, confirmed)
+        return ScriptRun(outcome, section.plain, transcript, confirmed, True, source)
+    return ScriptRun(outcome, section.plain, transcript, confirmed, source=source)
 
 
 def quote(outcome: Outcome, shown: Sequence[Shown]) -> ScriptRun:

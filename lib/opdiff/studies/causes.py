@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from .. import api
 from ..analysis import wording
+from ..backends.targets import parse_target
 from ..core import progress, words
 from ..core.case import Case
 from ..core.errors import InputError
 from ..core.vocabulary import Whose
 from ..models import Located, Place
+from ..models.exports import standalone
 from ..models.result import advice, hints
 from ..models.result.survey import Stage, abridged, title
 from ..notebook import Study, liveness
@@ -138,7 +140,7 @@ def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets:
         _claim(group[0], whose),
         "reproduced",
         _summary(place),
-        _figure(place),
+        "changes from run to run" if any(advice.varies(each.place) for each in group) else _figure(place),
         _blame(group, whose, yours),
         blamed,
         whose=whose,
@@ -198,8 +200,6 @@ def _blame(group: Sequence[Sighting], whose: Whose, yours: str) -> str:
 
 
 def _figure(place: Place) -> str:
-    if advice.varies(place):
-        return "changes from run to run"
     return f"error {_error(place)}" if _error(place) else ""
 
 
@@ -217,6 +217,8 @@ def _capitalised(text: str) -> str:
 def _script(study: Study, seen: Sighting) -> Block | None:
     """Gives a script that was run, for a framework's bug or for a target that stops where the other runs."""
     place = seen.place
+    if place.blamed and place.files and not place.case:
+        return _script_of_files(study, seen)
     if not place.case or not (place.blamed or (advice.stops(place) and advice.whose(place) == "undecided")):
         return None
     result = study.check(place.case, seen.located.targets)
@@ -226,6 +228,24 @@ def _script(study: Study, seen: Sighting) -> Block | None:
         smallest = api.shrink(result, budget=_SHRINKING, timeout=study.timeout)
     except InputError as reason:
         return remark(f"There is no script: {reason}.")
-    block = smallest._table()
+    block = smallest._table(as_run=True)
     remarks = [*wording.blame(smallest.result.at_fault), *block.remarks]
     return replace(block, title="To reproduce", remarks=remarks)
+
+
+def _script_of_files(study: Study, seen: Sighting) -> Block:
+    """Gives the script that runs a place of a saved model on the target at fault."""
+    place, located = seen.place, seen.located
+    if (size := sum(map(len, place.files.values()))) > standalone.LARGEST:
+        return remark(
+            f"Its smallest model takes {size:,} bytes, too many for a script. Set `out` to keep it."
+        )
+    name = place.blamed[-1]
+    version = dict(zip(located.targets, located.versions, strict=True)).get(name)
+    script = standalone.run(place, parse_target(name, for_files=True), version, study.timeout)
+    ran = (
+        "The script was run, and shows it."
+        if script.confirmed
+        else "Not confirmed: the script did not show it."
+    )
+    return Block("To reproduce", remarks=[ran], code=script.code, printed=[(name, script.transcript.text)])

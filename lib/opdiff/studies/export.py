@@ -177,7 +177,7 @@ def headline(results: Mapping[Target, Located]) -> str:
     if unsure:
         subject = other if is_one else f"{unsure} of {len(everything)} routes"
         return f"{subject} could not be fully compared with {baseline}"
-    return f"{f'{other} gives' if is_one else f'All {len(everything)} routes give'} the results of {baseline}"
+    return f"{other if is_one else 'Every route'} gives the results of {baseline}"
 
 
 def details(results: Mapping[Target, Located]) -> list[Block]:

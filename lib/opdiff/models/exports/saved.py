@@ -4,15 +4,16 @@ import io
 import os
 import zipfile
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...analysis.diagnosis import Fault
 from ...analysis.facts import Fact
-from ...backends import runtimes
+from ...backends import projects, route_of, runtimes
 from ...core import arrays, dtypes, words
 from ...core.errors import InputError, within
 from ...core.outcome import Outcome
@@ -76,7 +77,7 @@ def compare(request: Request) -> Located:
     remarks += [search.excuse(program, cause) for cause in causes if cause not in real]
     groups = places.grouped(real, partial(_key, program))
     found = [_place(program, group, wrong[group[0].span]) for group in groups]
-    faults = [fault for cause in real for fault in places.crashes(cause.gap)]
+    faults = [fault for cause in real for fault in _crashes(program, cause)]
     faults += (product.fault for cause in reversed(real) for product in wrong[cause.span])
     kinds = {step.main.layer: step.kind for step in program.steps}
     located = places.located(request, bench, whole, kinds, found, faults, remarks)
@@ -163,6 +164,17 @@ def _wrong_products(program: SavedProgram, cause: FailingSpan) -> Iterator[integ
                 )
 
 
+def _crashes(program: SavedProgram, cause: FailingSpan) -> Iterator[Fault]:
+    """A crash is the project's that ran the file, unless a converter stood between the two."""
+    targets = {str(target): target for target in program.bench.targets}
+    for fault in places.crashes(cause.gap):
+        target = targets[fault.target]
+        if export := loading.direct_export(program.model, target):
+            yield replace(fault, project=export.runtime.project.name)
+        else:
+            yield fault if route_of(target).export else replace(fault, project=projects.of(target).name)
+
+
 def _key(program: SavedProgram, cause: FailingSpan) -> Hashable:
     """A key that is equal for the same cause in several layers."""
     texts = (spelt(program, operator) for operator in _operators(program, cause))
@@ -202,7 +214,7 @@ def _place(program: SavedProgram, group: list[FailingSpan], wrong: Sequence[inte
         tensors=places.worst_tensors(cause.gap),
         files=_smallest_model(program, cause),
     )
-    return with_faults(place, [*places.crashes(cause.gap), *(product.fault for product in wrong)])
+    return with_faults(place, [*_crashes(program, cause), *(product.fault for product in wrong)])
 
 
 def _hints(program: SavedProgram, cause: FailingSpan, operators: list[SavedOperator]) -> Iterator[Hint]:
