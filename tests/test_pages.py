@@ -181,6 +181,17 @@ EXAMPLES = {
         ["Wrong gradients", "prod"],
         None,
     ),
+    "sweep, chains": Example(
+        "sweep",
+        {
+            "targets": f"{NEW},{NEW}:onnx",
+            "ops": "chains,torch.nn.LeakyReLU,torch.nn.Tanh",
+            "cases": 12,
+            "budget": 1,
+        },
+        ["Paddle2ONNX", "LeakyReLU"],
+        {"export"},
+    ),
     "sweep, correct": Example("sweep", BOTH | {"ops": "maximum", "cases": 30}, ["no difference"], set()),
     "template, wrong": Example("template", BOTH, [NEW], {"divergence"}),
     "template, crash": Example(

@@ -63,15 +63,17 @@ def test_the_gravest_come_first_and_every_case_counts_once(catalogue):
 
 def test_the_heatmap_has_a_cell_for_each_operator_and_target(catalogue):
     cells = {
-        name.get_text(): cell
-        for panel in catalogue.heatmap().axes[:-1]
-        for name, cell in zip(panel.get_yticklabels(), panel.texts, strict=True)
+        name.get_text(): [text.get_text() for text in panel.texts[2 * row : 2 * row + 2]]
+        for panel in catalogue.heatmap().axes
+        for row, name in enumerate(panel.get_yticklabels())
     }
     assert len(cells) == len(catalogue.tally)
-    tally = catalogue.tally["grid_sample", NEW]
-    compared = tally["diverge"] + tally["agree"]
-    assert cells["grid_sample"].get_text() == f"{tally['diverge']} of {compared}; worst: crash"
-    assert cells["rnnt_loss"].get_text() == "not compared"
+    assert (cells["grid_sample"][1], cells["prod"]) == (
+        "crash",
+        ["", "gradient"],
+    )  # the baseline's comes first
+    assert cells["maximum"] == ["", f"0 of {catalogue.tally['maximum', NEW]['agree']}"]
+    assert cells["rnnt_loss"] == ["", "not compared"]
 
 
 def test_only_the_old_release_rounds_half_pixels_away(tmp_path):

@@ -39,6 +39,7 @@ class Block:
     stacks: Sequence[tuple[str, Sequence[str]]] = ()  # who crashed, and the C++ frames
     wide_only: Sequence[str] = ()  # columns that a phone leaves out
     anchor: str = ""  # the id by which a `Link` leads here
+    alarm: str = "bad"  # the tone of a grave verdict in its table, which is red only for somebody's fault
 
     @property
     def has_reasons(self) -> bool:

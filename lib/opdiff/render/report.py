@@ -1,6 +1,8 @@
 """An executed notebook as one HTML file that needs no network, and the index of such files."""
 
+import base64
 import copy
+import io
 import itertools
 import re
 from collections import Counter
@@ -10,6 +12,7 @@ from typing import Any
 
 from nbconvert import HTMLExporter
 from nbformat import NotebookNode, from_dict
+from PIL import Image
 from pygments.formatters import HtmlFormatter
 
 from ..core import words
@@ -18,6 +21,7 @@ from . import html, sections, standing, style, trimming
 
 SIZE_LIMIT = 3_000_000
 _KEY_ANCHOR = "key-picture"
+_KEY_HEIGHT, _SMALLEST_SCALE = 300, 0.75  # in pixels, and as a share of its own size
 _LEFT_OUT = {"papermill-error-cell-tag", "lab-only"}  # the tags of cells that a report does not show
 _SHOWN = [
     "text/html",
@@ -107,6 +111,7 @@ def _page(
     shown: NotebookNode, key_picture: NotebookNode, report: ReportEntry, findings: Sequence[FindingEntry]
 ) -> str:
     shown.cells, shown.nbformat_minor = sections.answers_first(shown.cells), 5  # from which cells have ids
+    picture = next((each for each in key_picture.outputs if "image/png" in each.get("data", ())), None)
     exporter = HTMLExporter(
         template_name="basic",
         template_file="cells.html.j2",
@@ -122,12 +127,19 @@ def _page(
         report=report,
         given=_describe(report["parameters"]),
         findings=standing.urgent_first(findings),
-        key_picture=next((each for each in key_picture.outputs if "image/png" in each.get("data", ())), None),
+        key_picture=picture,
+        key_height=_shown_height(picture.data["image/png"]) if picture else 0,
         key_anchor=_KEY_ANCHOR,
         # In a notebook each block brings its own style, which the page has once for all.
         body=exporter.from_notebook_node(shown)[0].replace(html.render("style.html"), ""),
         code_style=HtmlFormatter().get_style_defs(".highlight"),
     )
+
+
+def _shown_height(png: str) -> int:
+    """The key picture is made small enough for the first screen, unless its text would then be too small."""
+    height = Image.open(io.BytesIO(base64.b64decode(png))).height
+    return max(_KEY_HEIGHT, int(height * _SMALLEST_SCALE))
 
 
 def _describe(parameters: Mapping[str, Any]) -> str:

@@ -25,7 +25,10 @@ def of_diagnosis(diagnosis: Diagnosis) -> Block:
     code = made.source if made and "\n" in made.source else ""  # a note quotes a call of one line
     stacks = [(run.name, run.outcome.frames) for run in diagnosis.runs if run.outcome.frames]
     remarks = wording.conclusions(diagnosis)
-    return Block(diagnosis.case.title, kept[0], kept[1:], remarks, code, stacks=stacks, wide_only=["Ran as"])
+    block = Block(diagnosis.case.title, kept[0], kept[1:], remarks, code, stacks=stacks, wide_only=["Ran as"])
+    if diagnosis.at_fault or diagnosis.failed:
+        return block
+    return replace(block, alarm="idle" if diagnosis.is_blameless else "warn")
 
 
 def _rows(run: Run, diagnosis: Diagnosis) -> Iterator[list[str]]:

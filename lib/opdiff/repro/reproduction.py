@@ -20,6 +20,7 @@ from .confirmation import ScriptRun, confirm, quote
 from .report import Report
 from .script import Section, Shown
 
+_VARIES = " this once, and it changes from run to run"
 _PRINTED_WHOLE = 100  # elements; of a larger tensor, only the worst is printed
 
 FILES = ("case.toml", "repro.py", "issue.md")  # a second project at fault gets an issue of its own
@@ -130,7 +131,10 @@ def _attempt(diagnosis: Diagnosis, outcomes: Sequence[Outcome], simple: bool, ti
         return confirm(source, sections[outcome], timeout) if outcome in sections else quote(outcome, shown)
 
     sides = pool.side_by_side(try_on, outcomes)
-    seen = "\n".join(f"{side.outcome.target} gave:\n{side.transcript.text}" for side in sides)
+    seen = "\n".join(
+        f"{side.outcome.target} gave{_VARIES if side.varies else ''}:\n{side.transcript.text}"
+        for side in sides
+    )
     return Reproduction(diagnosis, f"{source}\n{script.comment(seen)}\n", tuple(sides))
 
 

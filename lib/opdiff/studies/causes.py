@@ -229,7 +229,12 @@ def _script(study: Study, seen: Sighting) -> Block | None:
     except InputError as reason:
         return remark(f"There is no script: {reason}.")
     block = smallest._table(as_run=True)
-    remarks = [*wording.blame(smallest.result.at_fault), *block.remarks]
+    # The numbers in a blame are those of the smaller case, and not the place's.
+    blame = " ".join(wording.blame(smallest.result.at_fault))
+    remarks = [
+        *block.remarks,
+        *([f"What follows is about the script's own inputs. {blame}"] if blame else []),
+    ]
     return replace(block, title="To reproduce", remarks=remarks)
 
 

@@ -16,7 +16,7 @@ from ..notebook.finding import Finding
 from ..render.blocks import Block, remark
 from ..sweeps import Sweep, bugs, coverage, sweep, tasks, views
 from ..sweeps.bugs import Row, Section
-from ..sweeps.divergences import FAULTS, KINDS, Kind
+from ..sweeps.divergences import FAULTS, Kind
 
 _NAMED = 8  # operators that the table of what did not run names
 _PLACES = 4  # operators that a finding names
@@ -95,14 +95,14 @@ def differences(found: Sweep) -> list[Finding | Block]:
 
 def overview(found: Sweep) -> Block:
     """What was run, and how much of it could be compared."""
-    return views.overview(found)
+    block = views.overview(found)
+    return replace(block, remarks=[found.headline(), *block.remarks[1:]])
 
 
 def compared(found: Sweep) -> list[Finding | Block]:
     """A finding for each kind that these targets could show and did not, above the tables of what ran."""
     seen = {group.kind for group in found.groups}
-    possible = {"reference": bool(found.families), "export": any(":" in target for target in found.versions)}
-    absent = [_absent(found, kind) for kind in KINDS if kind not in seen and possible.get(kind, True)]
+    absent = [_absent(found, kind) for kind in found.kinds_sought() if kind not in seen]
     everything = found.coverage()
     everything = replace(everything, folded=len(everything.rows) > _OPEN_ROWS)
     return [*absent, everything, *coverage.of_families(found), *views.of_the_rest(found)]
@@ -114,7 +114,7 @@ def _sections(found: Sweep, sections: Sequence[Section]) -> list[Finding | Block
     shown: list[Finding | Block] = []
     for section in sections:
         if own := [row for row in rows if row.section == section]:
-            tables = views.of_section(found, section, rows, linked)
+            tables = found.section(section, linked)
             shown.append(_finding(found, section, own))
             shown += (replace(each, folded=each.folded and len(each.rows) > _OPEN_ROWS) for each in tables)
         elif section in known:  # it is there, so no report may call it gone
@@ -129,7 +129,8 @@ def _absent(found: Sweep, kind: Kind) -> Finding:
     if not found.compared:
         return Finding(kind, claim, "not_run", "Not run: no case ran on two targets.")
     none = f"None in {words.count(found.compared, 'comparison')}."
-    return Finding(kind, claim, "not_reproduced", none, denial=f"No {claim[0].lower()}{claim[1:]}")
+    denial = "No unexplained differences" if kind == "undecided" else f"No {claim[0].lower()}{claim[1:]}"
+    return Finding(kind, claim, "not_reproduced", none, denial=denial)
 
 
 def _whose(section: Section) -> Whose:
@@ -162,19 +163,24 @@ def _finding(found: Sweep, section: Section, rows: list[Row]) -> Finding:
         whose=whose,
         project=words.listing(projects) if projects else "",
         place=f"In {abridged(ops, _PLACES)}",
-        fix=_next_step(whose, section, projects, has_scripts=bool(confirmed)),
+        fix=_next_step(rows, projects, has_scripts=bool(confirmed)),
         **_liveness(found, rows, blamed),
     )
 
 
-def _next_step(whose: Whose, section: Section, projects: Sequence[str], has_scripts: bool) -> str:
+def _next_step(rows: Sequence[Row], projects: Sequence[str], has_scripts: bool) -> str:
+    section = rows[0].section
     if section == "convention":
         return "In a port, allow for each row of the table."
-    if whose != "framework":
+    if section not in FAULTS:
         return ""
     if not has_scripts:
         return "Sweep again with shrink set, to confirm each row and get its script."
-    return f"Avoid what each row needs, and send its script to {' or '.join(projects) or 'those at fault'}."
+    passes = [group.cured_without for row in rows for group in row.groups if group.cured_without]
+    step = "Avoid the calls that the table describes"
+    if passes:
+        step += f", or switch off {'the pass that it names' if len(set(passes)) > 1 else passes[0]}"
+    return f"{step}. Send each script to {' or '.join(projects) or 'those at fault'}."
 
 
 def _liveness(found: Sweep, rows: list[Row], blamed: tuple[str, ...]) -> liveness.Liveness:

@@ -160,8 +160,7 @@ def at_fault(row: Row) -> list[str]:
 
 def projects(row: Row) -> list[str]:
     """Names the projects that the row's faults were traced to."""
-    faults = (fault for group in row.groups for fault in group.faults if fault.kind == group.kind)
-    return list(dict.fromkeys(fault.project for fault in faults if fault.project))
+    return list(dict.fromkeys(group.project for group in row.groups if group.project))
 
 
 def culprits(rows: Sequence[Row]) -> str:

@@ -1,6 +1,6 @@
 """What a sweep of chains returns, and its tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,7 @@ from ...core import words
 from ...render.blocks import Block, table
 from .. import bugs, views
 from ..bugs import Row
+from ..divergences import Kind
 from ..result import Sweep
 from ..summary import Group
 from . import figure
@@ -49,12 +50,17 @@ class ChainSweep(Sweep):
 
     def tables(self) -> list[Block]:
         """The bugs by their kind, how many steps stand how on each route, and a summary."""
-        rows = bugs.rows(self.shown)
-        by_section = {section: [row for row in rows if row.section == section] for section in views.HEADINGS}
-        found = [_of_rows(section, own) for section, own in by_section.items() if own]
+        found = [block for name in views.HEADINGS for block in self.section(name)]
         overview = views.overview(self)
         overview = replace(overview, remarks=[self.headline(), *overview.remarks[1:]])
         return [*found, *views.of_the_rest(self), *self._standings(), overview]
+
+    def section(self, name: bugs.Section, linked: Collection[str] = ()) -> list[Block]:
+        own = [row for row in bugs.rows(self.shown) if row.section == name]
+        return [_of_rows(name, own, linked)] if own else []
+
+    def kinds_sought(self) -> list[Kind]:
+        return ["crash", "export", "undecided"]
 
     def _standings(self) -> Iterator[Block]:
         counts = {target: self.matrix.counts(target) for target in self.matrix.targets}
@@ -78,8 +84,8 @@ def markdown(matrix: Matrix, steps: Sequence[str]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _of_rows(section: bugs.Section, rows: Sequence[Row]) -> Block:
-    columns = {
+def _of_rows(section: bugs.Section, rows: Sequence[Row], linked: Collection[str]) -> Block:
+    columns: dict[str, Sequence[object]] = {
         "chain": [", ".join(row.ops) for row in rows],
         "project": [row.lead.project or "" for row in rows],
         "what, and what it needs": [_finding(row) for row in rows],
@@ -87,7 +93,7 @@ def _of_rows(section: bugs.Section, rows: Sequence[Row]) -> Block:
         "seen on": [", ".join(dict.fromkeys(x for each in row.groups for x in each.targets)) for row in rows],
         "history": [history(row.example) if row.example else "" for row in rows],
         "chains": [f"{row.count:,}" for row in rows],
-        "reproduction": [_reproduction(row.example) if row.example else "" for row in rows],
+        "reproduction": [views.reproduction(row, linked) for row in rows],
     }
     shown = {name: cells for name, cells in columns.items() if any(cells)}
     heading = f"{_HEADINGS.get(section, views.HEADINGS[section])} ({len(rows):,})"
@@ -107,7 +113,3 @@ def _finding(row: Row) -> str:
     if lead.verdict in ("error", "timeout"):
         symptom = bugs.message(lead)[:_MESSAGE] or lead.verdict
     return f"{symptom}: {needs.words()}" if needs.traits else symptom
-
-
-def _reproduction(group: Group) -> str:
-    return views.folder(group) + ("" if group.confirmed else " (not confirmed)")
