@@ -119,11 +119,11 @@ def speed():
     print(f"  with {len(crashing)} more that crash, 1 job: {TURNS * len(everything) / whole:,.0f} cases/s")
 
 
-def watched(*arguments):
+def watched(*arguments, targets=(TORCH, PADDLE)):
     """Its JSON, its seconds until screening ends and in all, and its peak MB alone and with workers."""
     own = whole = screening = 0
     with tempfile.TemporaryDirectory() as folder:
-        options = ["-t", str(TORCH), "-t", str(PADDLE), "--no-shrink", "--out", folder]
+        options = [*(word for each in targets for word in ("-t", str(each))), "--no-shrink", "--out", folder]
         with Path(folder, "log").open("w+") as log:
             start = time.perf_counter()
             process = psutil.Popen(
@@ -140,8 +140,8 @@ def watched(*arguments):
     return found, screening, time.perf_counter() - start, own / 1e6, whole / 1e6
 
 
-def growth(*arguments, sizes):
-    runs = [watched(*arguments, "-n", str(cases)) for cases in sizes]
+def growth(*arguments, sizes, **options):
+    runs = [watched(*arguments, "-n", str(cases), **options) for cases in sizes]
     assert [found["cases"] for found, *_ in runs] == list(sizes)
     for name, before, after in zip(("opdiff", "with its workers"), *(run[-2:] for run in runs), strict=True):
         print(

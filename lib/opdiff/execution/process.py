@@ -23,6 +23,7 @@ from .launch import Launch
 _START_UP_SECONDS = 300
 _RELEASE_SECONDS = 0.5
 _EXPORTS_PER_CHILD = 50  # the frameworks keep something of each
+_SMALL_EXPORTS_PER_CHILD = 200  # of opdiff's own cases; an exporter takes seconds to import again
 
 
 class About(NamedTuple):
@@ -79,8 +80,9 @@ class Worker:
         `key` is as in `isolation`.
         """
         replies: list[Reply] = []
+        most_exports = _SMALL_EXPORTS_PER_CHILD if key is None else _EXPORTS_PER_CHILD
         with self.lock:
-            if self._key not in (None, key) or len(self._exports) > _EXPORTS_PER_CHILD:
+            if self._key not in (None, key) or len(self._exports) > most_exports:
                 self.refresh()
             while len(replies) < len(requests):
                 channel = self._connect()

@@ -1,7 +1,7 @@
 """Edits of a chain: drop a step, reset an attribute, or export it at the batch size that it runs at."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -30,6 +30,14 @@ def of_chain(case: Case, purpose: Purpose) -> Iterator[Edit]:
         if trait.name == f"{chain.steps[0].name}.data_format":
             ways.insert(0, partial(_channels_first, case, reset))
         yield Edit(trait, ways[0], other_ways=tuple(ways[1:]))
+
+
+def with_defaults(case: Case) -> Changes:
+    """Resets every attribute at once. Where a step fails whatever they are, that saves a trial for each."""
+    chain = case.chain
+    assert chain
+    options = (name for step in chain.steps for _, name, _ in step.options())
+    return _spelt(case, partial(reduce, _reset, options, chain))
 
 
 def _ways_to_drop(chain: Chain, position: int) -> Iterator[Callable[[], Chain]]:

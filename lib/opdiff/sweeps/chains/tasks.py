@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...analysis import blame, conditions, history, passes
+from ...analysis import blame, conditions, edits, history, passes
 from ...analysis import shrink as shrinking
 from ...analysis.check import diagnose, weigh
 from ...analysis.diagnosis import Diagnosis, Fault
@@ -135,14 +135,17 @@ def isolate(options: Options, record: CaseRecord) -> ChainCause | Observation:
     """Strips a failing chain, and checks what is left. An observation says that nothing came of that."""
     assert record.chain
     assert record.divergence
-    case, still_fails = chains.case_of(record.chain), partial(_shows, options, record)
+    case, still_fails = chains.case_of(record.chain), conditions.remembering(partial(_shows, options, record))
 
     if record.divergence.verdict == "crash" and not still_fails(
         case
     ):  # an earlier chain may have done the harm
         return Observation("inconclusive")
     if record.divergence.verdict != "timeout":  # each trial would take as long again
-        case = conditions.essential(case, conditions.remembering(still_fails))
+        bare = edits.changed(case, edits.steps.with_defaults(case))
+        if bare and bare.chain != case.chain and still_fails(bare):
+            case = bare
+        case = conditions.essential(case, still_fails)
     assert case.chain
     if record.divergence == running.UNSUPPORTED:
         return ChainCause(case.chain, record.divergence)
