@@ -353,5 +353,5 @@ def _reproduced(group: Group, written: Written) -> Group:
         group = replace(group, kind=next(proven, "undecided" if group.kind in FAULTS else group.kind))
     own = [fault for fault in faults if fault.kind == group.kind]
     projects = {fault.project for fault in own}
-    cured_without = own[0].cured_without if own else None
+    cured_without = own[0].cured_without if own else group.cured_without
     return replace(group, project=projects.pop() if len(projects) == 1 else None, cured_without=cured_without)

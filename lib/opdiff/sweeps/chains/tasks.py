@@ -142,14 +142,23 @@ def isolate(options: Options, record: CaseRecord) -> ChainCause | Observation:
     ):  # an earlier chain may have done the harm
         return Observation("inconclusive")
     if record.divergence.verdict != "timeout":  # each trial would take as long again
-        bare = edits.changed(case, edits.steps.with_defaults(case))
-        if bare and bare.chain != case.chain and still_fails(bare):
-            case = bare
-        case = conditions.essential(case, still_fails)
+        case = _stripped(options, record, case, still_fails)
     assert case.chain
     if record.divergence == running.UNSUPPORTED:
         return ChainCause(case.chain, record.divergence)
     return _checked(options, record, case)
+
+
+def _stripped(options: Options, record: CaseRecord, case: Case, still_fails: conditions.Judge) -> Case:
+    bare = edits.changed(case, edits.steps.with_defaults(case))
+    if bare and bare.chain != case.chain and still_fails(bare):
+        case = bare
+    case = conditions.essential(case, still_fails)
+    if case.chain and len(case.chain.steps) > 1 and record.divergence == running.WRONG:
+        # A converter that reads unset memory is at times right by luck, which keeps a needless step.
+        runner.refresh(options.targets[record.target])
+        case = conditions.essential(case, conditions.remembering(partial(_shows, options, record)))
+    return case
 
 
 def _shows(options: Options, record: CaseRecord, case: Case) -> bool | None:
@@ -170,7 +179,13 @@ def _checked(options: Options, record: CaseRecord, case: Case) -> ChainCause | O
         (failed,) = runner.run_sharing(case, [target], options.timeout)
         seen = divergences.observe(case, runner.run(case, baseline, options.timeout), failed, options.timeout)
         if seen.divergence and seen.divergence.verdict == record.divergence.verdict:
-            return ChainCause(case.chain, seen.divergence)
+            cures = partial(_is_cured, options, record, case)
+            name = (
+                passes.curing(target, cures, failed.detail, options.timeout)
+                if failed.status == "error"
+                else None
+            )
+            return ChainCause(case.chain, seen.divergence, None, name)
         return Observation("inconclusive")
     evidence = Evidence(case, record.pair(options), options.timeout)
     eager, outcome = evidence.listed

@@ -19,6 +19,7 @@ _RANK = re.compile(r"([123])[dD]")
 _QUOTED = re.compile(r"""['"`]([A-Za-z][\w-]*)['"`]""")
 _EPSILON_BELOW = 1e-2  # a value that is so small must grow a lot for the result to show it
 _TELLING_EPSILON = 0.1
+_FROM_NOTHING = {"min": [-0.5], "divisor": [2, 3], "drop": [0.5]}  # by name, where the default is 0 or None
 _FACTORS = (0.3, 2.5)
 
 
@@ -81,7 +82,7 @@ def others(step: str, name: str, parameter: Parameter, value: Any, rank: int, dr
 
 def _floats(name: str, value: Any) -> list:
     if not isinstance(value, (int, float)) or not value:
-        return [-0.5] if name.startswith("min") else [2, 3] if name.startswith("divisor") else [0.5, 1.5]
+        return next((values for part, values in _FROM_NOTHING.items() if part in name), [0.5, 1.5])
     if abs(value) <= _EPSILON_BELOW:
         return [_TELLING_EPSILON]
     scaled = [float(f"{value * factor:.2g}") for factor in _FACTORS]
