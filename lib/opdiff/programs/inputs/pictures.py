@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from ...analysis.facts.base import rounded
 from . import colours
@@ -199,7 +199,9 @@ def _best_offset(a: np.ndarray, b: np.ndarray) -> tuple[int, int]:
     x, y = _detail(_grey(a)), _detail(_grey(b))
 
     def summed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return signal.fftconvolve(first, second[::-1, ::-1])
+        """The sum of their products, at every offset."""
+        full = tuple(np.add(first.shape, second.shape) - 1)
+        return np.fft.irfft2(np.fft.rfft2(first, full) * np.fft.rfft2(second[::-1, ::-1], full), full)
 
     ones_x, ones_y = np.ones_like(x), np.ones_like(y)
     energy = summed(x**2, ones_y) * summed(ones_x, y**2)
