@@ -31,7 +31,7 @@ def locate(paths: Sequence[Given], targets: Sequence[str | Target], timeout: flo
     if unfit := [each for each in chosen if each.route != "eager" or each.device != "cpu"]:
         raise InputError(f"target '{unfit[0]}': a recording is replayed on a CPU, so name only a build")
     recordings = [Recording(path) for path in paths]
-    with scratch.folder() as folder, progress.heartbeat(lambda: "replaying the recorded models"):
+    with scratch.folder() as folder:
         replays = Replays(folder, timeout, chosen)
         return (
             _audited(recordings[0], replays)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -88,19 +89,30 @@ class Replays:
     ) -> bool:
         """Whether nudging this call's model moves its outputs as far as these two, by its keys, are apart."""
         runs: list[dict[str, np.ndarray]] = []
+        ends_flat = measure.saturates(self._last_step(call))
 
-        def nudged(key: str, size: float) -> Iterator[np.ndarray]:
+        def nudged(key: str, side: int, size: float) -> Iterator[np.ndarray]:
             runs[:] = runs or [self.outputs(call, inputs)]
             for seed in range(1, limits.DRAWS + 1):
                 runs.extend([self.outputs(call, inputs, size, seed)] if seed == len(runs) else [])
                 yield np.abs(runs[seed][key].astype(float) - runs[0][key])
 
         for key, y in expected.items():
-            reruns = measure.Reruns((precision, precision), nudged=lambda _, size: nudged(key, size))  # noqa: B023
-            tolerance = measure.Tolerance.of(precision if limits.precision_of(y.dtype) else y.dtype, atol=0)
-            if y.size != actual[key].size or measure.judge(y, actual[key], tolerance, reruns).kind == "value":
+            if y.size != (x := actual[key]).size:
+                return False
+            is_fraction = bool(limits.precision_of(y.dtype))
+            tails = measure.saturation_error(np.ones(1), precision) if ends_flat and is_fraction else 0.0
+            x = measure.without_logit_rounding(y, x, precision) if ends_flat else x
+            reruns = measure.Reruns((precision, precision), nudged=partial(nudged, key), tails=tails)
+            tolerance = measure.Tolerance.of(precision if is_fraction else y.dtype, atol=0)
+            if measure.judge(y, x, tolerance, reruns).kind == "value":
                 return False
         return True
+
+    def _last_step(self, call: Call) -> str:
+        if is_saved(call):
+            return "".join(each.kind for each in saved_files.read(self._path(call)).operators[-1:])
+        return "".join(each.name for each in trace.function_calls[-1:]) if (trace := call.trace) else ""
 
     def _of_saved(self, call: Call, inputs: Arrays, target: Target) -> dict[str, np.ndarray]:
         try:

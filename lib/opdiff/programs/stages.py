@@ -195,7 +195,7 @@ class Comparison:
         in_outputs = [place for place in found.places if place.stage != "state"]
         if is_slight and (gaps or not in_outputs):
             return "rounding"
-        if not in_outputs and not gaps and error <= limits.JUMP * (found.error or 0.0):
+        if not in_outputs and error <= limits.JUMP * (found.error or 0.0):
             return "rounding"
         draws = any(call.draws for call in calls)
         is_explained = bool(in_outputs or gaps or has_learnt or draws)

@@ -14,12 +14,16 @@ Keys = Tuple[Any, ...]  # that lead from the outside to one value
 Parts = Optional[List[Tuple[Any, Any]]]  # what a container holds, by key. None for what is no container
 Test = Callable[[Any], bool]
 
+_PLAIN = {bool, int, float, str, type(None)}
+
 
 class AttributeKey(str):
     """A key that names an attribute, as against an item."""
 
 
 def parts_of(value: Any) -> Parts:
+    if type(value) in _PLAIN:
+        return None
     if isinstance(value, dict):
         return list(value.items())
     if isinstance(value, (list, tuple)):
@@ -89,7 +93,7 @@ def returned(value: Any) -> Iterator[tuple[Keys, Any]]:
 
 def is_plain(value: Any) -> bool:
     """Whether it is a number, a flag, a word or None, or a list or a tuple of only those."""
-    return all(leaf is None or type(leaf) in (bool, int, float, str) for _, leaf in walk(value, items_of))
+    return type(value) in _PLAIN or all(type(leaf) in _PLAIN for _, leaf in walk(value, items_of))
 
 
 def dotted(keys: Keys) -> str:

@@ -9,7 +9,7 @@ Record = TypeVar("Record", bound=type)
 
 _TAG = "$"
 _RESERVED = {_TAG, "__array__"}  # the second is how `wire` marks an array
-_SCALARS = (str, int, float, bool, type(None))
+_SCALARS = {str, int, float, bool, type(None)}
 _records: dict[str, Any] = {}
 
 
@@ -24,7 +24,7 @@ def packed(value: Any) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, list):
-        return [packed(item) for item in value]
+        return _each_packed(value)
     if isinstance(value, dict):
         if all(type(key) is str for key in value) and _RESERVED.isdisjoint(value):
             return {key: packed(item) for key, item in value.items()}
@@ -67,4 +67,8 @@ def restored(entry: dict) -> Any:
 
 
 def _tagged(tag: str, items: Any) -> dict:
-    return {_TAG: tag, "items": [packed(item) for item in items]}
+    return {_TAG: tag, "items": _each_packed(items)}
+
+
+def _each_packed(items: Any) -> list:
+    return [item if type(item) in _SCALARS else packed(item) for item in items]

@@ -117,6 +117,17 @@ def explain(lines: Lines) -> tuple[InputChange, ...]:
     return (*swap, ScaleAndOffset(times, plus, is_rough=not lines.is_exact))
 
 
+def gross(lines: Lines, expected: np.ndarray, actual: np.ndarray) -> tuple[Lines, tuple[InputChange, ...]]:
+    """For pictures that are mostly fine detail, whose spread a filter changes several times over.
+
+    Only the order of the channels and a factor of 255 can be told then. Also gives the lines of those.
+    """
+    ratio = actual.std() / expected.std()
+    factor = min((1, _PIXELS, 1 / _PIXELS), key=lambda each: abs(np.log(ratio / each)))
+    believed = lines._replace(scales=np.full(len(actual), float(factor)), offsets=np.zeros(len(actual)))
+    return believed, _swap_and_scale(believed, factor, before_normalising=False)
+
+
 def of_features(expected: np.ndarray, actual: np.ndarray) -> tuple[InputChange, ...]:
     """For arrays that are no pictures: one line for all values, or one for each index of an axis."""
     lines = fit(expected.reshape(1, -1), actual.reshape(1, -1), may_swap=False)

@@ -65,8 +65,12 @@ def explain(expected: Batch, actual: Batch) -> Changes:
     if expected.has_channels_last != actual.has_channels_last:
         axes = (0, 2, 3, 1) if actual.has_channels_last else (0, 3, 1, 2)
         layout = (OtherLayout(actual.shape, expected.shape, axes, moves_channels=True),)
-    views = list(_views(a, b))
-    for search in (_whole, _overlapping, _resized):
+    for change, first, second in _views(a, b):
+        if (found := _whole(first, second)) is not None:
+            return (*layout, *change, *found)
+    # The searches below are slow, and a flip is the only turn that often comes with a crop or a resize.
+    views = list(itertools.islice(_views(a, b), 2))
+    for search in (_overlapping, _resized):
         for change, first, second in views:
             if (found := search(first, second)) is not None:
                 return (*layout, *change, *found)
@@ -124,23 +128,22 @@ def _resized(a: np.ndarray, b: np.ndarray) -> Changes | None:
     """The two show the same, and differ in their detail."""
     (inner_a, borders_a), (inner_b, borders_b) = _without_borders(a), _without_borders(b)
     options = [(a, b)] if borders_a == borders_b else [(a, b), (inner_a, inner_b)]
-    first, second = min(options, key=lambda pair: _residue(*map(_coarse, pair)))
-    coarse_a, coarse_b = _coarse(first), _coarse(second)
+    coarse = [(*pair, _coarse(pair[0]), _coarse(pair[1])) for pair in options]
+    first, second, coarse_a, coarse_b = min(coarse, key=lambda each: _residue(*each[2:]))
     zoom = _best_zoom(coarse_a, coarse_b)
     if zoom:
         coarse_a, coarse_b = _zoomed_alike(coarse_a, coarse_b, zoom)
     lines = colours.fit(coarse_a, coarse_b)
     is_same_size = _size(first) == _size(second)
-    shares_detail = not zoom and _shares_detail(first, second, lines)
     # Two smooth pictures of one kind, such as two faces, are alike when they are coarse.
-    if not shares_detail and (lines.correlation < _ALIKE or (is_same_size and not zoom)):
+    is_alike = lines.correlation >= _ALIKE and not is_same_size
+    if not (zoom or is_alike or _shares_detail(first, second, lines)):
         return None
-    # A filter changes a picture's spread, and hardly its mean. So only a gross scale is believed.
-    order = list(lines.order)
-    gap = np.abs(coarse_b.mean((1, 2, 3)) - coarse_a[order].mean((1, 2, 3))) / first[order].std((1, 2, 3))
-    if lines.correlation < _ALIKE and gap.max() < 1 / 4:
-        lines = lines._replace(scales=np.ones(len(a)), offsets=np.zeros(len(a)))
     lines = lines._replace(ranges=np.stack([first.min((1, 2, 3)), first.max((1, 2, 3))]))
+    if lines.correlation >= _ALIKE:
+        recoloured = colours.explain(lines)
+    else:
+        lines, recoloured = colours.gross(lines, first, second)
     padding = _padding(a, b, borders_a, borders_b, lines) if first is not a or second is not b else ()
     if zoom:
         size: InputChange = zoom
@@ -149,7 +152,7 @@ def _resized(a: np.ndarray, b: np.ndarray) -> Changes | None:
         size = OtherDetail("sharper" if ratio > _SHARPER else "smoother" if ratio < 1 / _SHARPER else "")
     else:
         size = OtherSize(_size(second), _size(first))
-    return (*colours.explain(lines), size, *padding)
+    return (*recoloured, size, *padding)
 
 
 def _size(pixels: np.ndarray) -> tuple[int, int]:
@@ -237,16 +240,14 @@ def _shares_detail(a: np.ndarray, b: np.ndarray, lines: colours.Lines) -> bool:
     return bool(is_beyond_chance and lines.correlation > _ALIKE_IN_DETAIL)
 
 
+def _stretch(share: float) -> np.ndarray:
+    """The matrix that spreads the middle of a coarse row over its whole length."""
+    positions = np.arange(_COARSE) - (_COARSE - 1) / 2
+    return np.maximum(0, 1 - np.abs(positions[:, None] * share - positions))
+
+
 def _middle(coarse: np.ndarray, shares: tuple[float, float]) -> np.ndarray:
-    """The middle of a coarse picture, at the size of the whole."""
-    for axis, share in zip((2, 3), shares, strict=True):
-        at = (np.arange(_COARSE) - (_COARSE - 1) / 2) * share + (_COARSE - 1) / 2
-        coarse = np.moveaxis(
-            np.moveaxis(coarse, axis, -1) @ np.maximum(0, 1 - np.abs(at - np.arange(_COARSE)[:, None])),
-            -1,
-            axis,
-        )
-    return coarse
+    return _stretch(shares[0]) @ coarse @ _stretch(shares[1]).T
 
 
 def _zoomed_alike(a: np.ndarray, b: np.ndarray, zoom: OtherZoom) -> tuple[np.ndarray, np.ndarray]:
@@ -255,12 +256,16 @@ def _zoomed_alike(a: np.ndarray, b: np.ndarray, zoom: OtherZoom) -> tuple[np.nda
 
 def _best_zoom(a: np.ndarray, b: np.ndarray) -> OtherZoom | None:
     """Of two coarse pictures, if one is clearly the middle of the other."""
-    x, y = _grey(a)[None, None], _grey(b)[None, None]
-    plain = _residue(x, y)
-    if plain < (1 - _ALIKE) / _CLEARLY_BETTER**2:
-        return None
-    shares = [(rounded(rows, 3), rounded(columns, 3)) for rows in _ZOOMS for columns in _ZOOMS]
-    zooms = [OtherZoom(each, is_cropped) for each in shares for is_cropped in (True, False)]
-    residues = [_residue(*_zoomed_alike(x, y, zoom)) for zoom in zooms]
-    best = int(np.argmin(residues))
-    return zooms[best] if residues[best] < min(plain / _CLEARLY_BETTER, 1 - _ALIKE) else None
+    plain = _residue(a, b)
+    stretches, found = np.array([_stretch(share) for share in _ZOOMS], "float32"), []
+    for is_cropped, (wide, narrow) in ((True, (_grey(a), _grey(b))), (False, (_grey(b), _grey(a)))):
+        by_rows = (stretches @ wide.astype("float32"))[:, None]
+        middles = (by_rows @ stretches.swapaxes(1, 2)).reshape(len(_ZOOMS), len(_ZOOMS), -1)
+        together = middles @ (narrow - narrow.mean()).ravel().astype("float32") / narrow.size
+        residues = 1 - np.nan_to_num(together / (middles.std(2) * narrow.std()))
+        rows, columns = np.unravel_index(residues.argmin(), residues.shape)
+        shares = rounded(_ZOOMS[rows], 3), rounded(_ZOOMS[columns], 3)
+        found.append((residues.min(), OtherZoom(shares, is_cropped)))
+    residue, zoom = min(found, key=lambda each: each[0])
+    is_alike = residue < max(1 - _ALIKE, plain / _CLEARLY_BETTER / 2)
+    return zoom if is_alike and residue < plain / _CLEARLY_BETTER else None

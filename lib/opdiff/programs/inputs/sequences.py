@@ -12,6 +12,7 @@ Changes = tuple[InputChange, ...]
 
 _ENDS: tuple[tuple[End, int], ...] = (("end", -1), ("start", 1))  # with the step that walks in from there
 _LEAST_TOKENS = 3  # that two sequences must share, since fewer may be equal by chance
+_CHANCE, _LONG_RUN = 1e-3, 64  # how likely a shared run may be by chance; a length that is never chance
 _MOST_SPECIAL = 2  # tokens at one end
 _MOST_COMPARED = 4096  # tokens of a sequence, in the search for single differences
 
@@ -87,7 +88,12 @@ def _stripped(row: list[int], padding: Padding) -> list[int]:
 
 
 def _of_one_sequence(expected: list[int], actual: list[int]) -> InputChange | None:
-    if min(len(expected), len(actual)) < 2:
+    def is_no_chance(shared: int) -> bool:
+        """Labels from a few classes have runs in common by chance, and token ids do not."""
+        vocabulary = max([0, *expected, *actual]) + 1
+        return len(expected) * len(actual) < _CHANCE * vocabulary ** min(shared, _LONG_RUN)
+
+    if not is_no_chance(max(0, min(len(expected), len(actual)) - 1)) or not actual or not expected:
         return None
     if (
         len(expected) == len(actual) >= _LEAST_TOKENS
@@ -106,14 +112,13 @@ def _of_one_sequence(expected: list[int], actual: list[int]) -> InputChange | No
     if len(long) - len(short) > _MOST_SPECIAL and short[1:] == long[1 - len(short) :]:
         return Truncated(len(actual), len(expected), "start")
     ends = expected[:i], expected[i + size :], actual[:j], actual[j + size :]
-    if size >= min(_LEAST_TOKENS, len(short)) and max(map(len, ends)) <= min(size, 2 * _MOST_SPECIAL):
+    if is_no_chance(size) and max(map(len, ends)) <= min(size, 2 * _MOST_SPECIAL):
         before, after, extra_before, extra_after = map(tuple, ends)
         is_in_the_middle = (before[:1] == extra_before[:1] != ()) or (after[-1:] == extra_after[-1:] != ())
         if not is_in_the_middle:
             return OtherEnds((before, after), (extra_before, extra_after))
     shared = sum(block.size for block in matcher.get_matching_blocks())
-    # Labels share half of their values by chance, and token ids do not.
-    if 2 * shared > len(long) and len({*expected} & {*actual}) > max(_LEAST_TOKENS, len(short) / 2):
+    if 2 * shared > len(long) and is_no_chance(size) and len({*expected} & {*actual}) > max(_LEAST_TOKENS, len(short) / 2):
         for kind, i, i_stop, j, j_stop in matcher.get_opcodes():
             if kind != "equal":
                 most = OtherTokens.MOST_SHOWN

@@ -10,6 +10,7 @@ import inspect
 import os
 import sys
 from contextlib import nullcontext
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterable
@@ -22,6 +23,11 @@ from ..wire import BFLOAT16_BITS
 
 KEPT_GPU_BYTES = 1 << 28  # between calls
 _LONGEST_ATTRIBUTE = 60  # characters. A longer one is data, and no setting
+
+
+@lru_cache(maxsize=1024)
+def _constructor_parameters(kind: type) -> list[inspect.Parameter]:
+    return list(inspect.signature(kind.__init__).parameters.values())[1:]  # type: ignore[misc]
 
 
 class Adapter:
@@ -47,7 +53,7 @@ class Adapter:
     def name(self) -> str:
         return self.package.__name__
 
-    @property
+    @cached_property
     def folder(self) -> str:
         """Of the framework's own source."""
         return os.path.dirname(str(self.package.__file__))
@@ -244,7 +250,7 @@ class Adapter:
 
     def parameters_of(self, kind: type) -> dict[str, Any]:
         """Of a layer's constructor, with their defaults."""
-        parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]  # type: ignore[misc]
+        parameters = _constructor_parameters(kind)
         named = {x.name: x.default for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
         is_passed_on = parameters and not named and self.layer_class in kind.__mro__[2:]
         return self.parameters_of(kind.__mro__[1]) if is_passed_on else named

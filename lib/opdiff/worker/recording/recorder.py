@@ -8,8 +8,9 @@ import mmap
 import os
 import sys
 import uuid
+import zlib
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Iterator
 
 import numpy as np
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 MOST_MODELS = 1000  # in one process. A program may build a new one for each call
 
+_CHECKED_FROM, _ROW = 1 << 16, 509  # bytes; words, of which a prime number lines up with no axis
 _WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -37,6 +39,7 @@ class Model:
     name: str
     calls: int = 0  # that were recorded
     step_bytes: int = 0  # that the values of its inner steps have taken
+    weights: dict = field(default_factory=dict)  # by id, what `keep_tensor` remembers of each
 
 
 class Recorder:
@@ -78,8 +81,15 @@ class Recorder:
         own = array.dtype.name
         return Tensor(f"{digest}.{own}", list(array.shape), dtype or own, fingerprints.unread(array.size))
 
-    def keep_tensor(self, adapter: Adapter, tensor: Any) -> Tensor:
-        return self.keep(adapter.glance_at(tensor), adapter.dtype(tensor))
+    def keep_tensor(self, adapter: Adapter, tensor: Any, earlier: dict | None = None) -> Tensor:
+        """`earlier` remembers this very tensor between readings, so that it is hashed only if it changes."""
+        array, dtype = adapter.glance_at(tensor), adapter.dtype(tensor)
+        if earlier is None or array.nbytes < _CHECKED_FROM:
+            return self.keep(array, dtype)
+        check = array.shape, dtype, _quick_check(array)
+        if earlier.get("check") != check:
+            earlier.update(kept=self.keep(array, dtype), check=check)
+        return earlier["kept"]
 
     def keep_file(self, path: str) -> str:
         """Returns its digest."""
@@ -115,6 +125,14 @@ class Recorder:
             pass
         except Exception as error:
             self.lacks(what, f"the recorder failed with {failures.describe(error)}")
+
+
+def _quick_check(array: np.ndarray) -> tuple[int, ...]:
+    """Sums of its bytes by rows and by columns. They tell a change, at a tenth of the cost of a digest."""
+    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    whole = len(content) - len(content) % (8 * _ROW)
+    rows = content[:whole].view(np.uint64).reshape(-1, _ROW)
+    return tuple(zlib.crc32(each.data) for each in (rows.sum(0), rows.sum(1), content[whole:]))
 
 
 def origin(adapter: Adapter, device: str, settings: dict) -> Origin:

@@ -23,13 +23,15 @@ from ..tracing.tracer import Reading, Tracer
 from . import allowed, events
 from .recorder import Model, Recorder, calling_lines, origin
 
-# The values of a model's inner steps are kept up to this. Later steps keep their shapes, and can be replayed.
-STEP_BYTES = 1 << 28
+# The values of a model's inner steps are kept up to so many bytes: in its first call, and in all its calls.
+# The other steps keep their shapes, and can still be replayed.
+FIRST_CALL_BYTES, ALL_CALLS_BYTES = 1 << 30, 1 << 26
 
 _READING_OPERATORS = ("bool", "int", "index")  # beside those that `code` has
 _READS_VALUES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__float__", "__array__"} | {
     f"__{name}__" for name in _READING_OPERATORS
 }
+_HOLDERS = (dict, list, tuple)  # in which a layer may keep tensors that are no weights
 _FUNCTIONS = threading.Lock()  # they are global, so one call at a time can trace them
 
 
@@ -40,10 +42,11 @@ class _KeepingTracer(Tracer):
         super().__init__(adapter, recorder, caller)
         self.recorder, self.model = recorder, model
         self.reading = "shapes"
+        self._readings: dict[int, dict] = {}
         self.strangers = 0  # tensors that no traced function made, and that no layer holds
 
     def has_room(self) -> bool:
-        return self.model.step_bytes < STEP_BYTES
+        return self.model.step_bytes < (FIRST_CALL_BYTES if self.model.calls == 1 else ALL_CALLS_BYTES)
 
     def seen(self, tensor: Any, keeps: bool = False) -> Tensor:
         is_new = id(tensor) not in self._seen
@@ -54,11 +57,20 @@ class _KeepingTracer(Tracer):
         """It is read again, since a view changes with its base, and a kernel may write into its operands."""
         return self.seen(tensor, keeps=self.maker(tensor) >= 0 and self.reading == "values")
 
+    def _earlier(self, tensor: Any) -> dict:
+        """A weak reference would stop `swap_tensors`, so an id counts only while this holds its tensor."""
+        if id(tensor) in self.model.weights:
+            return self.model.weights[id(tensor)]
+        if not self.knows(tensor):
+            self._readings[id(tensor)] = {}
+        return self._readings.setdefault(id(tensor), {})
+
     def _read(self, tensor: Any, reading: Reading) -> Tensor:
         adapter, shape = self.adapter, list(tensor.shape)
         read = Tensor("", shape, adapter.dtype(tensor), fingerprints.unread(int(np.prod(shape))))
         with suppress(TypeError):  # NumPy lacks its dtype, so its values stay unread
-            read = self.recorder.keep_tensor(adapter, tensor) if reading == "values" else read
+            if reading == "values":
+                read = self.recorder.keep_tensor(adapter, tensor, self._earlier(tensor))
         return read._replace(needs_gradient=adapter.needs_gradient(tensor))
 
 
@@ -83,10 +95,12 @@ class CallWatch:
         self._interception, self._open = ExitStack(), ExitStack()
         self._reads_values = False
         self.tracer = tracer = _KeepingTracer(recorder, adapter, model, self._caller)
-        tracer.layers.update(layers.describe(adapter, self.layers, tracer.seen))
         self._weights = self._held_weights()
+        model.weights = {id(x): model.weights.get(id(x), {}) for x in self._weights.values()}
+        tracer.layers.update(layers.describe(adapter, self.layers, tracer.seen))
         for each in self.layers.values():
-            for x in tracer.tensors_in([*vars(each).values()]).values():
+            held = [x for x in vars(each).values() if adapter.is_tensor(x) or (isinstance(x, _HOLDERS) and x)]
+            for x in tracer.tensors_in(held).values():
                 tracer.seen(x)
         inputs = self._kept(_by_name(layer, arguments))
         tracer.strangers, self._arguments = 0, arguments

@@ -7,6 +7,7 @@ no functions: what they call is seen.
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
@@ -39,19 +40,30 @@ class Intercepted(NamedTuple):
         return self.args[0] if result is None and is_assignment(self.name) else result
 
 
-@contextmanager
-def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Iterator[dict]:
-    """The handler returns the call's result. A name that was imported from the framework before is missed.
+class _Wrappers:
+    """The wrappers of one framework's functions. Making them takes far longer than a small model's call."""
 
-    Gives the wrapper of each module's function, by the function's id.
-    """
-    busy: set[int] = set()  # the threads that are inside a function
+    def __init__(self) -> None:
+        self.handler: Callable[[Intercepted], Any] | None = None  # while they are in place
+        self._busy: set[int] = set()  # the threads that are inside a function
+        self._made: dict[str, tuple[list, dict]] = {}  # by namespace: all that it held, and its wrappers
 
-    def wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def of(self, prefix: str, owner: Any) -> dict[str, Any]:
+        """By name. They are made again if the program has changed the namespace."""
+        held = [value for each in _holders(owner) for value in vars(each).values()]
+        before, wrappers = self._made.get(prefix, ([], {}))
+        if len(held) != len(before) or not all(map(operator.is_, held, before)):
+            wrappers = {name: self._wrap(f"{prefix}.{name}", x) for name, x in _functions(owner)}
+            self._made[prefix] = held, wrappers
+        return wrappers
+
+    def _wrap(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        busy = self._busy
+
         @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            thread = threading.get_ident()
-            if thread in busy:
+            thread, handler = threading.get_ident(), self.handler
+            if thread in busy or not handler:
                 return hand_over(function, *args, **kwargs)
             busy.add(thread)
             try:
@@ -61,21 +73,32 @@ def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Ite
 
         return wrapper
 
+
+_wrappers: dict[str, _Wrappers] = {}  # by framework
+
+
+@contextmanager
+def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Iterator[dict]:
+    """The handler returns the call's result. A name that was imported from the framework before is missed.
+
+    Gives the wrapper of each module's function, by the function's id.
+    """
+    own = _wrappers.setdefault(adapter.name, _Wrappers())
+    own = _Wrappers() if own.handler else own
     with ExitStack() as undo:
-        wrappers: dict = {}
+        own.handler = handler
+        undo.callback(setattr, own, "handler", None)
+        by_id: dict = {}
         for prefix in adapter.namespaces:
-            owner = resolve(prefix)
-            for name, function in _functions(owner):
-                wrapper = wrap(f"{prefix}.{name}", function)
+            if (owner := resolve(prefix)) is not None:
+                wrappers = own.of(prefix, owner)
                 if not inspect.isclass(owner):
-                    wrappers[id(function)] = wrapper
-                replace(undo, owner, name, wrapper)
+                    by_id.update((id(each.__wrapped__), each) for each in wrappers.values())
+                replace_all(undo, owner, wrappers)
         # The framework's own layers have imported some functions by name.
         for module in [x for name, x in sys.modules.copy().items() if name.startswith(adapter.layer_modules)]:
-            for name, value in list(vars(module).items()):
-                if id(value) in wrappers:
-                    replace(undo, module, name, wrappers[id(value)])
-        yield wrappers
+            replace_all(undo, module, {name: by_id[id(x)] for name, x in vars(module).items() if id(x) in by_id})
+        yield by_id
 
 
 def resolve(dotted: str) -> Any:
@@ -87,10 +110,15 @@ def resolve(dotted: str) -> Any:
     return owner
 
 
+def _holders(owner: Any) -> Any:
+    """A module, or a class after its bases."""
+    return owner.__mro__[-2::-1] if inspect.isclass(owner) else [owner]
+
+
 def _functions(owner: Any) -> list:
     """From dictionaries, so that nothing is imported lazily. Static and class methods are left alone."""
     held: dict = {}
-    for each in reversed(owner.__mro__[:-1]) if inspect.isclass(owner) else filter(None, [owner]):
+    for each in _holders(owner):
         held.update(vars(each))
     return [
         (name, value)
@@ -104,8 +132,20 @@ def _functions(owner: Any) -> list:
 
 def replace(undo: ExitStack, owner: Any, name: str, value: Any) -> None:
     """Set an attribute until the stack is undone."""
-    if name in vars(owner):
-        undo.callback(setattr, owner, name, vars(owner)[name])
-    else:
-        undo.callback(delattr, owner, name)
-    setattr(owner, name, value)
+    replace_all(undo, owner, {name: value})
+
+
+def replace_all(undo: ExitStack, owner: Any, values: dict[str, Any]) -> None:
+    own = vars(owner)
+    before = {name: own[name] for name in values if name in own}
+
+    def put_back() -> None:
+        for name in values:
+            if name in before:
+                setattr(owner, name, before[name])
+            elif name in vars(owner):
+                delattr(owner, name)
+
+    undo.callback(put_back)
+    for name, value in values.items():
+        setattr(owner, name, value)

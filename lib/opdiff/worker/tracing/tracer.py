@@ -8,6 +8,7 @@ import math
 import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any, Callable, Iterable, Iterator, Literal
 
 from .. import nested
@@ -212,8 +213,17 @@ def _named(call: Intercepted) -> tuple[dict, dict]:
     """The plain arguments by name, and their defaults. A function written in C has only its keywords."""
     given, defaults = call.kwargs, {}
     with suppress(TypeError, ValueError):
-        signature = inspect.signature(call.function)
-        defaults = {name: x.default for name, x in signature.parameters.items() if nested.is_plain(x.default)}
-        bound = signature.bind(*call.args, **call.kwargs).arguments
+        signature, defaults = _signature(call.function)
+        bound = signature.bind(*call.args, **call.kwargs).arguments if signature else {}
         given = {**defaults, **{k: x for k, x in bound.items() if k not in ("args", "kwargs")}, **call.kwargs}
     return {name: x for name, x in given.items() if nested.is_plain(x)}, defaults
+
+
+@lru_cache(maxsize=4096)
+def _signature(function: Callable[..., Any]) -> tuple[inspect.Signature | None, dict]:
+    """With its plain defaults. A function written in C has none."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return None, {}
+    return signature, {name: x.default for name, x in signature.parameters.items() if nested.is_plain(x.default)}
