@@ -11,6 +11,9 @@ import opdiff
 import psutil
 import pytest
 from opdiff import backends
+from opdiff.backends.targets import parse_target
+from opdiff.execution import environments
+from opdiff.execution.launch import Launch
 
 ROOT = Path(__file__).parents[1]
 TORCH, OLD, NEW = "torch==2.13.0", "paddle==2.5.0", "paddle==3.3.1"
@@ -90,16 +93,29 @@ def recipe(framework, release, gpu=None):
     return backends.framework(framework).wheels.recipe(release, gpu)
 
 
-def with_both_frameworks(*arguments, cwd=None):
-    """Runs Python with opdiff, PyTorch and Paddle in one process, as a notebook with live models has them."""
+def framework_folders(with_runtimes=False):
+    """Where PyTorch and Paddle are installed, and with the runtimes what exports to them."""
 
     def home(name):
         return __import__(name).__file__
 
     files = (opdiff.inside(x, home, name=x.partition("=")[0]).artifacts["value"] for x in (TORCH, NEW))
     folders = [Path(file).parents[1] for file in files]
+    if with_runtimes:
+        exports = [backends.route_of(parse_target(f"torch:{name}")).export for name in ("onnx", "openvino")]
+        recipes = [Launch.of_runtime(each.runtime, None).source for each in exports]
+        for needed in [*recipes, exports[0].exporter("2.13.0", "{}.{}".format(*sys.version_info))]:
+            environment, lease = environments.acquire(needed)
+            with lease:
+                folders.append(environment.site_packages)
     if any(x.parent.name != "python{}.{}".format(*sys.version_info) for x in folders):
         pytest.skip("the frameworks' environments have another Python than this one")
+    return folders
+
+
+def with_both_frameworks(*arguments, cwd=None, with_runtimes=False):
+    """Runs Python with opdiff, PyTorch and Paddle in one process, as a notebook with live models has them."""
+    folders = framework_folders(with_runtimes)
     launcher = f"import runpy, sys; sys.path += {[*map(str, folders)]}; del sys.argv[0]; "
     launcher += "runpy.run_path(sys.argv[0], None, '__main__')"
     command = [sys.executable, "-c", launcher, *map(str, arguments)]

@@ -69,8 +69,12 @@ def test_layouts_and_flips(photo):
 
 def test_crops_and_padding(photo):
     good = prepared(photo[8:72, 16:80])
-    assert inputs.explain(good, prepared(photo[11:75, 9:73])) == (facts.OtherCrop((64, 64), (64, 64), (3, -7)),)
-    assert inputs.explain(good, prepared(photo[16:64, 24:72])) == (facts.OtherCrop((48, 48), (64, 64), (8, 8)),)
+    assert inputs.explain(good, prepared(photo[11:75, 9:73])) == (
+        facts.OtherCrop((64, 64), (64, 64), (3, -7)),
+    )
+    assert inputs.explain(good, prepared(photo[16:64, 24:72])) == (
+        facts.OtherCrop((48, 48), (64, 64), (8, 8)),
+    )
     found = inputs.explain(good, prepared(photo[9:73, 16:80, ::-1], divisor=1))
     assert kinds(found) == [facts.SwappedChannels, facts.OtherScale, facts.OtherCrop]
     (change,) = inputs.explain(good, np.pad(good, [(0, 0), (0, 0), (0, 6), (2, 3)]))
@@ -79,7 +83,9 @@ def test_crops_and_padding(photo):
     assert inputs.explain(*framed)[0].values == ((0, 0, 0), (114, 114, 114))
 
 
-@pytest.mark.parametrize(("filter", "look"), [(NEAREST, "sharper"), (BICUBIC, "sharper"), (Image.BOX, "sharper")])
+@pytest.mark.parametrize(
+    ("filter", "look"), [(NEAREST, "sharper"), (BICUBIC, "sharper"), (Image.BOX, "sharper")]
+)
 def test_another_resize_filter(photo, filter, look):
     good, other = (resized(photo, (56, 56), each) for each in (BILINEAR, filter))
     assert inputs.explain(prepared(good), prepared(other)) == (facts.OtherDetail(look),)

@@ -1,4 +1,4 @@
-"""`locate` on recordings of real runs. recorded_programs.py has the programs, and says what each word does."""
+"""`locate` on recordings of real runs. recorded_programs.py has the programs."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,11 @@ QUICK = [
     (SORT, "sort onnxruntime warm", []),
     (SORT, "sort torch batched", []),
     (SORT, "sort torch directly", []),
-    (SORT, "sort torch grey", [("input", "", "other data"), ("model", "", "raises: RuntimeError")]),
+    (
+        SORT,
+        "sort torch grey",
+        [("input", "", "the first 1 of the baseline's 3"), ("model", "", "raises: RuntimeError")],
+    ),
     ("relay", "relay slope bias", [SLOPE, ("weights", "", "bias is 0 throughout")]),
     ("read", "read padded masked", []),
     ("read", "read scale", [("model", "", "x * 3.0")]),
@@ -36,7 +40,7 @@ SLOW = [
     (SORT, "sort predictor", []),
     (SORT, "sort openvino", []),
     ("sort onnxruntime", "sort openvino later", []),
-    ("sort onnxruntime", "sort openvino bgr slope", [BGR, ("model", "/3/Elu", "")]),
+    ("sort onnxruntime", "sort openvino bgr slope", [BGR, ("model", "/3/", "Elu")]),
     ("sort onnxruntime", "sort torch training", [("mode", "6", "eval")]),
     (SORT, "sort onnxruntime unscaled slope", [UNSCALED, ("model", "3", "")]),
     (SORT, "sort torch autocast", []),
@@ -62,7 +66,7 @@ OTHERS = ["sort torch fewer", "relay extra", "kernel unordered", "read", "kernel
 
 def recorded(folder, names):
     names = sorted(dict.fromkeys(names), key=lambda name: "compiled" in name)
-    done = with_both_frameworks(PROGRAMS, folder, *names, also=("onnx", "openvino"))
+    done = with_both_frameworks(PROGRAMS, folder, *names, with_runtimes=True)
     assert done.returncode == 0, done.stderr
     return lambda name: folder / f"{name.replace(' ', '-')}.opdiff"
 
@@ -117,7 +121,10 @@ def test_a_model_that_only_one_program_runs_is_not_passed_over(quick):
 def test_two_runs_show_where_their_variation_begins(quick):
     located = opdiff.locate(quick(SORT), quick("kernel unordered"))
     assert located.verdict == "agree"
-    assert any("variation begins in call 0 of Sequential, in 7: torch.nn.functional.linear" in x for x in located.notes)
+    assert any(
+        "variation begins in call 0 of Sequential, in 7: torch.nn.functional.linear" in x
+        for x in located.notes
+    )
 
 
 @pytest.mark.parametrize("name", [EVERYTHING, "read", "sort onnxruntime warm"])
@@ -151,12 +158,12 @@ def test_recordings_take_no_inputs_and_no_other_model(quick):
     assert_refused(cli("locate", quick(SORT), quick(SORT), "-i", "x=1"), "leave out inputs")
     with pytest.raises(opdiff.InputError, match="compared only with another"):
         opdiff.locate(quick(SORT), "net.py:build")
-    with pytest.raises(opdiff.InputError, match="give it to opdiff.locate"):
+    with pytest.raises(opdiff.InputError, match="is a recording"):
         opdiff.load(quick(SORT))
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize(("mistakes", "stages"), [("bgr,training", ["input", "mode"]), ("none", [])])
+@pytest.mark.parametrize(("mistakes", "stages"), [("bgr,training", ["input", "mode"]), ("[]", [])])
 def test_the_notebook_follows_its_parameters(tmp_path, mistakes, stages):
     assert cli("report", "two_programs", "-p", "mistakes", mistakes, "--out", tmp_path).returncode == 0
     found = [key.partition("-")[0] for key, x in findings_of(tmp_path).items() if x["status"] == "reproduced"]

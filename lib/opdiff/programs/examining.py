@@ -61,7 +61,7 @@ def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights
         if pair.has_equal_inputs or len(sure) == len(places):
             return Examined(replace(located, places=places))
         doubt = "each trace holds sizes or values of its own input, so the two cannot be run on one"
-        return Examined(replace(located, places=sure, at_fault=(), steps=()), doubt)
+        return Examined(replace(located, places=sure, at_fault=(), steps=(), remarks=(), error=None), doubt)
     raise failure
 
 

@@ -38,8 +38,6 @@ def locate(
     if not any(map(_is_meant_as_a_recording, given)):
         rest: dict[str, Any] = options | {"out": out, "timeout": timeout, "size_limit": size_limit}
         return models.locate(baseline, other, inputs, targets, **rest)
-    from . import entry
-
     if others := [each for each in given if not _is_meant_as_a_recording(each)]:
         raise InputError(
             f"{others[0]!s:.100}: is no recording, and a recording is compared only with another"
@@ -51,6 +49,8 @@ def locate(
     runner.require_timeout(timeout)
     if out is not None:
         require_free(Path(out))
+    from . import entry
+
     located = entry.locate([os.path.expanduser(each) for each in given], targets, timeout)
     return located if out is None else located.write(out)
 

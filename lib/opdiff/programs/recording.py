@@ -78,7 +78,7 @@ class RecordedModel:
 
     @property
     def has_weights(self) -> bool:
-        return any(call.weights or call.about.untraced for call in self.calls)
+        return any(call.weights or call.about.untraced or not call.has_ended for call in self.calls)
 
 
 class Recording:

@@ -364,7 +364,7 @@ def _paired_outputs(
     outputs = {
         key: (expected[key], laid_out_as(expected[key], actual[other])) for key, other in pair.outputs.items()
     }
-    if is_training or not gaps or not all(gap.may_be_meant for gap in gaps):
+    if is_training or not gaps or not all(gap.may_be_meant for gap in gaps if gap.files):
         return outputs
     paddings = [
         x

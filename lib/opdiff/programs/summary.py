@@ -11,7 +11,7 @@ from ..worker.recording.stream import State
 
 NO_MODEL = (
     "the program ran no model of PyTorch, Paddle, ONNX Runtime or OpenVINO "
-    "(Python's -E, -I and -S keep the recorder out)"
+    "(the recorder does not see into a compiled function, or into Python with -E, -I or -S)"
 )
 STOPPED = {
     State.FULL: "the recording reached its size limit, and stops there; raise it with --size-limit",

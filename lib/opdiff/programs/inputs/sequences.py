@@ -118,7 +118,11 @@ def _of_one_sequence(expected: list[int], actual: list[int]) -> InputChange | No
         if not is_in_the_middle:
             return OtherEnds((before, after), (extra_before, extra_after))
     shared = sum(block.size for block in matcher.get_matching_blocks())
-    if 2 * shared > len(long) and is_no_chance(size) and len({*expected} & {*actual}) > max(_LEAST_TOKENS, len(short) / 2):
+    if (
+        2 * shared > len(long)
+        and is_no_chance(size)
+        and len({*expected} & {*actual}) > max(_LEAST_TOKENS, len(short) / 2)
+    ):
         for kind, i, i_stop, j, j_stop in matcher.get_opcodes():
             if kind != "equal":
                 most = OtherTokens.MOST_SHOWN

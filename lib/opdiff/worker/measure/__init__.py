@@ -13,7 +13,18 @@ drift     where a row of arrays parts by more than the rounding before it
 from . import limits, reach
 from .elements import CHUNK, Difference, agree, difference_of, gaps_and_scales, mismatches
 from .limits import Tolerance
-from .rounding import Answer, Reruns, allowance, can_nudge, excess, judge, nudge, saturates, saturation_error, without_logit_rounding
+from .rounding import (
+    Answer,
+    Reruns,
+    allowance,
+    can_nudge,
+    excess,
+    judge,
+    nudge,
+    saturates,
+    saturation_error,
+    without_logit_rounding,
+)
 from .sizes import relative_error, typical_size
 
 __all__ = [

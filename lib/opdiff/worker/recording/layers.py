@@ -105,9 +105,9 @@ class LayerHook:
 
     def _begin(self, layer: Any, args: tuple, kwargs: dict) -> CallWatch | None:
         frames = _stack()
-        if self.adapter.is_tracing(layer) or any(
-            frame.f_code.co_filename.startswith(self.adapter.exporter_folders) for frame in frames
-        ):
+        # A compiled model's own `__call__` lies in the compiler's folder.
+        files = (each.f_code.co_filename for each in frames if each.f_code.co_name != "__call__")
+        if self.adapter.is_tracing(layer) or any(x.startswith(self.adapter.exporter_folders) for x in files):
             return None
         if frame := self._forward_around(layer, frames):
             self._begin_late(frame)

@@ -11,7 +11,7 @@ import os
 import re
 import tempfile
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Callable
 
 import numpy as np
@@ -241,8 +241,14 @@ def install_openvino(recorder: Recorder, adapter: Adapter) -> None:
     def outputs(_: Any, request: Any, *args: Any, **kwargs: Any) -> dict:
         return dict(zip(port_names(request.model_outputs), (each.data for each in request.output_tensors)))
 
-    def start(_: Any, request: Any, *args: Any, **kwargs: Any) -> None:
-        started[id(request)] = runtime.begin(lambda: runtime.known(request), lambda: inputs(request))
+    start_async = ov.InferRequest.start_async
+
+    @wraps(start_async)
+    def start(request: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A request that is running shows no tensor."""
+        given = partial(inputs, request, *args, **kwargs)
+        started[id(request)] = runtime.begin(lambda: runtime.known(request), given)
+        return start_async(request, *args, **kwargs)
 
     def waited(_: Any, request: Any) -> None:
         runtime.finish(started.pop(id(request), None), lambda: outputs(None, request))
@@ -251,7 +257,7 @@ def install_openvino(recorder: Recorder, adapter: Adapter) -> None:
     runtime.after(ov.Core, "compile_model", compiled_one)
     runtime.after(ov.CompiledModel, "create_infer_request", requested)
     runtime.around(ov.InferRequest, "infer", runtime.known, inputs, outputs)
-    runtime.after(ov.InferRequest, "start_async", start)
+    recorder.hook(ov.InferRequest, "start_async", start)
     runtime.after(ov.InferRequest, "wait", waited)
     runtime.unseen(ov.AsyncInferQueue, "start_async")
 

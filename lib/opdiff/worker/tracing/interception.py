@@ -97,7 +97,9 @@ def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Ite
                 replace_all(undo, owner, wrappers)
         # The framework's own layers have imported some functions by name.
         for module in [x for name, x in sys.modules.copy().items() if name.startswith(adapter.layer_modules)]:
-            replace_all(undo, module, {name: by_id[id(x)] for name, x in vars(module).items() if id(x) in by_id})
+            replace_all(
+                undo, module, {name: by_id[id(x)] for name, x in vars(module).items() if id(x) in by_id}
+            )
         yield by_id
 
 

@@ -226,4 +226,6 @@ def _signature(function: Callable[..., Any]) -> tuple[inspect.Signature | None, 
         signature = inspect.signature(function)
     except ValueError:
         return None, {}
-    return signature, {name: x.default for name, x in signature.parameters.items() if nested.is_plain(x.default)}
+    return signature, {
+        name: x.default for name, x in signature.parameters.items() if nested.is_plain(x.default)
+    }

@@ -44,7 +44,9 @@ def _names(adapter: Adapter) -> dict[int, tuple[str, Any]]:
     return names
 
 
-def _variables(adapter: Adapter, layers: Collection, wanted: Collection[int]) -> Iterator[tuple[Callable[[Any], None], Any]]:
+def _variables(
+    adapter: Adapter, layers: Collection, wanted: Collection[int]
+) -> Iterator[tuple[Callable[[Any], None], Any]]:
     """What the layers' own code can see, each with the way to assign to it."""
     own = (inspect.getattr_static(type(x), "forward", None) for x in layers if not adapter.is_builtin(x))
     forwards = {inspect.unwrap(x) for x in own if callable(x)}
@@ -55,7 +57,9 @@ def _variables(adapter: Adapter, layers: Collection, wanted: Collection[int]) ->
         if str(scope.get("__name__", "")).partition(".")[0] != adapter.name:
             yield from ((partial(scope.__setitem__, name), x) for name, x in scope.items() if id(x) in wanted)
     for module in adapter.inner_modules:
-        yield from ((partial(setattr, module, name), x) for name, x in vars(module).items() if id(x) in wanted)
+        yield from (
+            (partial(setattr, module, name), x) for name, x in vars(module).items() if id(x) in wanted
+        )
     for cell in (cell for f in forwards for cell in getattr(f, "__closure__", None) or ()):
         with suppress(ValueError):  # it is empty
             yield partial(setattr, cell, "cell_contents"), cell.cell_contents
