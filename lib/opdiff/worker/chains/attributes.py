@@ -19,7 +19,8 @@ _RANK = re.compile(r"([123])[dD]")
 _QUOTED = re.compile(r"""['"`]([A-Za-z][\w-]*)['"`]""")
 _EPSILON_BELOW = 1e-2  # a value that is so small must grow a lot for the result to show it
 _TELLING_EPSILON = 0.1
-_FROM_NOTHING = {"min": [-0.5], "divisor": [2, 3], "drop": [0.5]}  # by name, where the default is 0 or None
+# By a part of the name, where the default is 0 or None.
+_FROM_NOTHING: dict[str, list] = {"min": [-0.5], "divisor": [2, 3], "drop": [0.5]}
 _FACTORS = (0.3, 2.5)
 
 
