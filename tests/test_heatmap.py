@@ -148,3 +148,8 @@ def test_a_crashs_picture_shows_which_side_crashed():
     figure = opdiff.load(ROOT / "tests/fixtures/5a02fa7/crash.opdiff").heatmap()
     shown = {axis.get_title(): " ".join(texts(axis)) for axis in figure.axes}
     assert ("SIGSEGV" in shown[NEW], "SIGSEGV" in shown[TORCH]) == (True, False)
+
+
+def test_a_few_values_of_very_different_sizes_are_all_on_the_scale():
+    a = np.array([[1, -1], [3.8e-44, -3.8e-44]])
+    assert "the scale" not in panels(a, a / 2)[0].description()

@@ -71,6 +71,19 @@ def test_one_converter_bug_is_one_finding_that_says_that_it_varies():
     assert export.headline(results) == "2 of 3 routes do not give the results of paddle: 1 cause"
 
 
+def test_a_port_that_stops_names_its_side_and_is_laid_on_no_release():
+    study, stop = Study({"targets": ["paddle"]}), hints.SideStops("crashes", "killed", "a.py:x on torch")
+    result = Located(["a.py:x", "b.py:y"], ["torch", "paddle"], places=[Place("", "", causes=(stop,))])
+    finding, _ = port.findings(study, result)
+    assert (finding.headline, finding.whose, finding.live) == (
+        "The model crashes on torch",
+        "undecided",
+        None,
+    )
+    panels = {axis.get_title(): axis.texts[0].get_text() for axis in port.key_picture(result).axes}
+    assert ("crashes" in panels["torch"], "crashes" in panels["paddle"]) == (True, False)
+
+
 def test_two_mistakes_in_one_layer_stay_two_findings():
     mistakes = [Place("a", "a", causes=(hints.Reported(text),), is_users=True) for text in "xy"]
     shown = port.findings(Study({"targets": ["paddle"]}), located("paddle", *mistakes))
@@ -201,6 +214,8 @@ EXAMPLES = {
         "template", BOTH | {"case": case_file("batch_norm_running_variance")}, [], set()
     ),
     "template, correct": Example("template", BOTH | {"case": case_file("long_matmul_rounding")}, [], set()),
+    "programs, wrong": Example("two_programs", BOTH, ["BGR", "slope", "Your program"], None),
+    "programs, correct": Example("two_programs", BOTH | {"mistakes": "[]"}, ["agree"], set()),
     "training, wrong": Example("train_parity", BOTH | {"steps": 16}, ["Your training script", "clip"], None),
     "training, correct": Example("train_parity", BOTH | {"steps": 16, "mistakes": "[]"}, ["agree"], set()),
     # As shipped, the investigations show their bugs. These parameters avoid the one that each is named for.

@@ -16,7 +16,8 @@ from .numbers import write as write_numbers
 
 _NUMBERED = (12, 10)  # rows and columns, at most
 _SENTINEL = 1e30  # a value this large, such as the lowest float32, would flatten the rest of the scale
-_TAIL = 0.05  # the share of the values at each end that may be outliers
+_TAIL = 0.01  # the share of a sample at each end that may be outliers
+_FEWEST = 20  # values. In a smaller sample each one counts, however far it lies from the others
 _REACH = 5  # an outlier lies this many times the range of the rest outside that range
 _MARKS: dict[str, tuple[Callable, str, str]] = {
     "NaN": (np.isnan, "#111111", "x"),
@@ -142,7 +143,7 @@ def _without_outliers(values: np.ndarray, baseline: np.ndarray) -> np.ndarray:
 
 
 def _middle(values: np.ndarray) -> np.ndarray:
-    cut = math.ceil(_TAIL * max(values.size - 1, 0))
+    cut = math.ceil(_TAIL * values.size) if values.size >= _FEWEST else 0
     return np.sort(values)[cut : values.size - cut]
 
 

@@ -1,5 +1,6 @@
 """From the results of `locate` to a report's findings: one for each cause, with its evidence below it."""
 
+import math
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -51,6 +52,17 @@ class Sighting(NamedTuple):
     @property
     def target(self) -> str:
         return self.located.targets[1]
+
+    @property
+    def stopping(self) -> str:
+        """The target that gives no result here, if either does not."""
+        return self.located.targets[advice.side_that_stops(self.located, self.place)]
+
+    @property
+    def stops_on_one_target(self) -> bool:
+        """Whether one and the same model runs on one target and stops on the other, for no known mistake."""
+        is_one_model = len(set(self.located.models)) == 1
+        return is_one_model and bool(advice.stops(self.place)) and advice.whose(self.place) == "undecided"
 
 
 def grouped(results: Sequence[Located]) -> list[list[Sighting]]:
@@ -133,8 +145,8 @@ def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets:
     named = [place.project, _operator(group[0])] if place.project else [place.stage, title(place.layer)]
     backward = place.direction == "backward" and "backward"
     blamed = tuple(dict.fromkeys(name for each in group for name in each.place.blamed))
-    # A mistake of the user's is in no release.
-    concerned = blamed or [each.target for each in group if whose == "undecided" and advice.stops(each.place)]
+    # A mistake of the user's is in no release, and nor is a failure that may be one.
+    concerned = blamed or [each.stopping for each in group if each.stops_on_one_target]
     return Finding(
         slug(" ".join(filter(None, [*named, backward or ""]))),
         _claim(group[0], whose),
@@ -150,9 +162,18 @@ def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets:
     )
 
 
+def _how_it_stops(seen: Sighting) -> str:
+    """Names the side too, unless a project is named as the one at fault."""
+    if not (how := advice.stops(seen.place)) or seen.place.project:
+        return how or ""
+    if len(set(seen.located.targets)) > 1:
+        return f"{how} on {seen.stopping}"
+    return f"{how} in {seen.located.models[advice.side_that_stops(seen.located, seen.place)]}"
+
+
 def _claim(seen: Sighting, whose: Whose) -> str:
     """A bug is named as its project would name it, and any other place as the user's model does."""
-    place, how = seen.place, advice.stops(seen.place)
+    place, how = seen.place, _how_it_stops(seen)
     subject = place.layer or "The model"
     if whose == "framework" or (how and whose != "user"):
         subject = _operator(seen) or subject
@@ -196,10 +217,12 @@ def _blame(group: Sequence[Sighting], whose: Whose, yours: str) -> str:
         return {"user": yours, "nobody": "Nobody"}.get(whose, "Undecided")
     project = group[0].place.project
     targets = words.listing(name for each in group for name in each.place.blamed)
-    return f"{project}, on {targets}" if project else targets
+    return f"{project}, on {targets}" if project and project.lower() != targets else project or targets
 
 
 def _figure(place: Place) -> str:
+    if place.error is not None and not math.isfinite(place.error):
+        return "NaN or infinity"
     return f"error {_error(place)}" if _error(place) else ""
 
 
@@ -219,7 +242,7 @@ def _script(study: Study, seen: Sighting) -> Block | None:
     place = seen.place
     if place.blamed and place.files and not place.case:
         return _script_of_files(study, seen)
-    if not place.case or not (place.blamed or (advice.stops(place) and advice.whose(place) == "undecided")):
+    if not place.case or not (place.blamed or seen.stops_on_one_target):
         return None
     result = study.check(place.case, seen.located.targets)
     if result.verdict != "diverge":

@@ -92,7 +92,9 @@ def _label(survey: Survey, place: Place) -> str:
     name = style.shortened(title(place.layer), 28)
     if how := advice.stops(place):
         return f"{name}: {side_names(survey.targets)[advice.side_that_stops(survey, place)]} {how}"
-    return name if place.direction == "forward" else f"{name} (backward)"
+    is_off_the_scale = place.error is None or not math.isfinite(place.error)
+    notes = ["backward" * (place.direction == "backward"), "no finite error" * is_off_the_scale]
+    return ", ".join(filter(None, [name, *notes]))
 
 
 def _name(axes: Axes, name: str, point: tuple[int, float], taken: list[Bbox]) -> None:
