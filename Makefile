@@ -43,7 +43,7 @@ docs: $(READY) ## Rewrite the tables that come from the catalogue and the case f
 	$(BIN)/python docs/tables.py
 
 benchmarks: $(READY) ## Measure speed and memory against their baselines
-	set -e; for name in startup importing compare worker scaling shrink history reports sweep chains released blame locate deployed exported training; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in startup importing compare worker scaling shrink history reports sweep chains released blame locate deployed exported record training; do $(BIN)/python benchmarks/$$name.py; done
 
 lock: $(READY) ## Rewrite requirements.lock from pyproject.toml
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --universal --python $(BIN)/python --python-version 3.11 \

@@ -129,11 +129,13 @@ class Audit:
     def _of_saved(self, call: Call, index: int) -> bool:
         replays, recorded = self.replays, call.outputs()
         plain, usual = replays.target(call), replays.target(call, is_plain=False)
-        again = replays.outputs(call, {})
+        again = replays.outputs(call)
         self._notes.append(facts.RunAsAWhole(call.about.name, str(plain)))
         self.calls += 1
         is_slight = all(is_close(y, recorded[key], call.precision) for key, y in again.items())
-        if is_slight or replays.is_rounding(call, {}, again, recorded, call.precision):
+        if is_slight or replays.is_rounding(
+            call, {key: (y, recorded[key]) for key, y in again.items()}, call.precision
+        ):
             return False
         found: Sequence[Place] = ()
         if plain != usual:  # the runtime's own optimisations may do it here too

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
+from ..analysis.diagnosis import Fault
 from ..analysis.facts import Fact
 from ..backends.targets import parse_target
 from ..core import progress
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import scratch
+from ..models.result.located import Located
 from ..models.result.survey import Stage, StageCell
 from . import facts
 from .audit import Audit
@@ -47,7 +49,7 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
         ((models, pair) for models in pairs for pair in models.calls), key=lambda each: each[1].baseline.began
     )
     for models, pair in progress.counted(calls, "calls"):
-        comparison.add(models, pair, names[models.baseline])
+        comparison.add(pair, names[models.baseline])
     paired = {model for models in pairs for model in (models.baseline, models.other)}
     lonely = [
         facts.NoCounterpart(recording.label, model.name, model.calls[0].origin.source)
@@ -55,26 +57,28 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
         for model in recording.models
         if model not in paired
     ]
-    remarks = [
-        *(note for models in pairs for note in _of_pairing(models, names[models.baseline])),
-        *comparison.remarks,
-        *comparison.audit.notes,
-    ]
+    remarks = [*_endings([baseline, other]), *comparison.remarks]
+    remarks += [note for models in pairs for note in _of_pairing(models, names[models.baseline])]
+    omissions = [*lonely, *_lacking([baseline, other])]
+    searched, faults = list[Located](), list[Fault]()
+    for model in comparison.models.values():
+        remarks += [*model.remarks, *model.audit.notes]
+        omissions += [*model.omissions, *model.audit.omissions]
+        searched += model.searched
+        faults += [*(fault for each in model.searched for fault in each.at_fault), *model.audit.faults]
+    # The error by depth is that of one model: the first with a place.
+    drawn = sorted(searched, key=lambda each: not each.places)[:1]
     result = Compared(
         [baseline.label, other.label],
         [_target(baseline), _target(other)],
         [baseline.calls[0].origin.version, other.calls[0].origin.version],
         places=comparison.places,
-        steps=comparison.steps,
-        at_fault=comparison.faults,
-        remarks=[*dict.fromkeys([*_endings([baseline, other]), *remarks])],
-        omissions=[
-            *dict.fromkeys(
-                [*lonely, *_lacking([baseline, other]), *comparison.omissions, *comparison.audit.omissions]
-            )
-        ],
+        steps=[step for each in drawn for step in each.steps],
+        at_fault=faults,
+        remarks=[*dict.fromkeys(remarks)],
+        omissions=[*dict.fromkeys(omissions)],
         error=comparison.error,
-        rounding=max((each.rounding or 0 for each in comparison.searched), default=0) or None,
+        rounding=next((each.rounding for each in drawn), None),
         stages=comparison.cells,
     )
     if comparison.is_training:

@@ -41,6 +41,7 @@ NOT_LOADED = (ConstantWeight, OtherWeightValues, of_files.StaleWeights)
 class Examined(NamedTuple):
     located: Located  # its places have their stages
     doubt: str = ""  # why places were left out that may only come from running a side on the other's input
+    is_made_for_one_layout: bool = False  # the inputs have other layouts, and the two agree on either
 
 
 def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights: bool = False) -> Examined:
@@ -50,16 +51,15 @@ def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights
     failure = NotReplayed()
     for own in sides[: 1 if pair.has_equal_inputs else 2]:
         try:
-            located = _on_input_of(pair, own, replays, grad, copies_weights)
+            located, _, has_one_layout = _on_input_of(pair, own, replays, grad, copies_weights)
         except NotReplayed as reason:
             failure = failure if failure.args else reason
             continue
         places = _by_stage(located.places, pair)
-        if _takes_any_input(pair, 1 - own) and not any(map(_stops, places)):
-            return Examined(replace(located, places=places))
         sure = [place for place in places if any(_stage_of(cause) for cause in place.causes)]
-        if pair.has_equal_inputs or len(sure) == len(places):
-            return Examined(replace(located, places=places))
+        is_faithful = _takes_any_input(pair, 1 - own) and not any(map(_stops, places))
+        if is_faithful or pair.has_equal_inputs or len(sure) == len(places):
+            return Examined(replace(located, places=places), "", has_one_layout)
         doubt = "each trace holds sizes or values of its own input, so the two cannot be run on one"
         return Examined(replace(located, places=sure, at_fault=(), steps=(), remarks=(), error=None), doubt)
     raise failure
@@ -90,7 +90,7 @@ def _stops(place: Place) -> bool:
 
 def _takes_any_input(pair: CallPair, side: int) -> bool:
     """Whether that side's replay is right on the other side's inputs too."""
-    own, others = (pair.baseline, pair.other)[:: -1 if side else 1]
+    own, others = pair.calls[:: -1 if side else 1]
     if is_saved(own):
         return len(pair.inputs) == len(others.about.inputs) or pair.lacks_no_input
     ends = ((pair.baseline.about.inputs[a], pair.other.about.inputs[b]) for a, b in pair.inputs.items())
@@ -98,9 +98,9 @@ def _takes_any_input(pair: CallPair, side: int) -> bool:
     return own.about.is_closed and has_its_sizes and pair.lacks_no_input
 
 
-def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_weights: bool) -> Located:
+def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_weights: bool) -> Examined:
     """A saved model names the inputs, and takes them in its own shapes. A rebuilt one adapts to that."""
-    calls = pair.baseline, pair.other
+    calls = pair.calls
     lead = next((side for side in (own, 1 - own) if is_saved(calls[side])), own)
     recorded = [call.inputs() for call in calls]
     keys = [dict(pair.inputs), {b: a for a, b in pair.inputs.items()}]
@@ -150,11 +150,11 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
     if any(layout.moves for layout in layouts.values()):
         plain = {key: Layout(x.split, range(len(x.split)), x.shape) for key, x in layouts.items()}
         if (unmoved := search(plain)).verdict == "agree":
-            return replace(unmoved, remarks=[*unmoved.remarks, facts.MadeForOneLayout()])
+            return Examined(unmoved, is_made_for_one_layout=True)
     located = search(layouts)
     if located.omissions and not located.places and not located.steps and located.error is None:
         raise NotReplayed(located.not_run[0])
-    return located
+    return Examined(located)
 
 
 def _layout(source: np.ndarray, target: np.ndarray) -> Layout | None:

@@ -118,10 +118,8 @@ class NoWeightInCommon(Hint):
 
 @dataclass(frozen=True)
 class OutputsDiffer(Hint):
-    has_equal_inputs: bool
-
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return f"its outputs differ{' on equal inputs' if self.has_equal_inputs else ''}"
+        return "its outputs differ on equal inputs"
 
 
 @dataclass(frozen=True)
@@ -275,12 +273,6 @@ class HarmlessInput(Fact):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         how = "; ".join(change.words(voice) for change in self.changes)
         return f"The input {self.name} of {self.model} differs, and that is not why any output does: {how}."
-
-
-@dataclass(frozen=True)
-class MadeForOneLayout(Fact):
-    def words(self, voice: Voice = OWN_VOICE) -> str:
-        return "The two models agree when both are given the values in the same order."
 
 
 @dataclass(frozen=True)

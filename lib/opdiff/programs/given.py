@@ -61,7 +61,7 @@ def places(pair: CallPair, gap: InputGap) -> Iterator[Place]:
             groups[-1].append(cause)
         elif not isinstance(cause, OtherBatch) or len(gap.causes) == 1:
             groups.append([cause])
-    calls, tensors = (pair.baseline, pair.other), {}
+    calls, tensors = pair.calls, {}
     if gap.files:
         arrays = pair.baseline.inputs()[gap.key], pair.other.inputs()[pair.inputs[gap.key]]
         tensors = dict(zip(side_labels([call.recording.label for call in calls]), arrays, strict=True))

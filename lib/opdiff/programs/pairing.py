@@ -29,6 +29,10 @@ class CallPair:
     baseline: Call
     other: Call
 
+    @property
+    def calls(self) -> tuple[Call, Call]:
+        return self.baseline, self.other
+
     @cached_property
     def inputs(self) -> dict[str, str]:
         """The other's key for each of the baseline's that has one."""
@@ -151,7 +155,7 @@ def _likeness(baseline: RecordedModel, other: RecordedModel) -> float:
     a, b = (next((x for x in model.calls if x.has_returned), model.calls[0]) for model in (baseline, other))
 
     def contents(call: Call) -> list[str]:
-        return [*call.about.files.values(), *(x.file for x in call.weights.values())]
+        return [*call.about.files.values(), *call.weight_files]
 
     def sizes(call: Call) -> list[object]:
         return [x.fingerprint.size for x in call.weights.values()]
@@ -207,7 +211,7 @@ def _are_warm_ups(baseline: RecordedModel, other: RecordedModel, counts: tuple[i
         return False
     # A model that has trained on those calls was not merely warmed up.
     for model, count in zip((baseline, other), counts, strict=True):
-        before, after = ([x.file for x in model.calls[n].weights.values()] for n in (0, count))
+        before, after = (model.calls[n].weight_files for n in (0, count))
         if before != after and model.calls[0].recording.others:
             return False
     if all(counts):  # both may do so, on random data of their own

@@ -50,6 +50,11 @@ class Call:
         return self.about.origin
 
     @property
+    def weight_files(self) -> list[str]:
+        """They are equal for calls with bit-identical weights."""
+        return [x.file for x in self.weights.values()]
+
+    @property
     def has_returned(self) -> bool:
         return self.has_ended and not self.about.failure
 
@@ -208,7 +213,7 @@ def _models(calls: list[Call]) -> list[RecordedModel]:
 
 def _is_a_copy(first: Call, second: Call) -> bool:
     def content(call: Call) -> object:
-        return call.about.name, call.about.files, [x.file for x in call.weights.values()]
+        return call.about.name, call.about.files, call.weight_files
 
     is_called_alike = first.origin.process != second.origin.process or (
         first.origin.source == second.origin.source and not first.weights

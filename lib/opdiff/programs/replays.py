@@ -69,36 +69,36 @@ class Replays:
             label, Builder("model", module="opdiff_worker.recording.rebuilt", arguments=f"*{arguments}")
         )
 
-    def outputs(self, call: Call, inputs: Arrays, nudge: float = 0.0, seed: int = 0) -> dict[str, np.ndarray]:
-        """On these inputs, by the call's own keys. The others keep their recorded values."""
+    def outputs(self, call: Call, nudge: float = 0.0, seed: int = 0) -> dict[str, np.ndarray]:
+        """On its recorded inputs. A nudge moves those, and a rebuilt model's weights, by that share."""
         target = self.target(call)
         if is_saved(call):
             generator = np.random.RandomState(seed)
-            given = {**call.inputs(), **inputs}
+            given = call.inputs()
             moved = {key: measure.nudge(x, nudge, generator) if nudge else x for key, x in given.items()}
             return self._of_saved(call, moved, target)
         _require_a_trace(call)
-        arguments = {"path": str(call.recording.path), "position": call.position, "inputs": dict(inputs)}
+        arguments = {"path": str(call.recording.path), "position": call.position}
         reply = runner.ask(target, "recording.audit.run", self.timeout, nudge=nudge, seed=seed, **arguments)
         if reply.status != "ok":
             raise NotReplayed(f"it does not run again on {target}: {reply.detail}")
         return reply.value
 
     def is_rounding(
-        self, call: Call, inputs: Arrays, expected: Arrays, actual: Arrays, precision: str
+        self, call: Call, outputs: Mapping[str, tuple[np.ndarray, np.ndarray]], precision: str
     ) -> bool:
-        """Whether nudging this call's model moves its outputs as far as these two, by its keys, are apart."""
+        """Whether a nudge moves this call's outputs as far as these pairs, by its keys, are apart."""
         runs: list[dict[str, np.ndarray]] = []
         ends_flat = measure.saturates(self._last_step(call))
 
         def nudged(key: str, side: int, size: float) -> Iterator[np.ndarray]:
-            runs[:] = runs or [self.outputs(call, inputs)]
+            runs[:] = runs or [self.outputs(call)]
             for seed in range(1, limits.DRAWS + 1):
-                runs.extend([self.outputs(call, inputs, size, seed)] if seed == len(runs) else [])
+                runs.extend([self.outputs(call, size, seed)] if seed == len(runs) else [])
                 yield np.abs(runs[seed][key].astype(float) - runs[0][key])
 
-        for key, y in expected.items():
-            if y.size != (x := actual[key]).size:
+        for key, (y, x) in outputs.items():
+            if y.size != x.size:
                 return False
             is_fraction = bool(limits.precision_of(y.dtype))
             tails = measure.saturation_error(np.ones(1), precision) if ends_flat and is_fraction else 0.0

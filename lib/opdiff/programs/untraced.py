@@ -20,7 +20,7 @@ def places(pair: CallPair, with_weights: bool) -> list[Place]:
 
 def of_modes(pair: CallPair) -> Iterator[Place]:
     """Where only one side has layers that drop values out, or use a batch's statistics."""
-    active = [_in_training(call) for call in (pair.baseline, pair.other)]
+    active = [_in_training(call) for call in pair.calls]
     for side, own, others in zip(SIDES, active, active[::-1], strict=True):
         if own and not others:
             hint = hints.OtherMode(side, any("drop" in layer.kind.lower() for layer in own))
@@ -36,7 +36,7 @@ def _in_training(call: Call) -> list[Layer]:
 
 
 def _of_weights(pair: CallPair) -> Iterator[Place]:
-    for link in weights.link(pair.baseline, pair.other):
+    for link in weights.link(*pair.calls):
         expected = link.baseline.cut(pair.baseline.recording[pair.baseline.weights[link.baseline.path]])
         actual = link.other.cut(pair.other.recording[pair.other.weights[link.other.path]])
         (layer, _, source), (other, _, name) = (x.path.rpartition(".") for x in (link.baseline, link.other))

@@ -10,7 +10,7 @@ from .recording import is_a_draw
 
 def first_step(pair: CallPair) -> VariationBegins | None:
     """None unless both calls run the same functions on bit-identical inputs and weights, and then part."""
-    calls = pair.baseline, pair.other
+    calls = pair.calls
     starts = [[x.file for x in (*call.about.inputs.values(), *call.weights.values())] for call in calls]
     if pair.baseline.origin.framework != pair.other.origin.framework or starts[0] != starts[1]:
         return None

@@ -264,7 +264,7 @@ def _best_zoom(a: np.ndarray, b: np.ndarray) -> OtherZoom | None:
         together = middles @ (narrow - narrow.mean()).ravel().astype("float32") / narrow.size
         residues = 1 - np.nan_to_num(together / (middles.std(2) * narrow.std()))
         rows, columns = np.unravel_index(residues.argmin(), residues.shape)
-        shares = rounded(_ZOOMS[rows], 3), rounded(_ZOOMS[columns], 3)
+        shares = rounded(float(_ZOOMS[rows]), 3), rounded(float(_ZOOMS[columns]), 3)
         found.append((residues.min(), OtherZoom(shares, is_cropped)))
     residue, zoom = min(found, key=lambda each: each[0])
     is_alike = residue < max(1 - _ALIKE, plain / _CLEARLY_BETTER / 2)

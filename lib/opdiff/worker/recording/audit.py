@@ -38,8 +38,8 @@ class _Changed:
         return self.change(array) if array.dtype.kind == "f" else array
 
 
-def run(adapter: Adapter, job: Job, path: str, position: int, inputs: dict, nudge: float, seed: int) -> dict:
-    """The call's outputs on these inputs. With a nudge, its inputs and weights are moved by that share."""
+def run(adapter: Adapter, job: Job, path: str, position: int, nudge: float, seed: int) -> dict:
+    """The call's outputs. With a nudge, its inputs and weights are moved by that share."""
     steps.begin(adapter, job)
     file, generator = RecordingFile(path), np.random.RandomState(seed)
     keys = list(file.call(position).outputs)
@@ -47,11 +47,10 @@ def run(adapter: Adapter, job: Job, path: str, position: int, inputs: dict, nudg
     def nudged(array: np.ndarray) -> np.ndarray:
         return measure.nudge(array, nudge, generator) if nudge else array
 
-    names = {key: key for key in inputs}, {key: key for key in keys}
-    rebuilt = Rebuilt(adapter, file, position, *names, {}, _Changed(file, nudged))
+    rebuilt = Rebuilt(adapter, file, position, {}, {key: key for key in keys}, {}, _Changed(file, nudged))
     model = rebuilt.layers[""]
     with adapter.running(model, wide=False, grad=False, is_fused=False):
-        outputs = model(**{key: adapter.tensor_of(nudged(x)) for key, x in inputs.items()})
+        outputs = model()
     return {key: adapter.values_of(y) for key, y in outputs.items()}
 
 

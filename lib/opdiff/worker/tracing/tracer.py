@@ -211,7 +211,8 @@ class Tracer:
 
 def _named(call: Intercepted) -> tuple[dict, dict]:
     """The plain arguments by name, and their defaults. A function written in C has only its keywords."""
-    given, defaults = call.kwargs, {}
+    given = call.kwargs
+    defaults: dict = {}
     with suppress(TypeError, ValueError):
         signature, defaults = _signature(call.function)
         bound = signature.bind(*call.args, **call.kwargs).arguments if signature else {}
