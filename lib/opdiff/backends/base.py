@@ -117,6 +117,7 @@ class Route:
     compiles: bool = False  # that needs a C++ compiler, and its time is not the call's
     readback: str | None = None  # the adapter's method that tells what really ran, from the steps' variables
     variables: Mapping[str, str] = field(default_factory=dict)  # of the worker's environment
+    needs_variables: Callable[[str], bool] = lambda release: True  # or else the eager route's worker serves
     refusal: Callable[[Context], str | None] = lambda context: None  # why a release cannot run it
 
 

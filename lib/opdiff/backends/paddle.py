@@ -211,6 +211,8 @@ def _executor_route(name: str, pir: bool) -> Route:
         takes_lod=True,
         readback="executor",
         variables={"FLAGS_enable_pir_api": str(int(pir))},
+        # The flag changes nothing where it names the default, or before PIR could build a program.
+        needs_variables=lambda release: pir == is_before(release, 3) and not is_before(release, 2, 6),
         refusal=refusal,
     )
 

@@ -42,12 +42,12 @@ class Launch:
     def of(cls, target: Target) -> "Launch":
         gpu = None if target.gpu_index is None else gpus.require(target.gpu_index)
         source = target.interpreter or _beside_opdiff(target) or recipe_for(target, gpu)
-        return cls(
-            target.framework,
-            source,
-            gpu.uuid if gpu else "",
-            tuple(backends.route_of(target).variables.items()),
+        route, release = backends.route_of(target), None if isinstance(source, Path) else source.release
+        is_default = (
+            release and not route.needs_variables(release) and not route.variables.keys() & os.environ
         )
+        variables = () if is_default else tuple(route.variables.items())
+        return cls(target.framework, source, gpu.uuid if gpu else "", variables)
 
     @classmethod
     def of_runtime(cls, runtime: Runtime, release: str | None) -> "Launch":

@@ -17,7 +17,7 @@ from ..core.errors import Unavailable
 from ..core.vocabulary import Status
 from ..worker import wire
 from ..worker.job import Job
-from . import frames, index, scratch, setbacks
+from . import frames, index, scratch, setbacks, sharing
 from .launch import Launch
 
 _START_UP_SECONDS = 300
@@ -62,7 +62,7 @@ class Worker:
         self._key: object = None  # of the calls that the child has run
         self._exports: set[str] = set()  # the paths of the models that the child has worked on
         self._resources = ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | sharing.Fork | None = None
         self._channel: socket.socket | None = None
 
     @property
@@ -203,26 +203,50 @@ class Worker:
         lifeline, held = os.pipe()
         self._lifeline = keep.enter_context(open(held, "wb", buffering=0))  # noqa: SIM115
         descriptors = [theirs.fileno(), lifeline]
-        script = Path(worker.__file__).with_name("start.py")
-        device = "gpu" if self.launch.gpu else "cpu"
         with theirs, open(lifeline):
-            self._process = subprocess.Popen(
-                [
-                    python,
-                    script,
-                    self.launch.adapter,
-                    self.launch.adapter_file,
-                    device,
-                    *map(str, [self.launch.imports_once, *descriptors]),
-                ],
-                env=variables,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=self._log,
-                pass_fds=descriptors,
-                start_new_session=True,
+            role = "supervisor" if self.launch.imports_once else "child"
+            self._process = self._forked(folder, descriptors) or self._spawn(
+                python, variables, folder, role, descriptors
             )
+
+    def _forked(self, folder: Path, descriptors: list[int]) -> sharing.Fork | None:
+        """A fork of the process that has imported this build for all who share their imports."""
+        if not (self.launch.imports_once and (shared := sharing.folder())):
+            return None
+        python, variables, lease = self.launch.prepare(shared.resolve())
+
+        def start(*own: int) -> None:
+            # A thread reaps it, since it may outlive this worker.
+            process = self._spawn(python, variables, shared, "shared", own)
+            threading.Thread(target=process.wait, daemon=True).start()
+
+        identity = python, self.launch.adapter, sorted(variables.items())
+        with lease or nullcontext():
+            handed = [*descriptors, self._log.fileno()]
+            return sharing.fork(shared, identity, start, folder, handed, _START_UP_SECONDS)
+
+    def _spawn(
+        self, python: Path, variables: dict[str, str], folder: Path, role: str, descriptors: Sequence[int]
+    ) -> subprocess.Popen[bytes]:
+        script, device = Path(worker.__file__).with_name("start.py"), "gpu" if self.launch.gpu else "cpu"
+        return subprocess.Popen(
+            [
+                python,
+                script,
+                self.launch.adapter,
+                self.launch.adapter_file,
+                device,
+                role,
+                *map(str, descriptors),
+            ],
+            env=variables,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL if role == "shared" else self._log,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
 
     def _end_child(self) -> tuple[int, list[str]]:
         """Its exit code, negative for a signal, and the symbols on its stack."""

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def run(
     """For a runtime's route the script runs twice: where the model is exported, then where it is loaded.
 
     It finds the modules that the case did, `beside` its file among them. `warm` saves the import of the
-    framework by trying a fork of its worker first.
+    framework: on a CPU the script runs in a fork of its worker that has run nothing else.
     """
     route, around = backends.route_of(target), jobs.surroundings(beside)
     path = [*around.own_modules, *around.python_path]
@@ -74,20 +75,33 @@ def run(
             if _WRITTEN.match(entry.name) and entry.is_file():  # an earlier export must not pass for its own
                 entry.unlink()
         (folder / "repro.py").write_text(script, encoding="utf-8")
-        if warm and target.device == "cpu" and not (route.export or route.variables or route.compiles):
-            reply = runner.ask(target, "snippet.run", timeout, folder=str(folder), path=path)
-            if reply.status == "ok":
-                return Transcript(reply.value)
         try:
-            launch = Launch.of(target.via("eager"))
+            launch = Launch.of(eager := target.via("eager"))
+            is_forked = warm and launch.imports_once and not route.compiles
+            first_stage = partial(_in_fork, eager) if is_forked else partial(_python, launch)
             if not route.export:
-                return _python(launch, path, folder, timeout + runner.COMPILING_SECONDS * route.compiles)
+                return first_stage(path, folder, timeout + runner.COMPILING_SECONDS * route.compiles)
             with runner.exporter(route.export, pool.worker(launch).about()) as exporter:
-                exported = _python(launch, [*path, *filter(None, [exporter])], folder, timeout)
+                exported = first_stage([*path, *filter(None, [exporter])], folder, timeout)
             runtime = Launch.of_runtime(route.export.runtime, target.runtime_release)
             return exported if exported.ending else _python(runtime, [], folder, timeout)
         except Unavailable as reason:
             return Transcript("", f"not run: {reason}", "skipped")
+
+
+def _in_fork(target: Target, path: Sequence[str], folder: Path, timeout: float) -> Transcript:
+    with scratch.folder() as own:
+        (file := own / "printed").touch()
+        reply = runner.ask(target, "snippet.run", timeout, folder=str(folder), path=path, printed=str(file))
+        printed = file.read_text("utf-8", "replace")
+    if reply.status == "ok":
+        return _raised(printed, *reply.value) if reply.value else Transcript(printed)
+    endings = {
+        "crash": f"killed by {reply.signal}",
+        "timeout": "timed out",
+        "skipped": f"not run: {reply.detail}",
+    }
+    return Transcript(printed, endings.get(reply.status, reply.detail), reply.status, reply.signal)
 
 
 def _python(launch: Launch, path: Sequence[str], folder: Path, timeout: float) -> Transcript:
@@ -115,6 +129,9 @@ def _python(launch: Launch, path: Sequence[str], folder: Path, timeout: float) -
         return Transcript(done.stdout, f"killed by {name}", "crash", name)
     if not (raised := re.search(rf"^{_RAISED}(\[.*\])$", done.stderr, re.M)):
         return Transcript(done.stdout, f"exit code {done.returncode}", "error")
-    exception, message = json.loads(raised[1])
+    return _raised(done.stdout, *json.loads(raised[1]))
+
+
+def _raised(printed: str, exception: str, message: str) -> Transcript:
     ending = failures.in_one_line(exception, index.redact(message))
-    return Transcript(done.stdout, ending, "error", exception=exception)
+    return Transcript(printed, ending, "error", exception=exception)

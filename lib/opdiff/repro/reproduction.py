@@ -96,7 +96,7 @@ def alone(case: Case, outcome: Outcome, like: Outcome, timeout: float = runner.T
     """
     names = outcome.tensors or [*(like.tensors or [OUT]), *map(tensors.gradient, case.grad)]
     section = Section(case, outcome, [Shown(name) for name in names], _outputs(outcome, like), simple=True)
-    return confirm(script.whole(case, [section]), section, timeout, warm=outcome.ok)
+    return confirm(script.whole(case, [section]), section, timeout, warm=True)
 
 
 def _outcomes(diagnosis: Diagnosis, timeout: float) -> list[Outcome]:

@@ -19,7 +19,7 @@ from traitlets.config import Config
 
 from ..core import progress
 from ..core.errors import InputError
-from ..execution import pool, scratch
+from ..execution import pool, scratch, sharing
 from ..execution.index import redact
 from .plan import PlannedRun
 
@@ -36,7 +36,8 @@ def run_all(runs: Sequence[PlannedRun], workers: int) -> list[Executed]:
     with (
         scratch.folder() as folder,
         scratch.for_sockets(folder) as sockets,
-        _kernel_for(folder),
+        sharing.offered(sockets) as variables,
+        _kernel_for(folder, variables),
         _relaying(folder / "progress"),
     ):
 
@@ -92,7 +93,7 @@ def _kill_kernels() -> None:
 
 
 @contextmanager
-def _kernel_for(folder: Path) -> Iterator[None]:
+def _kernel_for(folder: Path, variables: dict[str, str]) -> Iterator[None]:
     """Put this Python ahead of any other kernel called python3."""
     _stopping.clear()
     kernel = folder / "kernels/python3"
@@ -107,7 +108,7 @@ def _kernel_for(folder: Path) -> Iterator[None]:
         # While a kernel shuts down, tornado may log a traceback about its closed sockets.
         "--IPKernelApp.exec_lines=__import__('logging').getLogger('tornado').setLevel('CRITICAL')",
     ]
-    variables = {progress.RELAY: str(folder / "progress"), "TMPDIR": str(folder)}
+    variables = variables | {progress.RELAY: str(folder / "progress"), "TMPDIR": str(folder)}
     spec = {"argv": command, "display_name": "Python 3", "language": "python", "env": variables}
     (kernel / "kernel.json").write_text(json.dumps(spec))
     before = os.environ.get("JUPYTER_PATH", "")

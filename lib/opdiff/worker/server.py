@@ -20,14 +20,21 @@ from .adapters.base import Adapter
 from .job import Job
 
 
-def supervise(name: str, file: str, device: str, imports_once: bool, control_descriptor: int) -> None:
+def import_once(name: str, file: str, device: str) -> None:
+    """Imports the framework before any fork, with the tasks that nearly every child runs."""
+    gc.disable()  # an import makes little garbage, and looking for it takes a tenth of the time
+    adapters.load(name, file, device).preload()
+    for task in ("steps", "slopes"):
+        importlib.import_module(f"{__package__}.{task}")
+    gc.freeze()  # a collection in a child would touch, and so copy, every page that it shares
+    gc.enable()
+
+
+def supervise(name: str, file: str, device: str, control_descriptor: int) -> None:
     """`name` and `file` are the adapter's."""
     load = partial(adapters.load, name, file, device)
     control = socket.socket(fileno=control_descriptor)
     control.set_inheritable(False)
-    if imports_once:
-        load().preload()
-        gc.freeze()  # a collection in a child would touch, and so copy, every page that it shares
     while True:
         _, ancillary, _, _ = control.recvmsg(1, socket.CMSG_LEN(4))
         if not ancillary:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import runpy
 import sys
@@ -12,10 +11,16 @@ from .adapters.base import Adapter
 from .job import Job
 
 
-def run(adapter: Adapter, job: Job, folder: str, path: list) -> str:
-    """What it prints. It gets none of a job's variables, so it has to stand alone."""
+def run(adapter: Adapter, job: Job, folder: str, path: list, printed: str) -> list | None:
+    """Gives the class and the message of what it raises. It has none of a job's variables, so it stands alone.
+
+    What it prints goes to the file `printed`, line by line, since it may crash.
+    """
     os.chdir(folder)
     sys.path += path
-    with redirect_stdout(io.StringIO()) as printed:
-        runpy.run_path("repro.py", None, "__main__")
-    return printed.getvalue()
+    with open(printed, "w", buffering=1, encoding="utf-8") as file, redirect_stdout(file):
+        try:
+            runpy.run_path("repro.py", None, "__main__")
+        except Exception as error:
+            return [type(error).__name__, str(error)]
+    return None

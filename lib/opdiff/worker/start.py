@@ -16,7 +16,11 @@ def die_with_parent(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def main(adapter: str, file: str, device: str, imports_once: str, control: str, lifeline: str) -> None:
+def main(adapter: str, file: str, device: str, role: str, control: str, lifeline: str) -> None:
+    """`role` says who imports the framework: the "child", the "supervisor", or a process that is "shared".
+
+    A shared process gets a listening socket as its `control`, and its forks are the supervisors.
+    """
     die_with_parent(int(lifeline))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     folder = os.path.dirname(os.path.realpath(__file__))
@@ -24,9 +28,14 @@ def main(adapter: str, file: str, device: str, imports_once: str, control: str, 
     spec = importlib.util.spec_from_file_location("opdiff_worker", os.path.join(folder, "__init__.py"))
     assert spec
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("opdiff_worker.server").supervise(
-        adapter, file, device, imports_once == "True", int(control)
-    )
+    server = importlib.import_module("opdiff_worker.server")
+    if role != "child":
+        server.import_once(adapter, file, device)
+    own_control = int(control)
+    if role == "shared":
+        own_control, own_lifeline = importlib.import_module("opdiff_worker.forks").serve(own_control)
+        die_with_parent(own_lifeline)
+    server.supervise(adapter, file, device, own_control)
 
 
 if __name__ == "__main__":
