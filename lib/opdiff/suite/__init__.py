@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core import files, output
-from ..formats.findings import FILE, FORMAT, Document
+from ..formats.findings import FILE, FORMAT, Document, FindingEntry, ReportEntry
 from ..render import report as pages
 from . import execute, findings, folder
 from .plan import PlannedRun
@@ -21,15 +21,12 @@ def publish(
     sources = {run.name: run.source for run in runs}
     findings.held(out)
     folder.require_free(out, sources)
-    executed = execute.run_all(runs, workers)
     new = Document(format=FORMAT, findings=[], reports=[])
     texts = {}
-    for run, (notebook, error, seconds) in zip(runs, executed, strict=True):
-        report, found = findings.collect(run, notebook, error, seconds)
+    for report, found, own_texts in execute.run_all(runs, workers, _written):
         new["reports"].append(report)
         new["findings"] += found
-        texts[f"{run.name}.ipynb"] = folder.marked(notebook)
-        texts[f"{run.name}.html"] = pages.page(notebook, report, found)
+        texts |= own_texts
     with files.locked(out):  # another command may be adding its own reports
         document = findings.added(new, out)
         if earlier:
@@ -39,3 +36,13 @@ def publish(
         texts = {FILE: listing, folder.INDEX: pages.index(document), **texts}
         output.write_texts(out, texts, folder.marks(sources))
     return document
+
+
+def _written(run: PlannedRun, executed: execute.Executed) -> tuple[ReportEntry, list[FindingEntry], dict[str, str]]:
+    """One notebook's entry, its findings, and the texts of its files."""
+    report, found = findings.collect(run, *executed)
+    texts = {
+        f"{run.name}.ipynb": folder.marked(executed.notebook),
+        f"{run.name}.html": pages.page(executed.notebook, report, found),
+    }
+    return report, found, texts

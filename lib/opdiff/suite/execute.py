@@ -6,10 +6,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import nbformat
 import papermill
@@ -23,6 +23,10 @@ from ..execution import pool, scratch, sharing
 from ..execution.index import redact
 from .plan import PlannedRun
 
+Finished = TypeVar("Finished")
+# Imports and figures make many objects and little garbage. Python's default is 700.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 class Executed(NamedTuple):
     notebook: NotebookNode
@@ -30,8 +34,13 @@ class Executed(NamedTuple):
     seconds: float
 
 
-def run_all(runs: Sequence[PlannedRun], workers: int) -> list[Executed]:
-    """Raises InputError, and stops the others, if a notebook rejects its inputs."""
+def run_all(
+    runs: Sequence[PlannedRun], workers: int, finish: Callable[[PlannedRun, Executed], Finished]
+) -> list[Finished]:
+    """Each notebook goes to `finish` as soon as it has run, while the others go on.
+
+    Raises InputError, and stops the others, if a notebook rejects its inputs.
+    """
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # the report tells what went wrong
     with (
         scratch.folder() as folder,
@@ -41,8 +50,9 @@ def run_all(runs: Sequence[PlannedRun], workers: int) -> list[Executed]:
         _relaying(folder / "progress"),
     ):
 
-        def run(number: int) -> Executed:
-            return _run(runs[number], folder / str(number), sockets / f"{number}-socket")
+        def run(number: int) -> Finished:
+            executed = _run(runs[number], folder / str(number), sockets / f"{number}-socket")
+            return finish(runs[number], executed)
 
         try:
             return pool.side_by_side(run, range(len(runs)), workers)
@@ -107,6 +117,8 @@ def _kernel_for(folder: Path, variables: dict[str, str]) -> Iterator[None]:
         "--log-level=CRITICAL",
         # While a kernel shuts down, tornado may log a traceback about its closed sockets.
         "--IPKernelApp.exec_lines=__import__('logging').getLogger('tornado').setLevel('CRITICAL')",
+        f"--IPKernelApp.exec_lines=__import__('gc').set_threshold({_OBJECTS_BETWEEN_COLLECTIONS})",
+        "--HistoryManager.hist_file=:memory:",  # a report's cells are no part of the user's own history
     ]
     variables = variables | {progress.RELAY: str(folder / "progress"), "TMPDIR": str(folder)}
     spec = {"argv": command, "display_name": "Python 3", "language": "python", "env": variables}
