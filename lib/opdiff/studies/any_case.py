@@ -1,5 +1,6 @@
 """What the template notebook says about any case."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import operators
@@ -12,6 +13,7 @@ from ..core.tensors import Name
 from ..core.vocabulary import VERDICTS
 from ..execution import converter
 from ..notebook import Study, remark, table
+from ..notebook.finding import Finding
 from ..render.blocks import Block
 from ..render.style import Picture
 from ..result import Result
@@ -87,6 +89,30 @@ def explanation(result: Result) -> Block:
     return Block(remarks=[*lines, *wording.conclusions(result)] or ["There is no divergence to explain."])
 
 
+def finding(study: Study, id: str, claim: str, result: Result, seen: Sequence[Run]) -> Finding:
+    """The finding that these runs diverge, in the words of the check itself."""
+    denial = f"{words.listing(run.name for run in result.runs if run.outcome.ok)} agree"
+    found = study.finding(id, claim, seen, tried(result), result=result, denial=denial)
+    if not seen:
+        found.summary = f"{found.summary} {summary(result)}".strip()
+        return found
+    found.figure, found.summary = key_figure(result), summary(result)
+    found.blame = found.blame if found.at_fault else unblamed(result)
+    if functions := [fault.function for fault in result.at_fault if fault.function]:
+        found.place = f"In {words.listing(functions)}"
+    return found
+
+
+def claim(result: Result) -> str:
+    """Says what a check found, or would have found if its targets had diverged."""
+    if result.at_fault and result.verdict == "diverge":
+        crashed = result.blamed("crash")
+        names = [run.name for run in crashed] or [fault.target for fault in result.at_fault]
+        verbs = ("crashes", "crash") if crashed else ("is wrong", "are wrong")
+        return f"{words.listing(names)} {verbs[len(set(names)) > 1]}"
+    return f"{words.listing(run.name for run in result.runs)} diverge"
+
+
 def suspects(result: Result) -> list[Run]:
     blamed = {fault.target for fault in result.at_fault}
     chosen = [run for run in result.runs if run.diverges or run.name in blamed or run in result.failed]
@@ -114,6 +140,7 @@ def summary(result: Result) -> str:
     worst = [
         f"In {name}, {run.name} gets the verdict {each.verdict}: {wording.judgement(each)}."
         for run, name, each in _judged(result)[:1]
+        if each.diverges or not result.at_fault
     ]
     # The reason for a crash or a loss of precision has just been given.
     untold = [fault for fault in result.at_fault[:1] if fault.kind not in ("crash", "precision")]
@@ -124,7 +151,7 @@ def summary(result: Result) -> str:
 def key_figure(result: Result) -> str:
     for run in result.failed[:1]:
         return run.outcome.signal or run.outcome.status
-    for _, _, judgement in _judged(result)[:1]:
+    for judgement in [each for _, _, each in _judged(result) if each.diverges][:1]:
         difference = judgement.difference
         return (
             f"{difference.mismatched:,} of {difference.size:,} differ"

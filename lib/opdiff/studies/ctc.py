@@ -93,6 +93,11 @@ def random_transducer(study: Study, **options: Any) -> Case:
     return transducer(scores, [[1, 2, 3], [4, 5, 1]], [5, 3], [3, 2], grad="input", seed=seed, **options)
 
 
+def normalised(case: Case) -> Case:
+    """An RNN-T case with the log-softmax of its scores."""
+    return replace(case, inputs={**case.inputs, "input": log_softmax(case.inputs["input"])})
+
+
 def as_lod(case: Case, call: str) -> Case:
     """The same sequences end to end, with their lengths beside them instead of padding."""
     logits, labels, frames, lengths = (
@@ -103,3 +108,10 @@ def as_lod(case: Case, call: str) -> Case:
         "int32"
     )
     return api.call(paddle=call, x=x, y=y, lengths={"x": frames, "y": lengths}, title="CTC with LoD inputs")
+
+
+def first_sequence(lod: Case) -> Case:
+    """The same call on the first of a LoD case's sequences, with logits of zero, for a short script."""
+    lengths = {name: counts[:1] for name, counts in lod.lengths.items()}
+    inputs = {name: np.zeros_like(x) if name == "x" else x for name, x in lod.inputs.items()}
+    return replace(lod, inputs={name: x[: lengths[name][0]] for name, x in inputs.items()}, lengths=lengths)

@@ -6,11 +6,16 @@ import numpy as np
 
 from .. import operators
 from ..core import tensors
+from ..notebook import remark
 from ..render import heatmap, style, tables
+from ..render.blocks import Block
 from ..render.style import Picture
 from ..result import Result
 from ..worker.measure import Tolerance
 from ..worker.upstream import upstream
+from .ctc import exact
+
+_BINS = 100
 
 
 def gradients(result: Result) -> Picture:
@@ -53,24 +58,23 @@ def lattice(result: Result) -> Picture:
     )
 
 
-def loss_against_gap(results: Sequence[Result]) -> Picture:
-    with style.picture(10.4, 2.9, "CTC loss of one frame with logits [0, −g] and label [1]") as figure:
+def loss_against_gap(results: Sequence[Result]) -> Picture | Block:
+    """Each result has a loss for each sample, and the gap is read off that sample's first frame."""
+    if any(exact(each.case).shape != each.case.inputs["labels"].shape[:1] for each in results):
+        return remark("The losses are not drawn, since they are reduced over the samples.")
+    with style.picture(10.4, 2.9, "The CTC loss as the label gets less probable") as figure:
         for axis, result in zip(figure.subplots(1, len(results), squeeze=False)[0], results, strict=True):
-            gaps = -result.case.inputs["log_probs"][0, :, 1]
-            axis.plot(
-                gaps,
-                np.logaddexp(0, gaps),
-                color=style.GREY,
-                linewidth=7,
-                alpha=0.35,
-                label="exact: log(1 + exp(g))",
-            )
+            logits, labels = result.case.inputs["log_probs"][0], result.case.inputs["labels"][:, 0]
+            blank = operators.settings(result.case)["blank"]
+            gaps = logits[:, blank] - logits[np.arange(len(labels)), labels]
+            expected = exact(result.case)
+            axis.plot(gaps, expected, color=style.GREY, linewidth=7, alpha=0.35, label="exact, by hand")
             losses = {run.name: run["out"].reshape(-1) for run in result.runs if run.outcome.ok}
             for position, (label, values) in enumerate(
                 heatmap.distinct(losses, Tolerance(1e-5, 1e-5)).items()
             ):
                 axis.plot(gaps, values, ("-", "--", ":")[position % 3], label=label)
-                if values[-1] < 0.9 * gaps[-1]:
+                if values[-1] < 0.9 * expected[-1]:
                     axis.annotate(
                         f"{values[-1]:.6g}",
                         (gaps[-1], values[-1]),
@@ -78,31 +82,25 @@ def loss_against_gap(results: Sequence[Result]) -> Picture:
                         textcoords="offset points",
                         ha="right",
                     )
-            axis.set(title=str(gaps.dtype), xlabel="logit gap g", ylabel="loss")
+            axis.set(title=str(gaps.dtype), xlabel="the blank's logit − the label's", ylabel="loss")
             axis.legend(loc="upper left", fontsize=8)
     return figure
 
 
-def flaky_gaps(gaps: np.ndarray, logged: float, target: str) -> Picture:
+def flaky_gaps(gaps: np.ndarray, logged: float, target: str, allowed: float = 1) -> Picture:
     """For each draw of the flaky test, the target's sum minus that of the test's reference."""
-    edges = np.arange(np.floor(min(gaps.min(), -2)), np.ceil(max(gaps.max(), 2)) + 0.05, 0.1)
+    low, high = np.quantile(gaps[np.isfinite(gaps)], (0.002, 0.998)) if np.isfinite(gaps).any() else (0, 0)
+    edges = np.linspace(min(low, logged, -2), max(high, logged, 2), _BINS + 1)
+    fails = ~(abs(gaps) <= allowed)
     title = f"{len(gaps):,} draws of the test: {target} minus the test's reference (modelled)"
     with style.picture(10.4, 2.9, title) as figure:
         axis = figure.subplots()
-        labels = ["passes", f"fails at atol = 1: {np.mean(abs(gaps) > 1):.1%}"]
-        axis.hist(
-            [gaps[abs(gaps) <= 1], gaps[abs(gaps) > 1]],
-            edges.tolist(),
-            stacked=True,
-            color=[style.SKY, style.RED],
-            label=labels,
-        )
+        failing = f"fails at atol = {allowed:g}: {fails.mean():.1%}"
+        axis.stairs(np.histogram(gaps, edges)[0], edges, fill=True, color=style.RED, label=failing)
+        axis.stairs(np.histogram(gaps[~fails], edges)[0], edges, fill=True, color=style.SKY, label="passes")
         axis.axvline(logged, color=style.INK, linestyle="--", label=f"the logged failure: {logged:.2f}")
-        low, high = np.quantile(gaps, (0.002, 0.998))
         axis.set(
-            xlabel="difference of the two sums (the outermost 0.4% of draws may be cut off)",
-            ylabel="draws",
-            xlim=(min(low, -2), max(high, 2)),
+            xlabel="difference of the two sums (the outermost 0.4% of draws may be cut off)", ylabel="draws"
         )
         axis.legend()
     return figure

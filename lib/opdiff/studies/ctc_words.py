@@ -2,46 +2,56 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
-from .. import api
+from .. import api, operators
 from ..analysis.diagnosis import Run
 from ..analysis.simpler import seed_of_unit_upstream
-from ..core import tensors, words
+from ..core import dtypes, words
 from ..core.case import Case
 from ..core.target import Target
+from ..core.tensors import OUT
 from ..execution import runner
-from ..notebook import Study, listing, table
+from ..notebook import Study, counted, listing, remark, table
 from ..operators.alignment import log_softmax
 from ..render.blocks import Block
 from ..result import Result
-from ..worker.measure import Tolerance, agree
 from ..worker.upstream import upstream
-from .common import gap_to_eager, largest_gap
+from . import by_hand
+from .common import gap_to_eager, is_close, largest_gap
 from .ctc import exact, loss, random_transducer
 
 _PROBED = 200  # elements, at most, for finite differences
+_BATCH = 1 << 20  # elements of input that go to a worker at once
 
 
 def lod_table(padded: Case, runs: Mapping[str, Sequence[Run]]) -> Block:
     def said(run: Run) -> str:
         if not run.outcome.ok:
             return run.outcome.detail
-        return f"within {largest_gap(_lod_loss(run), exact(padded)):.1g} of the exact loss of the padded form"
+        if _lod_loss(run).size != expected.size:
+            return f"gives {by_hand.shown(_lod_loss(run))}, for {words.count(expected.size, 'sample')}"
+        gap = largest_gap(_lod_loss(run), expected)
+        return f"{words.number(gap, 1)} from the exact loss of the padded form, at most"
 
+    expected = exact(padded)
     rows = [[call, run.name, run.outcome.status, said(run)] for call, each in runs.items() for run in each]
     return table(["Call", "Target", "Status", ""], rows)
+
+
+def refusing_lod(runs: Sequence[Run]) -> list[Run]:
+    """The runs under PIR that raise where the same build's legacy executor takes the same call."""
+    working = {run.outcome.target for run in runs if run.outcome.ok}
+    raising = (run for run in runs if run.outcome.target.route == "pir" and run.verdict == "error")
+    return [run for run in raising if run.outcome.target.via("legacy") in working]
 
 
 def lod(padded: Case, runs: Mapping[str, Sequence[Run]], refusing: Sequence[Run]) -> str:
     expected = exact(padded).astype(padded.inputs["log_probs"].dtype)
     public, direct = (
-        [
-            run.name
-            for run in each
-            if run.outcome.ok and agree(_lod_loss(run), expected, Tolerance.of(expected.dtype))
-        ]
+        [run.name for run in each if run.outcome.ok and is_close(_lod_loss(run), expected)]
         for each in runs.values()
     )
     said = f"It raises in {listing(run.name for run in refusing)}"
@@ -54,27 +64,49 @@ def _lod_loss(run: Run) -> np.ndarray:
     return next(iter(run.outcome.tensors.values())).reshape(-1)
 
 
-def floor(floored: Sequence[Run], wide: Result, two_frames: Result) -> str:
-    name, ceilings = floored[0].name, [f"{floored[0]['out'].max():.6g} in float32"]
-    if wide[name].explained_by.get("floor") == "smallest_normal":
-        ceilings.append(f"{wide[name]['out'].max():.6g} in float64")
-    gradient = two_frames[name].outcome.tensors.get(tensors.gradient("log_probs"))
-    is_off = gradient is not None and largest_gap(gradient, np.array([1, -1, 0, 0])) > 1e-3
+def floor(floored: Sequence[Run], *results: Result) -> str:
+    """`floored` raise a probability to the smallest normal number. `results` may show more of that."""
+    names = [run.name for run in floored]
+    further = [(each, run) for each in results for run in by_hand.following(each, floor="smallest_normal")]
+    further = [(each, run) for each, run in further if run.name in names]
+    kinds = dict.fromkeys(run[OUT].dtype for run in [*floored, *(run for _, run in further)])
+    ceilings = [f"{-np.log(float(dtypes.finfo(kind).tiny)):.6g} in {kind}" for kind in kinds]
+    is_off = any(
+        name.is_gradient and judgement.diverges
+        for _, run in further
+        for name, judgement in run.tensors.items()
+    )
     return (
-        f"In {listing(run.name for run in floored)}, probabilities stop at the smallest normal number, "
+        f"In {listing(names)}, probabilities stop at the smallest normal number, "
         f"so a frame costs at most {listing(ceilings)}." + (" The gradient goes wrong too." if is_off else "")
     )
 
 
+def instead_of_exact(result: Result, run: Run) -> str:
+    """The loss of the sample that is furthest from the exact one, beside that."""
+    actual, expected = (dtypes.widen(each).reshape(-1) for each in (run[OUT], exact(result.case)))
+    worst = np.argmax([largest_gap(a, b) for a, b in zip(actual[:, None], expected[:, None], strict=True)])
+    return f"{by_hand.shown(actual[worst])} instead of {by_hand.shown(expected[worst])}"
+
+
+def exact_gradient(case: Case) -> Block | None:
+    for name, gradient in operators.evaluate(case.widened()).items():
+        if name.is_gradient:
+            frames = ", ".join(by_hand.shown(frame.round(6)) for frame in gradient)
+            return remark(f"By hand, the gradient is {frames}, frame by frame.")
+    return None
+
+
 def infeasible_table(study: Study, result: Result) -> Block:
-    def row(name: str, run: Run) -> list[object]:
+    def row(name: str, run: Run) -> list[str]:
         if not run.outcome.ok:
             return [name, run.outcome.status, run.outcome.detail]
-        return [name, *(each.reshape(-1).tolist() for each in run.outcome.tensors.values())]
+        return [name, *map(by_hand.shown, run.outcome.tensors.values()), ""][:3]
 
     call = result.case.calls["paddle"].removesuffix(")") + ", zero_infinity=False)"
     explicit = study.runs(replace(result.case, op=None, attrs={}, calls={"paddle": call}), study.paddle)
-    rows = [row(run.name, run) for run in result.runs]
+    rows = [["By hand", *map(by_hand.shown, operators.evaluate(result.case).values()), ""][:3]]
+    rows += [row(run.name, run) for run in result.runs]
     rows += [row(f"{run.name}, with zero_infinity=False", run) for run in explicit if run.outcome.ok]
     return table(["Target", "Loss", "Gradient"], rows)
 
@@ -82,7 +114,7 @@ def infeasible_table(study: Study, result: Result) -> Block:
 def route_table(study: Study, results: Sequence[Result]) -> Block:
     """How far each route is from eager, and each eager float64 gradient from central differences."""
     rows = []
-    for result in results:
+    for result in counted(results, "losses"):
         for run in (run for run in result.on("paddle") if run.outcome.ok):
             target = run.outcome.target
             if target.route == "eager":
@@ -121,7 +153,11 @@ def _finite_difference_error(study: Study, case: Case, target: Target, step: flo
                 shifted.flat[element] += move
                 yield replace(case, inputs={**case.inputs, name: shifted}, grad=())
 
-    losses = np.array([runner.run(each, target, study.timeout)["out"].reshape(-1) for each in moved()])
+    outputs = []
+    cases = moved()
+    while batch := list(islice(cases, max(1, _BATCH // x.size))):
+        outputs += [each[OUT].reshape(-1) for each in runner.run_batch(batch, target, study.timeout)]
+    losses = np.array(outputs)
     slopes = (losses[::2] - losses[1::2]) @ upstream(case.seed, 0, losses.shape[1:]) / (2 * step)
     return f"{largest_gap(slopes, centre[f'grad.{name}'].flat[elements]):.1g} over {len(elements)} elements"
 

@@ -20,7 +20,8 @@ from ..render.blocks import Block
 from ..render.style import Picture
 from ..result import Result
 from ..worker.measure import Tolerance
-from .common import eager_twin, require_image_shape
+from . import by_hand
+from .common import eager_twin, is_close, require_image_shape, size
 
 _DIVISORS = {"kernel": "the whole kernel", "clipped": "the clipped window"}
 
@@ -50,19 +51,64 @@ def describe_divisors(result: Result, runs: Sequence[Run]) -> str:
     return f"In {names}{onednn} the divisor is {_DIVISORS[own]}. Eager Paddle uses {_DIVISORS[eager]}{alike}."
 
 
-def describe_empty_windows(result: Result, runs: Sequence[Run]) -> str:
-    def size(run: Run) -> str:
-        return "×".join(map(str, run["out"].shape[2:]))
+def described(case: Case) -> str:
+    """Such as "a 6×6 input with kernel_size = 2, stride = 3"."""
+    settings = words.settings({name: str(value) for name, value in case.attrs.items()})
+    return f"a {size(case.inputs['x'])} input with {settings}"
 
-    filler = {"nan": "NaN", "zero": "0"}.get(runs[0].explained_by.get("empty", ""), "other values")
-    predictors = (run for run in result.on("paddle", "predictor") if run.outcome.ok)
-    zeroing = [run.name for run in predictors if size(run) == size(runs[0]) and run["out"].flat[-1] == 0]
-    names = words.listing(run.name for run in runs)
+
+def in_added_windows(result: Result, run: Run) -> np.ndarray:
+    """What a run returns for the windows that start past the input."""
+    held = by_hand.outputs(result.case, "last_window")["drop"].shape
+    is_added = np.ones(run[OUT].shape, bool)
+    is_added[tuple(map(slice, held))] = False
+    return run[OUT][is_added]
+
+
+def empty_figure(result: Result, run: Run) -> str:
+    added = in_added_windows(result, run)
+    if np.isnan(added).any():
+        return f"{np.isnan(added).sum():,} NaN in {run[OUT].size:,} outputs"
+    return f"{added.size:,} empty windows in {run[OUT].size:,} outputs"
+
+
+def describe_empty_windows(result: Result, runs: Sequence[Run]) -> str:
+    """`runs` keep the windows that start past the input. `result` may have their predictors too."""
+
+    def filler(run: Run) -> str:
+        return words.listing(by_hand.shown(value) for value in np.unique(in_added_windows(result, run)))
+
+    names, shape = words.listing(run.name for run in runs), runs[0][OUT].shape
+    predictors = [
+        run for run in result.on("paddle", "predictor") if run.outcome.ok and run[OUT].shape == shape
+    ]
+    fillers: dict[str, list[str]] = {}
+    for run in [*runs, *predictors]:
+        fillers.setdefault(filler(run), []).append(run.name)
+    first, *rest = fillers
+    others = "; ".join(f"{each} in {words.listing(fillers[each])}" for each in rest)
     return (
-        f"The output is {size(runs[0])} in {names}, with a last row and column of {filler}"
-        + (f" (0 in {words.listing(zeroing)})" if zeroing else "")
-        + f". {result.baseline.name} returns {size(result.baseline)}."
+        f"The output is {size(runs[0][OUT])} in {names}. The windows that start past the input give {first}"
+        + (f" ({others})" if others else "")
+        + f". {result.baseline.name} returns {size(result.baseline[OUT])}."
     )
+
+
+def without_onednn(result: Result, runs: Sequence[Run]) -> str:
+    """The fix for these predictors, if each gives its build's eager result once oneDNN is off."""
+    sound = [run for run in result.on("paddle", "predictor-plain") if run.outcome.ok]
+    builds = {run.outcome.target.via("predictor") for run in sound if run not in result.blamed("export")}
+    if all(run.outcome.target in builds for run in runs):
+        return "Switch oneDNN off, with config.disable_mkldnn(): the predictor then gives the eager result."
+    return ""
+
+
+def cropping(result: Result, runs: Sequence[Run]) -> str:
+    """The fix for windows past the input, if cutting them off leaves the baseline's output."""
+    expected = result.baseline[OUT]
+    if all(is_close(run[OUT][tuple(map(slice, expected.shape))], expected) for run in runs):
+        return f"Cut the output to {size(expected)}, which leaves the result of {result.baseline.name}."
+    return ""
 
 
 def program_attributes(outcome: Outcome) -> list[attributes.Attribute]:
@@ -98,7 +144,7 @@ def release_outcomes(study: Study, case: Case) -> list[Outcome]:
         with runner.stopping_afterwards(target := Target("paddle", release, route="reload")):
             return study.run(case, target)
 
-    return pool.side_by_side(reloaded, study.releases, jobs=2)
+    return pool.side_by_side(reloaded, study.releases, jobs=2, noun="releases")
 
 
 def without_cudnn(study: Study, case: Case) -> Block:
@@ -122,6 +168,8 @@ def without_cudnn(study: Study, case: Case) -> Block:
 def divisor_picture(result: Result) -> Picture | Block:
     """Each window's sum over what a target returned for it: the median over samples and channels."""
     case = result.case
+    if not any(run.outcome.ok for run in result.runs) or case.inputs["x"].ndim != 4:
+        return remark("The divisors are drawn for images that some target has pooled.")
     summing = replace(case.widened(), attrs={**case.attrs, "divisor_override": 1})
     sums = [operators.evaluate(summing, {"last_window": rule})[OUT] for rule in ("drop", "keep")]
     panels = {}

@@ -73,24 +73,30 @@ def survey(study: Study) -> PoolingMap:
     panels = {
         str(target): np.reshape(list(map(_kind, expected, outputs)), (len(_OPTIONS), -1))
         for target, outputs in zip(
-            targets, pool.side_by_side(partial(_outputs, study, cases), targets), strict=True
+            targets, pool.side_by_side(partial(_outputs, study, cases), targets, noun="targets"), strict=True
         )
     }
     return PoolingMap(str(baseline), panels)
 
 
 def _outputs(study: Study, cases: Sequence[Case], target: Target) -> list[np.ndarray | None]:
-    """One program holds most cases, since an export is slow. oneDNN rejects some of the rest."""
+    """One program holds most cases, since an export is slow. oneDNN rejects some of the others."""
     usual = [
         case
         for case in cases
         if not (case.attrs["exclusive"] and case.attrs["ceil_mode"] and case.attrs["stride"] > 1)
     ]
-    inputs = {f"x{len(case.inputs['x'][0, 0])}": case.inputs["x"] for case in usual}
-    calls = (case.calls["paddle"].replace("(x,", f"(x{len(case.inputs['x'][0, 0])},") for case in usual)
-    together = study.run(api.call(paddle=f"[{', '.join(calls)}]", inputs=inputs), target)
-    found = dict(zip(usual, together.tensors.values(), strict=together.ok))
+    found = _in_one_program(study, usual, target)
+    found |= _in_one_program(study, [case for case in cases if case not in usual], target)
     return [found[case] if case in found else study.run(case, target).tensors.get(OUT) for case in cases]
+
+
+def _in_one_program(study: Study, cases: Sequence[Case], target: Target) -> dict[Case, np.ndarray]:
+    """Each case's output, or nothing if any of them fails."""
+    inputs = {f"x{len(case.inputs['x'][0, 0])}": case.inputs["x"] for case in cases}
+    calls = (case.calls["paddle"].replace("(x,", f"(x{len(case.inputs['x'][0, 0])},") for case in cases)
+    together = study.run(api.call(paddle=f"[{', '.join(calls)}]", inputs=inputs), target)
+    return dict(zip(cases, together.tensors.values(), strict=together.ok))
 
 
 def _kind(expected: np.ndarray, actual: np.ndarray | None) -> int:

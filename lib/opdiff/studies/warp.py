@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +11,19 @@ from ..analysis.diagnosis import Run
 from ..core import dtypes
 from ..core.case import Case
 from ..core.errors import InputError
+from ..core.target import Target
 from ..core.tensors import OUT
-from ..notebook import Study
+from ..notebook import Study, counted
 from ..operators.grid_sample import padded_coordinates, pixel_coordinates
 from ..result import Result
 from ..worker.measure import Tolerance, mismatches
+from ..worker.upstream import upstream
 from .common import require_image_shape
 
 MODES, PADDINGS = ("nearest", "bilinear"), ("zeros", "border", "reflection")
 _LONGEST_MOVE = 3  # of a generated flow, in pixels
 _MOST_STEPS = 1e9  # in that move, however small a step is
+_STEP, _SLOPE_TOLERANCE = 2**-16, 1e-3  # of finite differences by the grid
 
 
 def inputs(study: Study) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +69,15 @@ def grid_for(x: np.ndarray, flow_step: float, align_corners: bool, seed: int) ->
     return ((2 * pixels + 1) / sizes - 1).astype(x.dtype)
 
 
+def flows(flow_step: float) -> str:
+    """Names the flows that `grid_for` makes."""
+    if not flow_step:
+        return "Gaussian flows"
+    return f"flows in steps of {flow_step:g}" + (
+        ", chosen to hit ties" if (0.5 / flow_step).is_integer() else ""
+    )
+
+
 def mismatching(result: Result, run: Run) -> np.ndarray:
     """For each sample, row and column of the output, whether any channel differs from the baseline."""
     a, b = result.baseline["out"], run["out"]
@@ -90,6 +103,12 @@ def distances(case: Case) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(*ties), np.minimum(*borders)
 
 
+def columns_sampled(case: Case) -> np.ndarray:
+    """The pixel coordinate of each point, along the image's width."""
+    width, align_corners = case.inputs["x"].shape[-1], operators.settings(case)["align_corners"]
+    return pixel_coordinates(case.inputs["grid"][..., 0], width, align_corners).reshape(-1)
+
+
 def few_ulps(case: Case) -> float:
     """In pixels: how far from a tie two kernels' own rounding may still send a point either way."""
     x = case.inputs["x"]
@@ -102,9 +121,8 @@ def rates_by_setting(study: Study, case: Case, flow_step: float | None) -> dict[
     With `flow_step`, the grid is made again for each align_corners, so that both meet the same ties.
     """
     rates = {str(build): np.full((len(PADDINGS), 2 * len(MODES)), np.nan) for build in study.paddle}
-    for (row, padding), (column, (mode, align)) in itertools.product(
-        enumerate(PADDINGS), enumerate(itertools.product(MODES, (True, False)))
-    ):
+    settings = itertools.product(enumerate(PADDINGS), enumerate(itertools.product(MODES, (True, False))))
+    for (row, padding), (column, (mode, align)) in counted(list(settings), "settings"):
         x, grid = case.inputs["x"], case.inputs["grid"]
         grid = grid if flow_step is None else grid_for(x, flow_step, align, study.parameters["seed"])
         varied = api.op("grid_sample", x=x, grid=grid, mode=mode, padding_mode=padding, align_corners=align)
@@ -114,3 +132,38 @@ def rates_by_setting(study: Study, case: Case, flow_step: float | None) -> dict[
                 round(100 * mismatching(result, run).mean(), 1) if run.diverges else 0
             )
     return {name: matrix for name, matrix in rates.items() if not np.isnan(matrix).all()}
+
+
+def derivative(study: Study, case: Case, target: Target) -> float:
+    """By a target's backward pass: of the one output, by the first coordinate of the grid."""
+    return float(study.run(case, target)["grad.grid"].flat[0] / upstream(case.seed, 0, ()))
+
+
+class Misfit(NamedTuple):
+    """A gradient by one coordinate of the grid that lies outside the one-sided slopes."""
+
+    axis: int
+    gradient: float
+    slopes: tuple[float, float]  # to the left and to the right
+
+
+def misfit(study: Study, case: Case, target: Target) -> Misfit | None:
+    """Holds a target's gradient at a case's first point against the slopes by hand, in float64."""
+    outcome, wide = study.run(case, target), replace(case.widened(), grad=())
+    if "grad.grid" not in outcome.tensors:
+        return None
+    flow = upstream(case.seed, 0, outcome[OUT].shape).astype(float)
+    flow /= (unit := flow.item() if flow.size == 1 else 1)
+
+    def moved(axis: int, step: float) -> float:
+        grid = wide.inputs["grid"].copy()
+        grid.flat[axis] += step
+        return (operators.evaluate(replace(wide, inputs={**wide.inputs, "grid": grid}))[OUT] * flow).sum()
+
+    for axis in range(case.inputs["grid"].shape[-1]):
+        left, right = np.diff([moved(axis, step) for step in (-_STEP, 0, _STEP)]) / _STEP + 0.0
+        gradient = float(outcome["grad.grid"].flat[axis] / unit) + 0.0
+        nearest = np.clip(gradient, min(left, right), max(left, right))
+        if not np.isclose(gradient, nearest, _SLOPE_TOLERANCE, _SLOPE_TOLERANCE):
+            return Misfit(axis, gradient, (left, right))
+    return None

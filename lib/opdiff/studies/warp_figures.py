@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from ..analysis.diagnosis import Run
 from ..core.case import Case
 from ..core.target import Target
-from ..notebook import remark
+from ..notebook import counted, remark
 from ..render import cells, charts, heatmap, planes, style
 from ..render.blocks import Block
 from ..render.cells import Scale
@@ -26,7 +26,7 @@ _CLASSES = {
     "tie, differs": style.RED,
     "no tie, differs": "black",
 }
-_PIXELS = np.arange(-0.75, 3, 0.25)
+_MOST_POINTS = 60  # along a row, at which the gradient is drawn
 
 
 def inputs(case: Case) -> Picture:
@@ -135,28 +135,33 @@ def gradients_and_slopes(
     targets: Sequence[Target],
     gradient: Callable[[Target, float, str], float],
     slopes: Callable[[Target, float, str], tuple[float, float]],
+    width: int = 3,
 ) -> Picture | Block:
-    """Both functions take a target, a pixel coordinate and a padding. The slopes are the last target's."""
+    """Both functions take a target, a pixel coordinate and a padding. The slopes are the last target's.
+
+    `width` is that of the row, in pixels. Of a long row, the end is drawn.
+    """
     if not targets:
         return remark("Not run: no target gave a gradient.")
-    source = targets[-1]
+    source, pixels = targets[-1], np.arange(-0.75, width, 0.25)[-_MOST_POINTS:]
 
     with style.picture(10.4, 3.3, "The gradient by the grid, along the row") as figure:
-        for axis, padding in zip(figure.subplots(1, 3, sharey=True), warp.PADDINGS, strict=True):
+        panels = list(zip(figure.subplots(1, 3, sharey=True), warp.PADDINGS, strict=True))
+        for axis, padding in counted(panels, "paddings"):
             gradients = {
-                str(each): np.array([gradient(each, x, padding) for x in _PIXELS]) for each in targets
+                str(each): np.array([gradient(each, x, padding) for x in pixels]) for each in targets
             }
-            one_sided = np.array([slopes(source, x, padding) for x in _PIXELS])
+            one_sided = np.array([slopes(source, x, padding) for x in pixels])
             label = f"one-sided slopes of {source}'s float64 forward pass"
             axis.plot(
-                np.repeat(_PIXELS, 2),
+                np.repeat(pixels, 2),
                 one_sided.reshape(-1),
                 color=style.GREY,
                 linewidth=7,
                 alpha=0.35,
                 label=label,
             )
-            _markers(axis, _PIXELS, gradients)
+            _markers(axis, pixels, gradients)
             axis.set(
                 title=f"padding_mode = {padding}",
                 xlabel="pixel coordinate",

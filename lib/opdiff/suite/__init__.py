@@ -22,7 +22,7 @@ def publish(
     findings.held(out)
     folder.require_free(out, sources)
     new = Document(format=FORMAT, findings=[], reports=[])
-    texts = {}
+    texts: dict[str, str] = {}
     for report, found, own_texts in execute.run_all(runs, workers, _written):
         new["reports"].append(report)
         new["findings"] += found
@@ -38,7 +38,9 @@ def publish(
     return document
 
 
-def _written(run: PlannedRun, executed: execute.Executed) -> tuple[ReportEntry, list[FindingEntry], dict[str, str]]:
+def _written(
+    run: PlannedRun, executed: execute.Executed
+) -> tuple[ReportEntry, list[FindingEntry], dict[str, str]]:
     """One notebook's entry, its findings, and the texts of its files."""
     report, found = findings.collect(run, *executed)
     texts = {

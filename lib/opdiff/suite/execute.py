@@ -70,7 +70,12 @@ def _run(run: PlannedRun, stem: Path, socket: Path) -> Executed:
     # Sockets in a private folder: kernels that start together cannot race for a port.
     sockets = Config({"KernelManager": {"transport": "ipc", "ip": str(socket)}})
     try:
-        options = {"progress_bar": False, "request_save_on_cell_execute": False, "start_timeout": 300}
+        options: dict[str, object] = {
+            "progress_bar": False,
+            "request_save_on_cell_execute": False,
+            "start_timeout": 300,
+        }
+        options["skip_cells_with_tag"] = "lab-only"  # widgets, which no report shows
         papermill.execute_notebook(
             source, output, dict(run.values), kernel_name="python3", config=sockets, **options
         )
@@ -118,7 +123,6 @@ def _kernel_for(folder: Path, variables: dict[str, str]) -> Iterator[None]:
         # While a kernel shuts down, tornado may log a traceback about its closed sockets.
         "--IPKernelApp.exec_lines=__import__('logging').getLogger('tornado').setLevel('CRITICAL')",
         f"--IPKernelApp.exec_lines=__import__('gc').set_threshold({_OBJECTS_BETWEEN_COLLECTIONS})",
-        "--HistoryManager.hist_file=:memory:",  # a report's cells are no part of the user's own history
     ]
     variables = variables | {progress.RELAY: str(folder / "progress"), "TMPDIR": str(folder)}
     spec = {"argv": command, "display_name": "Python 3", "language": "python", "env": variables}

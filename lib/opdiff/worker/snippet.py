@@ -12,7 +12,7 @@ from .job import Job
 
 
 def run(adapter: Adapter, job: Job, folder: str, path: list, printed: str) -> list | None:
-    """Gives the class and the message of what it raises. It has none of a job's variables, so it stands alone.
+    """Gives the class and message of what it raises. It has none of a job's variables, so it stands alone.
 
     What it prints goes to the file `printed`, line by line, since it may crash.
     """
