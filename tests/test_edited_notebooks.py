@@ -111,7 +111,10 @@ def test_empty_windows(size, kernel, stride):
     if kept > held:
         count = f"{np.isnan(out).sum()} NaN" if np.isnan(out).any() else f"{kept**2 - held**2} empty windows"
         assert section.finding.figure == f"{count} in {kept**2} outputs"
-        assert f"is {kept}×{kept} in {NEW}" in section.said and f"returns {held}×{held}" in section.said
+        assert (
+            f"{size}×{size} input gives {kept}×{kept} in {NEW}" in section.said
+            and f"returns {held}×{held}" in section.said
+        )
         assert f"to {held}×{held}" in section.finding.fix and section.printed
     else:
         assert ("can't tell" in section.finding.headline, section.finding.live) == (True, None)
@@ -173,7 +176,7 @@ def test_a_pooling_that_may_raise(arguments):
     if outcome.ok:
         assert bool(section.other) != np.allclose(outcome["out"], section["attempts"][NEW]["out"])
     else:
-        assert f"{arguments[0]}×{arguments[0]} input" in section.said and outcome.detail in section.said
+        assert f"{arguments[0]}×{arguments[0]} input" in section.text and outcome.detail in section.said
 
 
 # CTC and RNN-T
@@ -289,7 +292,7 @@ def test_the_flaky_tests_tolerance(allowed):
     rate = f"{failures / 500:.0%} of 500" if failures >= 5 else f"{failures} of 500"
     assert f"more than {allowed:g} in {rate} draws" in section.said
     (picture,) = [each for each in section.shown if isinstance(each, Picture)]
-    assert f"atol = {allowed:g}: {failures / 500:.1%}" in picture.description()
+    assert f"atol = {allowed:g}: {rate.split()[0]} of" in picture.description()
 
 
 @slow

@@ -1,4 +1,4 @@
-"""The widgets, in a real JupyterLab."""
+"""The widgets and the state of cells, in a real JupyterLab."""
 
 import json
 import os
@@ -48,16 +48,20 @@ def lab(tmp_path):
             server.terminate()
 
 
-def test_exploring(tmp_path, lab, page):
-    source = f"study.check(load({str(case_file('grid_half_pixel'))!r}), {[TORCH, OLD, NEW]}).explore()"
-    write_notebook(tmp_path / "explore.ipynb", source)
+def run_all(page, url):
     page.set_default_timeout(120_000)
     expect.set_options(timeout=120_000)
-    page.goto(lab("explore.ipynb"))
+    page.goto(url)
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
     )
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
+def test_exploring(tmp_path, lab, page):
+    source = f"study.check(load({str(case_file('grid_half_pixel'))!r}), {[TORCH, OLD, NEW]}).explore()"
+    write_notebook(tmp_path / "explore.ipynb", source)
+    run_all(page, lab("explore.ipynb"))
 
     reading, picture = page.locator(".widget-html .opdiff"), page.locator("img.widget-image")
     expect(reading).to_contain_text(
@@ -75,3 +79,28 @@ def test_exploring(tmp_path, lab, page):
 
     page.get_by_label("target").select_option(NEW)
     expect(reading).to_contain_text(NEW)
+
+
+@pytest.mark.releases
+def test_a_failed_cell_marks_the_widgets_and_an_interrupt_gives_one_line(tmp_path, lab, page):
+    experiment = "result = study.check(call(reference='x', x=[1.0]), ['reference'] * 2)"
+    write_notebook(tmp_path / "stale.ipynb", experiment, "result.explore()")
+    run_all(page, lab("stale.ipynb"))
+    expect(page.locator(".widget-html .opdiff")).to_be_visible()
+    expect(page.locator(".opdiff-stale")).to_have_count(0)
+
+    page.evaluate(
+        """source => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.activeCellIndex = 2;
+            notebook.activeCell.model.sharedModel.setSource(source);
+            jupyterapp.commands.execute('notebook:run-cell');
+        }""",
+        f"import time\ntime.sleep(600)\n{experiment}",
+    )
+    expect(page.locator(".opdiff-progress")).to_contain_text("step 2 of 3: time.sleep(600)")
+    page.evaluate("jupyterapp.commands.execute('notebook:interrupt-kernel')")
+    outputs = page.locator(".jp-CodeCell .jp-OutputArea")
+    expect(outputs.nth(2)).to_have_text(re.compile(r"^\s*Interrupted[^\n]*\s*$"))
+    expect(outputs.nth(3).locator(".opdiff-stale")).to_contain_text("was interrupted")
+    expect(outputs.nth(3).locator(".jp-OutputArea-child").last).to_have_css("opacity", "0.35")

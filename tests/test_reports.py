@@ -8,6 +8,8 @@ import nbformat
 import numpy as np
 import pytest
 from helpers import NEW, OLD, ROOT, TORCH, assert_refused, cli, findings_of
+from opdiff.backends.targets import parse_target
+from opdiff.execution import scripts
 
 NOTEBOOKS = ("poolop_export", "warpctc_grad", "grid_sample_border")
 # The status, who is at fault, and what the key figure and the summary must say.
@@ -104,7 +106,7 @@ def open_at(page, path, width):
 def test_the_index_puts_live_bugs_first(reports, page, width):
     open_at(page, reports / "index.html", width)
     badges = page.locator(".answer .badge").all_inner_texts()
-    assert badges[:13] == ["still in 3.3.1"] * 9 + ["modelled"] + ["not in 3.3.1"] * 3
+    assert badges[:13] == ["still in 3.3.1"] * 8 + ["nobody's fault", "modelled"] + ["not in 3.3.1"] * 3
     assert page.evaluate("document.documentElement.scrollHeight") < 5500
     for cell in page.locator(".answer td:not(:empty):not(.status):not(.number)").all():
         box = cell.bounding_box()
@@ -127,6 +129,33 @@ def test_a_link_lands_on_the_answer_and_the_evidence_follows(reports, page, name
     sections = [section for section in order.split("H") if "F" in section]
     assert len(sections) == page.locator(".answer a").count()
     assert [section for section in sections if not re.fullmatch("FE*S?B", section)] == []
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_the_first_screen_says_what_to_change(reports, page, name, width):
+    open_at(page, reports / f"{name}.html", width)
+    live = [each for each in findings_of(reports).values() if each["notebook"] == name and each["live"]]
+    for finding in live:
+        row = page.locator(".answer tr", has=page.locator(f"a[href='#{finding['id']}']"))
+        box = row.bounding_box()
+        assert (row.locator(".fix").inner_text(), box["y"] + box["height"] <= 800) == (finding["fix"], True)
+        is_red = "bad" in row.locator(".badge").get_attribute("class")
+        assert is_red == (finding["id"] not in ("empty-window", "rnnt-normalisation", "lod-input"))
+    assert live
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_each_script_runs_as_copied_in_a_new_process(reports, page, name):
+    """A report runs them in forks of its workers."""
+    page.goto((reports / f"{name}.html").as_uri())
+    blocks = page.locator(".script").all()
+    for block in blocks:
+        target = parse_target(re.search(r"Printed by (\S+?):?\s", block.inner_text())[1])
+        transcript = scripts.run(block.locator(".source pre").text_content(), target)
+        assert transcript.text.endswith(block.locator("pre.printed").text_content().strip())
+    assert len(blocks) >= 3
 
 
 def test_figures_enlarge_and_are_described(reports, page):
@@ -155,6 +184,7 @@ def test_a_maintainer_gets_the_frames_and_each_environment(reports, page):
     assert blamed.locator(".badge").inner_text() == "value"
 
 
+@pytest.mark.releases
 def test_findings_follow_the_parameters(tmp_path):
     chosen = [
         "-p",
@@ -180,6 +210,7 @@ def test_findings_follow_the_parameters(tmp_path):
     assert "paddle against reference" in (tmp_path / "grid_sample_border.html").read_text()
 
 
+@pytest.mark.releases
 def test_plain_papermill_with_the_users_own_arrays(tmp_path):
     np.save(tmp_path / "input.npy", np.arange(10.0).reshape(1, 1, 2, 5) * 13)
     np.save(tmp_path / "vgrid.npy", np.array([[[[-0.75, -1], [0, -1]]]]))
@@ -205,6 +236,7 @@ def test_plain_papermill_with_the_users_own_arrays(tmp_path):
     assert "1 of 2 differ, by up to 13" in (tmp_path / "out.ipynb").read_text()
 
 
+@pytest.mark.releases
 def test_a_wrong_shaped_array_leaves_earlier_reports_untouched(reports, tmp_path):
     np.save(tmp_path / "grid.npy", np.zeros((1, 2, 8, 8), "float32"))
     before = {path: path.read_bytes() for path in reports.iterdir()}

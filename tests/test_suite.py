@@ -1,5 +1,6 @@
 """Batch runs, failures and parameters, with small notebooks that need no framework."""
 
+import nbformat
 import opdiff
 import pytest
 from helpers import (
@@ -15,6 +16,7 @@ from helpers import (
 )
 from opdiff.formats import casefile
 from opdiff.notebook.parameters import coerce
+from opdiff.suite import findings
 
 PARAMETERS = 'targets: list[str] = ["reference"]\nscale: float = 1\nnote: str = ""'
 FINDING = """
@@ -91,12 +93,34 @@ def test_a_failed_notebook_costs_only_itself(project):
         assert "a negative scale" in (out / name).read_text()
 
 
+@pytest.mark.releases
+def test_a_cell_for_jupyterlab_alone_is_kept_and_not_run(project):
+    notebook = nbformat.read(project / "toy.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("1 / 0", metadata={"tags": ["lab-only"]}))
+    nbformat.write(notebook, project / "toy.ipynb")
+    assert cli("report", "toy", cwd=project).returncode == 0
+    assert nbformat.read(project / "reports/toy.ipynb", 4).cells[-1].source == "1 / 0"
+
+
 def test_a_long_temporary_folder_leaves_room_for_the_kernels_sockets(project):
     (long := project / ("scratch-of-a-cluster-" * 10)).mkdir()
     done = cli("report", "toy", cwd=project, TMPDIR=str(long))
     assert (done.returncode, list(statuses(project / "reports"))) == (0, ["toy"]), done.stderr
 
 
+def test_what_counts_as_a_change():
+    def document(**entries):
+        alike = {"run": "toy", "at_fault": [], "figure": ""}
+        return {"findings": [alike | {"id": id, "status": s, "summary": x} for id, (s, x) in entries.items()]}
+
+    seen, unseen = ("reproduced", "It is 2."), ("not_reproduced", "")
+    old = document(a=unseen, b=seen, c=seen, d=seen, e=seen)
+    new = document(a=seen, b=unseen, c=("reproduced", "It is 3."), d=seen, f=unseen)
+    changes = {each["id"]: each["change"] for each in findings.changes(old, new, None)}
+    assert changes == {"a": "appeared", "b": "vanished", "c": "changed", "e": "vanished", "f": "appeared"}
+
+
+@pytest.mark.releases
 def test_several_values_and_what_changed_since(project):
     (project / "old.yaml").write_text("scale: [0, 2]\nmatrix:\n  note: [a, b]\n")
     assert cli("report", "toy", "--profile", "old.yaml", "--out", "grid", cwd=project).returncode == 0
@@ -120,6 +144,7 @@ def test_several_values_and_what_changed_since(project):
     assert run([2, 0, 3, 2], "--since", "reports", "--fail-on-change").returncode == 0
 
 
+@pytest.mark.releases
 def test_a_report_that_is_not_run_again_stays_in_the_index(project):
     (project / "other.ipynb").write_bytes((project / "toy.ipynb").read_bytes())
     for name in ("toy", "other"):
@@ -165,13 +190,17 @@ def test_users_text_stays_text(project, page):
     assert "a constant factor" in page.inner_text("body")
 
 
-def test_a_new_notebook_runs_and_is_never_overwritten(tmp_path):
+def test_a_new_notebook_is_never_overwritten(tmp_path):
     (tmp_path / "notebooks").mkdir()
     assert cli("new", "prod", "--case", case_file("prod_gradient_at_zero"), cwd=tmp_path).returncode == 0
     written = (tmp_path / "notebooks/prod.ipynb").read_bytes()
     assert_refused(cli("new", "prod", cwd=tmp_path), "exists already")
     assert (tmp_path / "notebooks/prod.ipynb").read_bytes() == written
 
+
+@pytest.mark.releases
+def test_a_new_notebook_runs(tmp_path):
+    assert cli("new", "prod", "--case", case_file("prod_gradient_at_zero"), cwd=tmp_path).returncode == 0
     assert (
         cli(
             "report", "prod", "-p", "targets", f"{TORCH},{NEW}", "-p", "gpu", "never", cwd=tmp_path

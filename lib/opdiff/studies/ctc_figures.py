@@ -13,6 +13,7 @@ from ..render.style import Picture
 from ..result import Result
 from ..worker.measure import Tolerance
 from ..worker.upstream import upstream
+from .common import share
 from .ctc import exact
 
 _BINS = 100
@@ -62,7 +63,7 @@ def loss_against_gap(results: Sequence[Result]) -> Picture | Block:
     """Each result has a loss for each sample, and the gap is read off that sample's first frame."""
     if any(exact(each.case).shape != each.case.inputs["labels"].shape[:1] for each in results):
         return remark("The losses are not drawn, since they are reduced over the samples.")
-    with style.picture(10.4, 2.9, "The CTC loss as the label gets less probable") as figure:
+    with style.picture(10.4, 2.3, "The CTC loss as the label gets less probable") as figure:
         for axis, result in zip(figure.subplots(1, len(results), squeeze=False)[0], results, strict=True):
             logits, labels = result.case.inputs["log_probs"][0], result.case.inputs["labels"][:, 0]
             blank = operators.settings(result.case)["blank"]
@@ -95,7 +96,7 @@ def flaky_gaps(gaps: np.ndarray, logged: float, target: str, allowed: float = 1)
     title = f"{len(gaps):,} draws of the test: {target} minus the test's reference (modelled)"
     with style.picture(10.4, 2.9, title) as figure:
         axis = figure.subplots()
-        failing = f"fails at atol = {allowed:g}: {fails.mean():.1%}"
+        failing = f"fails at atol = {allowed:g}: {share(int(fails.sum()), fails.size, 'draws')}"
         axis.stairs(np.histogram(gaps, edges)[0], edges, fill=True, color=style.RED, label=failing)
         axis.stairs(np.histogram(gaps[~fails], edges)[0], edges, fill=True, color=style.SKY, label="passes")
         axis.axvline(logged, color=style.INK, linestyle="--", label=f"the logged failure: {logged:.2f}")

@@ -88,7 +88,8 @@ def describe_empty_windows(result: Result, runs: Sequence[Run]) -> str:
     first, *rest = fillers
     others = "; ".join(f"{each} in {words.listing(fillers[each])}" for each in rest)
     return (
-        f"The output is {size(runs[0][OUT])} in {names}. The windows that start past the input give {first}"
+        f"A {size(result.case.inputs['x'])} input gives {size(runs[0][OUT])} in {names}, "
+        f"with {first} in the empty windows"
         + (f" ({others})" if others else "")
         + f". {result.baseline.name} returns {size(result.baseline[OUT])}."
     )
@@ -99,7 +100,7 @@ def without_onednn(result: Result, runs: Sequence[Run]) -> str:
     sound = [run for run in result.on("paddle", "predictor-plain") if run.outcome.ok]
     builds = {run.outcome.target.via("predictor") for run in sound if run not in result.blamed("export")}
     if all(run.outcome.target in builds for run in runs):
-        return "Switch oneDNN off, with config.disable_mkldnn(): the predictor then gives the eager result."
+        return "Switch oneDNN off, with config.disable_mkldnn()."
     return ""
 
 
