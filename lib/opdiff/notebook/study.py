@@ -26,7 +26,6 @@ from ..models.result.omissions import Omission
 from ..render.blocks import Block, remark
 from ..repro import reproduction
 from ..result import History, Result
-from ..sweeps.tasks import TRIVIAL
 from . import liveness, parameters
 from .finding import Finding, blame_for, project_of
 from .record import Record
@@ -136,6 +135,8 @@ class Study:
             if release and target.framework in file_runners.RECORDS:
                 self._record.add(Outcome(target, "ok", version=release))
             elif release:  # a trivial call reads the rest of its environment
+                from ..sweeps.tasks import TRIVIAL  # few notebooks need all that this imports
+
                 probe = api.run(TRIVIAL, name, self.timeout)
                 self._record.add(probe if probe.ok else Outcome(probe.target, "ok", version=release))
         for omission in located.omissions:

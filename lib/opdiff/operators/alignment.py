@@ -16,7 +16,8 @@ _LENGTHS = ("input_lengths", "label_lengths")
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return shifted
 
 
 def _weights(reduction: str, mean: np.ndarray) -> np.ndarray:

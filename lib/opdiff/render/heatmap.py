@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch, PathPatch, Rectangle
+from matplotlib.path import Path
 
 from ..core import words
 from ..core.errors import InputError
@@ -255,9 +255,8 @@ class _Heatmap:
             padded = self.plane.of(np.broadcast_to(self.padding, self.arrays[0].shape))
             if padded.any():
                 squares = [np.add(_SQUARE, (column, row)) for row, column in np.argwhere(padded)]
-                axis.add_collection(
-                    PolyCollection(squares, facecolor="none", edgecolor="#b8c0c8", hatch="xx", linewidth=0)
-                )
+                outline = Path.make_compound_path_from_polys(np.array(squares))  # each hatched path is slow
+                axis.add_artist(PathPatch(outline, fill=False, edgecolor="#b8c0c8", hatch="xx", linewidth=0))
                 self.extras["padding"] = Patch(hatch="xxx", fill=False, edgecolor=style.GREY, label="padding")
 
     def _mark_chosen(self, axis: Axes) -> None:

@@ -1,5 +1,6 @@
 """Run notebooks headless, side by side, into one folder of reports."""
 
+import gc
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ def publish(
 
     With `whole`, a report that `earlier` has and `out` lacks counts as vanished.
     """
+    gc.freeze()  # or each collection, while the pages are made, would go through all that was imported
     sources = {run.name: run.source for run in runs}
     findings.held(out)
     folder.require_free(out, sources)

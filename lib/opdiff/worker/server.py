@@ -20,10 +20,13 @@ from .adapters.base import Adapter
 from .job import Job
 
 
-def import_once(name: str, file: str, device: str) -> None:
+def import_once(name: str, file: str, device: str, is_shared: bool) -> None:
     """Imports the framework before any fork, with the tasks that nearly every child runs."""
-    gc.disable()  # an import makes little garbage, and looking for it takes a tenth of the time
-    adapters.load(name, file, device).preload()
+    gc.disable()  # an import makes little garbage, so looking for it is wasted time
+    adapter = adapters.load(name, file, device)
+    adapter.preload()
+    if is_shared:
+        adapter.preload_routes()
     for task in ("steps", "slopes"):
         importlib.import_module(f"{__package__}.{task}")
     gc.freeze()  # a collection in a child would touch, and so copy, every page that it shares

@@ -30,7 +30,7 @@ def main(adapter: str, file: str, device: str, role: str, control: str, lifeline
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     server = importlib.import_module("opdiff_worker.server")
     if role != "child":
-        server.import_once(adapter, file, device)
+        server.import_once(adapter, file, device, role == "shared")
     own_control = int(control)
     if role == "shared":
         own_control, own_lifeline = importlib.import_module("opdiff_worker.forks").serve(own_control)

@@ -75,6 +75,9 @@ class Adapter:
     def preload(self) -> None:
         """Import what calls are going to need, before a worker forks, so that it is paid for once."""
 
+    def preload_routes(self) -> None:
+        """Likewise for what only exports need. It is worth its time where many workers share an import."""
+
     def start(self) -> dict:
         """Once in a worker: take the device. Returns the settings that a report should record."""
         return {}

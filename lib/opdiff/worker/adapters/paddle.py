@@ -42,6 +42,14 @@ class Paddle(Adapter):
 
     # The process
 
+    def preload_routes(self) -> None:
+        with suppress(
+            ImportError, AttributeError
+        ):  # to_static first lists every function that it leaves alone
+            calls = importlib.import_module("paddle.jit.dy2static.convert_call_func")
+            for module in calls.BUILTIN_LIKELY_MODULES:
+                calls.get_module_functions(module)
+
     def start(self) -> dict:
         # crashes.py takes the place of Paddle's handler.
         paddle.disable_signal_handler()
