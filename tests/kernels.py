@@ -1,6 +1,7 @@
 """A kernel that is driven cell by cell, as JupyterLab drives one."""
 
 import re
+import time
 from dataclasses import dataclass, field
 
 from jupyter_client.manager import start_new_kernel
@@ -12,6 +13,8 @@ class Cell:
 
     number: int = 0
     status: str = ""  # the line that the kernel may change later
+    statuses: list[str] = field(default_factory=list)  # all that it has shown
+    seconds: float = 0
     error: list[str] = field(default_factory=list)
     outputs: list[dict] = field(default_factory=list)
 
@@ -39,13 +42,16 @@ class Kernel:
         metadata = {"cellId": name} if name and self.sends_ids else {}
         request = self._client.session.msg("execute_request", content, metadata=metadata)
         self._client.shell_channel.send(request)
+        started = time.monotonic()
         while True:
             message = self._client.get_iopub_msg(timeout=300)
             content, is_own = message["content"], message["parent_header"].get("msg_id") == request["msg_id"]
             if is_own and content.get("execution_state") == "idle":
+                cell.seconds = time.monotonic() - started
                 return cell
             if display := content.get("transient", {}).get("display_id"):
                 self._displays.setdefault(display, cell).status = content["data"]["text/plain"]
+                cell.statuses.append(cell.status)
             elif message["msg_type"] == "execute_input":
                 cell.number = content["execution_count"]
             elif message["msg_type"] == "error":

@@ -2,7 +2,9 @@
 
 import re
 
+import nbformat
 import pytest
+from helpers import ROOT
 from kernels import Kernel
 from opdiff.notebook.freshness import names_in
 
@@ -102,3 +104,30 @@ def test_a_run_from_top_to_bottom_may_use_a_name_twice(kernel):
     for name, source in {"first": "y = x", "its output": "y", "second": "y = -x"}.items():
         kernel.run(source, name)
     assert kernel.cells["its output"].status == ""
+
+
+def run_all(kernel, path, old="", new=""):
+    """Runs each cell, also after a failure, as Shift-Enter does."""
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    return [kernel.run(cell.source.replace(old, new) if old else cell.source, cell.id) for cell in cells]
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    "path",
+    [each for each in sorted(ROOT.glob("notebooks/*.ipynb")) if each.stem != "sweep"],
+    ids=lambda x: x.stem,
+)
+def test_a_shipped_notebook_shows_nothing_of_a_run_whose_parameters_have_since_failed(path, tmp_path):
+    with Kernel(cwd=tmp_path) as kernel:
+        first = run_all(kernel, path, 'gpu: str = "auto"', 'gpu: str = "never"')
+        assert [(cell.error, cell.status) for cell in first if cell.error or cell.status] == []
+        slow = [
+            cell for cell in first if cell.seconds > 3 and cell is not first[1]
+        ]  # that one imports opdiff
+        assert all(re.search(r"\d of \d", " ".join(cell.statuses)) for cell in slow)
+        kernel.run("timeout = nothing", "a slip")
+        assert all(cell.status.startswith("Stale") for cell in first[2:] if cell.outputs)
+        again = run_all(kernel, path, "timeout: float = ", "timeout: float = -")
+        assert "timeout" in again[1].error[0]
+        assert [cell.text for cell in again[2:] if cell.outputs] == []

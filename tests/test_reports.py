@@ -140,7 +140,7 @@ def test_the_first_screen_says_what_to_change(reports, page, name, width):
         row = page.locator(".answer tr", has=page.locator(f"a[href='#{finding['id']}']"))
         box = row.bounding_box()
         assert (row.locator(".fix").inner_text(), box["y"] + box["height"] <= 800) == (finding["fix"], True)
-        is_red = "bad" in row.locator(".badge").get_attribute("class")
+        is_red = "bad" in row.locator(".badge").get_attribute("class").split()
         assert is_red == (finding["id"] not in ("empty-window", "rnnt-normalisation", "lod-input"))
     assert live
 
