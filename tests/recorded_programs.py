@@ -100,6 +100,8 @@ def sort(side, *words):
     photos = [photo(seed, words) for seed in range(2 if "fewer" in words else 3)]
     if "warm" in words:
         run(np.zeros_like(photos[0]))
+    if "late" in words:
+        photos[2] = photo(2, ["bgr"])
     if "grey" in words:
         photos[1] = photos[1][:, :1]
     is_narrow = torch.autocast("cpu", torch.bfloat16) if "autocast" in words else nullcontext()
@@ -142,6 +144,29 @@ def read(*words):
     ids = torch.tensor([row + [0] * 3 for row in ids] if "padded" in words else ids)
     with torch.no_grad():
         net(ids, mask=(ids > 0).long()) if "masked" in words else net(ids)
+
+
+def stream(*words):
+    """The state of each call goes into the next."""
+    torch.manual_seed(0)
+    net, state = torch.nn.LSTM(4, 6, batch_first=True), (torch.zeros(1, 1, 6),) * 2
+    for part in torch.tensor(drawn(0, 1, 12, 4)).split(4, 1):
+        _, state = net(part, state[::-1] if "swapped" in words else state)
+
+
+class Packer(torch.nn.Module):
+    def __init__(self, words):
+        super().__init__()
+        self.memory, self.words = torch.nn.GRU(4, 5, batch_first=True, bidirectional=True), words
+
+    def forward(self, x):
+        packed = torch.nn.utils.rnn.pack_padded_sequence(x, [4, 2], batch_first=True)
+        return self.memory(packed)[1].sum(0) * (2 if "doubled" in self.words else 1)
+
+
+def pack(*words):
+    torch.manual_seed(0)
+    Packer(words)(torch.tensor(drawn(0, 2, 4, 4)))
 
 
 def kernel(*words):

@@ -109,6 +109,15 @@ def test_another_size_a_centre_crop_and_a_letterbox(photo):
     assert kinds(inputs.explain(good, prepared(boxed))) == [facts.OtherSize, facts.OtherBorders]
 
 
+def test_other_colours_are_not_taken_for_a_filter_or_a_swap(photo):
+    grey = np.array(Image.fromarray(photo).convert("L").convert("RGB"))
+    assert inputs.explain(prepared(photo), prepared(grey)) == (facts.OtherColours("other"),)
+    if photo.shape[0] > 100:  # noise has nothing but detail
+        assert inputs.explain(prepared(photo), prepared(255 * (photo / 255) ** 2.2)) == (
+            facts.OtherColours(""),
+        )
+
+
 def test_unrelated_data_gets_no_story(photo):
     generator = np.random.default_rng(1)
     assert inputs.explain(prepared(photo[:48, :48]), prepared(photo[-48:, -48:])) == ()

@@ -214,7 +214,9 @@ EXAMPLES = {
         "template", BOTH | {"case": case_file("batch_norm_running_variance")}, [], set()
     ),
     "template, correct": Example("template", BOTH | {"case": case_file("long_matmul_rounding")}, [], set()),
-    "programs, wrong": Example("two_programs", BOTH, ["Reverse the channels", "slope=0.2", "Your program"], None),
+    "programs, wrong": Example(
+        "two_programs", BOTH, ["Reverse the channels", "slope=0.2", "Your program"], None
+    ),
     "programs, correct": Example("two_programs", BOTH | {"mistakes": "[]"}, ["agree"], set()),
     "training, wrong": Example("train_parity", BOTH | {"steps": 16}, ["Your training script", "clip"], None),
     "training, correct": Example("train_parity", BOTH | {"steps": 16, "mistakes": "[]"}, ["agree"], set()),

@@ -21,6 +21,8 @@ QUICK = [
     (SORT, "sort predictor bgr unloaded", [BGR, UNLOADED]),
     (SORT, "sort onnxruntime warm", []),
     (SORT, "sort torch batched", []),
+    (SORT, "sort torch batched late", [BGR]),
+    ("stream", "stream swapped", [("input", "", "are they swapped?")]),
     (SORT, "sort torch directly", []),
     (
         SORT,
@@ -52,6 +54,7 @@ SLOW = [
     ("sort torch training", "sort paddle training", [("mode", "6", "both sides are in training mode")]),
     ("sort torch learning", "sort paddle learning", []),
     ("sort torch learning", "sort paddle learning momentum", [("state", "1", "momentum")]),
+    ("pack", "pack doubled", [("model", "", "x * 2")]),
     ("relay", "relay bgr", [BGR]),
     ("read", "read padded", [("input", "", "padded on the right")]),
     ("read padded masked", "read padded", [("input", "", "not given the baseline's mask")]),

@@ -17,7 +17,7 @@ from ..models.result.located import Located
 from ..models.result.survey import Stage, StageCell
 from . import facts
 from .audit import Audit
-from .pairing import ModelPair, pair_models
+from .pairing import ModelPair, batch_size, pair_models
 from .recording import RecordedModel, Recording
 from .replays import Replays, is_saved
 from .result import Compared
@@ -83,6 +83,9 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
     )
     if comparison.is_training:
         result = completed(result, (baseline, other), pairs, names, replays)
+    elif result.verdict == "agree" and (loose := [x for x in result.stages if x.status == "follows"]):
+        reason = "it differs, and no earlier difference was found that it could follow from"
+        result = replace(result, omissions=[facts.CallNotCompared(loose[0].model, loose[0].call, reason)])
     elif result.verdict == "agree":
         result = replace(result, remarks=[_all_agree(baseline, other, len(calls)), *result.remarks])
     return _in_order(result)
@@ -149,7 +152,12 @@ def _of_pairing(models: ModelPair, name: str) -> Iterator[Fact]:
         if skipped:
             yield facts.WarmUps(name, model.calls[0].recording.label, skipped)
     left, right = (len(model.calls) - skipped for model, skipped in zip(sides, models.skipped, strict=True))
-    if left != right:
+    if first.rows:
+        ours, theirs = (
+            sum(map(batch_size, model.calls[n:])) for model, n in zip(sides, models.skipped, strict=True)
+        )
+        yield facts.OtherBatches(name, (ours, theirs))
+    elif left != right:
         yield facts.UnequalCalls(name, (left, right), len(models.calls))
     for call, paired in ((first.baseline, first.outputs.keys()), (first.other, first.outputs.values())):
         if paired and (names := tuple(key or "out" for key in call.about.outputs if key not in paired)):

@@ -9,7 +9,7 @@ import numpy as np
 from ..analysis.facts import Fact
 from ..analysis.facts.weights import ConstantWeight, OtherWeightValues, WeightFact
 from ..core import dtypes
-from ..core.errors import InputError
+from ..core.errors import InputError, OwnFailure
 from ..models import eager
 from ..models.exports import saved as one_file
 from ..models.pairing import compare as with_a_file
@@ -17,9 +17,10 @@ from ..models.request.given import Request
 from ..models.result import hints, of_files
 from ..models.result.located import Located, Place
 from ..models.result.survey import Stage
+from ..worker.measure import limits
 from ..worker.models.search.layouts import Layout, align
 from . import facts
-from .pairing import CallPair
+from .pairing import CallPair, error_between
 from .recording import Call
 from .replays import NotReplayed, Replays, is_saved
 
@@ -57,10 +58,11 @@ def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights
             continue
         places = _by_stage(located.places, pair)
         sure = [place for place in places if any(_stage_of(cause) for cause in place.causes)]
-        is_faithful = _takes_any_input(pair, 1 - own) and not any(map(_stops, places))
-        if is_faithful or pair.has_equal_inputs or len(sure) == len(places):
+        doubt = _doubt(pair, own, replays, places) if len(sure) < len(places) else ""
+        if not doubt:
             return Examined(replace(located, places=places), "", has_one_layout)
-        doubt = "each trace holds sizes or values of its own input, so the two cannot be run on one"
+        if pair.has_equal_inputs and not sure:
+            raise NotReplayed(doubt)
         return Examined(replace(located, places=sure, at_fault=(), steps=(), remarks=(), error=None), doubt)
     raise failure
 
@@ -84,8 +86,23 @@ def merged(places: Sequence[Place], all_layers: int = 0) -> list[Place]:
     return [kept for place in places if (kept := replaced.get(place, place))]
 
 
-def _stops(place: Place) -> bool:
-    return any(isinstance(cause, hints.Stops) for cause in place.causes)
+def _doubt(pair: CallPair, own: int, replays: Replays, places: Sequence[Place]) -> str:
+    """Why a place without a named cause may come from the replay, and not from the programs."""
+    stops = [cause for place in places for cause in place.causes if isinstance(cause, hints.Stops)]
+    if not pair.has_equal_inputs and (stops or not _takes_any_input(pair, 1 - own)):
+        return "each trace holds sizes or values of its own input, so the two cannot be run on one"
+    if stops:  # the recorded calls have returned
+        return f"its replay fails: {stops[0].detail}"
+    for call in pair.calls:
+        if not is_saved(call) and not call.about.is_closed and not call.draws:
+            try:
+                again, recorded = replays.outputs(call), call.outputs()
+            except NotReplayed as reason:
+                return str(reason)
+            errors = [error_between(y, again[key]) for key, y in recorded.items()]
+            if any(each is None or each > limits.lost_digits(call.precision) for each in errors):
+                return f"in {call.recording.label}, its replay does not give its recorded outputs"
+    return ""
 
 
 def _takes_any_input(pair: CallPair, side: int) -> bool:
@@ -143,7 +160,7 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
             hint = facts.NoWeightInCommon()
             place = Place("", "", causes=(hint,), fix=hint.fix())
             return Located([model.label for model in models], list(map(str, targets)), places=[place])
-        except InputError as error:
+        except (InputError, OwnFailure) as error:
             raise NotReplayed(replays.without_folder(str(error))) from None
 
     # A model that is made for the baseline's layout, and was given another, agrees on the baseline's.

@@ -63,6 +63,23 @@ class OtherData(Hint):
 
 
 @dataclass(frozen=True)
+class PassInOrder(Fix):
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return "pass the inputs in the baseline's order"
+
+
+@dataclass(frozen=True)
+class MisplacedInput(Hint):
+    source: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"it has the values of the baseline's {self.source}: are they swapped?"
+
+    def fix(self) -> Fix:
+        return PassInOrder()
+
+
+@dataclass(frozen=True)
 class PassTheInput(Fix):
     name: str
     side: Side
@@ -287,12 +304,35 @@ class InputFollows(Fact):
 
 
 @dataclass(frozen=True)
+class InTheReplay(Fact):
+    """A note of the search. Its figures are those of the rebuilt models, and not of the recorded calls."""
+
+    model: str
+    note: Fact
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"In the replay of {self.model}: {self.note.words(voice)}"
+
+
+@dataclass(frozen=True)
+class OtherBatches(Fact):
+    model: str
+    samples: tuple[int, int]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"The two give {self.model} batches of other sizes, so its calls were paired by their samples. "
+            f"The baseline has {self.samples[0]} of those, and the other side has {self.samples[1]}."
+        )
+
+
+@dataclass(frozen=True)
 class Replayed(Fact):
     model: str
     targets: tuple[str, ...]  # with their versions
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        return f"{self.model} was rebuilt and run again on a CPU, with {listing(self.targets)}."
+        return f"{self.model} was rebuilt, and run again on one input on a CPU, with {listing(self.targets)}."
 
 
 @dataclass(frozen=True)

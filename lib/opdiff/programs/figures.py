@@ -56,7 +56,13 @@ def stages_by_calls(survey: Survey) -> Picture:
         axes.set_xticks(range(0, calls, math.ceil(calls / _MOST_TICKS)))
         has_numbers = calls <= _MOST_NUMBERED and any(cell.error for cell in survey.stages)
         axes.set_xlabel(
-            "call" + ("; a number is ‖other − baseline‖ / ‖baseline‖" if has_numbers else ""), loc="left"
+            "call"
+            + (
+                "; a number is the relative error of the input, or of the model's output"
+                if has_numbers
+                else ""
+            ),
+            loc="left",
         )
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -1,5 +1,6 @@
 """The stage `input`: how the data that two paired calls were given differs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,14 +34,16 @@ class InputGap(NamedTuple):
 
 def gaps(pair: CallPair) -> list[InputGap]:
     """A mask or a row of positions differs with its tokens, so it is told only if nothing else differs."""
-    expected, actual = pair.baseline.inputs(), pair.other.inputs()
+    expected, actual = pair.given()
     main: list[InputGap] = []
     companions: list[InputGap] = []
     for key, other in pair.inputs.items():
         a, b = expected[key], actual[other]
         precision = pair.baseline.about.inputs[key].dtype, pair.other.about.inputs[other].dtype
         if not is_close(a, b, *precision):
-            causes = inputs.explain(a, b) or (facts.OtherData(_spread(b), _spread(a)),)
+            others = (name for name, x in expected.items() if not is_filler(x) and is_close(x, b, *precision))
+            misplaced = tuple(facts.MisplacedInput(name) for name in others)[:1]
+            causes = misplaced or inputs.explain(a, b) or (facts.OtherData(_spread(b), _spread(a)),)
             files = pair.baseline.about.inputs[key].file, pair.other.about.inputs[other].file
             gap = InputGap(key, causes, error_between(a, b), files)
             (companions if _is_a_companion(a) and _is_a_companion(b) else main).append(gap)
@@ -49,7 +52,9 @@ def gaps(pair: CallPair) -> list[InputGap]:
     for side, own, taken in zip(SIDES[::-1], (expected, actual), paired, strict=True):
         unpaired = (key for key, x in own.items() if key not in taken and not is_filler(x))
         lacking += [InputGap(key, (facts.InputOnOneSide(key, side),)) for key in unpaired]
-    return [*(main or companions), *lacking]
+    # Two inputs that have changed places are one mistake.
+    moved = [gap for gap in main if isinstance(gap.causes[0], facts.MisplacedInput)]
+    return [*([gap for gap in main if gap not in moved[1:]] or companions), *lacking]
 
 
 def places(pair: CallPair, gap: InputGap) -> Iterator[Place]:
@@ -63,7 +68,8 @@ def places(pair: CallPair, gap: InputGap) -> Iterator[Place]:
             groups.append([cause])
     calls, tensors = pair.calls, {}
     if gap.files:
-        arrays = pair.baseline.inputs()[gap.key], pair.other.inputs()[pair.inputs[gap.key]]
+        expected, actual = pair.given()
+        arrays = expected[gap.key], actual[pair.inputs[gap.key]]
         tensors = dict(zip(side_labels([call.recording.label for call in calls]), arrays, strict=True))
     which = [facts.InInput(gap.key)] if len(pair.inputs) > 1 and gap.files else []
     for causes in groups:
@@ -82,7 +88,9 @@ def places(pair: CallPair, gap: InputGap) -> Iterator[Place]:
 
 
 def side_labels(labels: Sequence[str]) -> Sequence[str]:
-    return labels if labels[0] != labels[1] else SIDES
+    """What a figure calls the two recordings."""
+    names = [os.path.basename(label) for label in labels]
+    return names if names[0] != names[1] else SIDES
 
 
 def _is_a_companion(array: np.ndarray) -> bool:

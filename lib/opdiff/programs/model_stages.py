@@ -141,7 +141,8 @@ class ModelStages:
         self.is_made_for_one_layout |= examined.is_made_for_one_layout
         versions = zip(found.targets, found.versions, strict=True)
         if ran := tuple(dict.fromkeys(f"{target} {version}" for target, version in versions if version)):
-            self.remarks += [facts.Replayed(self.name, ran), *found.remarks]
+            self.remarks += [facts.Replayed(self.name, ran)]
+            self.remarks += [facts.InTheReplay(self.name, note) for note in found.remarks]
         self.omissions += found.omissions
         if examined.doubt:
             self.omissions.append(facts.LayersNotSearched(self.name, examined.doubt))

@@ -17,7 +17,7 @@ class Outputs:
     def __init__(self, pair: CallPair, gaps: Sequence[InputGap] = ()) -> None:
         """If the inputs differ only in padding or in the batch's size, the part that both have counts."""
         self.precision = limits.narrowest(call.precision for call in pair.calls)
-        expected, actual = pair.baseline.outputs(), pair.other.outputs()
+        expected, actual = pair.gave()
         # By the baseline's keys, and in its layout.
         self.arrays = {a: (expected[a], laid_out_as(expected[a], actual[b])) for a, b in pair.outputs.items()}
         if gaps and all(gap.may_be_meant for gap in gaps if gap.files):

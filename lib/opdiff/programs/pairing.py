@@ -1,9 +1,10 @@
 """Which model of one recording stands for which of the other's, and likewise their calls and tensors."""
 
+import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,19 +29,35 @@ class CallPair:
     index: int  # counts the paired calls of these two models, from 0
     baseline: Call
     other: Call
+    rows: tuple[slice, slice] | None = None  # the samples that both have, if their batches have other sizes
 
     @property
     def calls(self) -> tuple[Call, Call]:
         return self.baseline, self.other
 
+    def given(self) -> list[dict[str, np.ndarray]]:
+        """Each side's inputs."""
+        return self._common([call.inputs() for call in self.calls])
+
+    def gave(self) -> list[dict[str, np.ndarray]]:
+        return self._common([call.outputs() for call in self.calls])
+
+    def _common(self, sides: list[dict[str, np.ndarray]]) -> list[dict[str, np.ndarray]]:
+        if not self.rows:
+            return sides
+        return [
+            {key: x[rows] if x.shape[:1] == (batch_size(call),) else x for key, x in arrays.items()}
+            for call, rows, arrays in zip(self.calls, self.rows, sides, strict=True)
+        ]
+
     @cached_property
     def inputs(self) -> dict[str, str]:
         """The other's key for each of the baseline's that has one."""
-        return paired_arrays(self.baseline.inputs(), self.other.inputs())
+        return paired_arrays(*self.given())
 
     @cached_property
     def outputs(self) -> dict[str, str]:
-        return paired_arrays(self.baseline.outputs(), self.other.outputs())
+        return paired_arrays(*self.gave())
 
     @cached_property
     def lacks_no_input(self) -> bool:
@@ -89,6 +106,8 @@ def pair_models(baseline: Recording, other: Recording) -> list[ModelPair]:
 
 def paired_arrays(expected: Arrays, actual: Arrays) -> dict[str, str]:
     """By their names, then by their values and shapes, and then in order."""
+    if expected.keys() == actual.keys():
+        return {key: key for key in expected}
     chosen = {key: key for key in expected if key in actual and not key.replace(".", "").isdigit()}
     left, right = ([key for key in side if key not in chosen] for side in (expected, actual))
     if len(left) == len(right) == 1:
@@ -187,17 +206,27 @@ def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
         shifts = [each for n in range(1, _MOST_WARM_UPS + 1) for each in ((0, n), (n, 0), (n, n))]
         skipped = next((each for each in shifts if _are_warm_ups(baseline, other, each)), skipped)
     left, right = baseline.calls[skipped[0] :], other.calls[skipped[1] :]
-    pairs = list(zip(left, right, strict=False))
-    if any(isinstance(each, OtherBatch) for each in inputs.explain(_largest(left[0]), _largest(right[0]))):
-        ours, theirs = _by_first_sample(left), _by_first_sample(right)
-        pairs = [(call, theirs[start]) for start, call in ours.items() if start in theirs]
-    return ModelPair(baseline, other, [CallPair(n, a, b) for n, (a, b) in enumerate(pairs)], skipped)
+    may_be_batched = len(left) != len(right) and not (left[0].recording.others or right[0].recording.others)
+    changes = inputs.explain(_largest(left[0]), _largest(right[0])) if may_be_batched else ()
+    if any(isinstance(each, OtherBatch) for each in changes):
+        return ModelPair(baseline, other, list(_by_samples(left, right)), skipped)
+    pairs = [CallPair(n, a, b) for n, (a, b) in enumerate(zip(left, right, strict=False))]
+    return ModelPair(baseline, other, pairs, skipped)
 
 
-def _by_first_sample(calls: Sequence[Call]) -> dict[int, Call]:
-    """Where two programs make batches of other sizes, those calls pair that begin at the same sample."""
-    sizes = (_largest(call).shape[:1] for call in calls)
-    return dict(zip(itertools.accumulate(map(sum, sizes), initial=0), calls, strict=False))
+def _by_samples(left: Sequence[Call], right: Sequence[Call]) -> Iterator[CallPair]:
+    """Where two programs make batches of other sizes, two calls pair for the samples that they share."""
+    ours, theirs = ([0, *itertools.accumulate(map(batch_size, calls))] for calls in (left, right))
+    cuts = sorted({each for each in (*ours, *theirs) if each <= min(ours[-1], theirs[-1])})
+    for index, (start, stop) in enumerate(itertools.pairwise(cuts)):
+        i, j = bisect.bisect_right(ours, start) - 1, bisect.bisect_right(theirs, start) - 1
+        rows = slice(start - ours[i], stop - ours[i]), slice(start - theirs[j], stop - theirs[j])
+        yield CallPair(index, left[i], right[j], rows)
+
+
+def batch_size(call: Call) -> int:
+    shapes: list[list[int]] = [x.shape for x in call.about.inputs.values()]
+    return sum(max(shapes, key=math.prod, default=[])[:1])
 
 
 def _largest(call: Call) -> np.ndarray:

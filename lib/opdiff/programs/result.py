@@ -43,6 +43,11 @@ class Compared(Located):
         found = self[place]
         return of_input(found) if found.stage == "input" and found.tensors else super().heatmap(place)
 
+    def depth(self) -> "Picture":
+        """Of the first model that has a place inside it."""
+        inside = [place for place in self.places if place.stage in ("weights", "mode", "model", "state")]
+        return Located.depth(replace(self, places=[x for x in inside if x.model == inside[0].model]))
+
     def _heading(self, place: Place) -> str:
         has_several = len({cell.model for cell in self.stages}) > 1
         if place.stage == "input":

@@ -29,9 +29,9 @@ class Comparison:
         self.remarks: list[Fact] = []
         self.error: float | None = None  # the largest of any output
         self._input_places: list[Place] = []
-        self._outputs: set[str] = set()  # the files of all outputs so far
+        self._parted: set[str] = set()  # the files of the outputs that differ by more than rounding
         self._rounding = 0.0  # the largest error of those that differ by no more
-        self._has_parted = False  # an output has differed by more
+        self._has_parted = False  # also true after a call that was not compared
         self._has_varied = False
 
     @property
@@ -67,7 +67,8 @@ class Comparison:
         self.cells.append(StageCell(name, pair.index, "input", of_inputs, input_error))
         self.cells += _cells_inside(pair, model, of_outputs, outputs.error if outputs else None)
 
-        self._outputs |= {y.file for call in pair.calls for y in call.about.outputs.values()}
+        if not agreeing:
+            self._parted |= {y.file for call in pair.calls for y in call.about.outputs.values()}
         self._rounding = max(self._rounding, agreeing.error if agreeing else 0.0)
         self._has_parted |= not agreeing
 
@@ -91,7 +92,7 @@ class Comparison:
             if pair is model.first and gap.files:
                 self.remarks.append(facts.HarmlessInput(model.name, gap.key, gap.causes))
             return "rounding"
-        if not self._outputs.isdisjoint(gap.files):  # it is an earlier output itself
+        if not self._parted.isdisjoint(gap.files):  # it is such an output itself
             return "follows"
         self._input_places += [replace(x, model=model.name) for x in self._new_places(pair, model, gap)]
         told = _kinds(self._input_places)

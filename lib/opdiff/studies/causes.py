@@ -204,7 +204,7 @@ def _where(group: Sequence[Sighting], names_targets: bool) -> str:
     place = group[0].place
     layers = list(dict.fromkeys(layer or "the model itself" for each in group for layer in each.place.layers))
     parts = [
-        f"In {abridged(layers, _MOST_LAYERS_NAMED)}",
+        "Before the model" if place.stage == "input" else f"In {abridged(layers, _MOST_LAYERS_NAMED)}",
         f"at {os.path.basename(place.source)}" if place.source else "",
         f"from call {place.call} on" if place.call is not None else "",
         f"on {words.listing(each.target for each in group)}" if names_targets and not place.blamed else "",

@@ -141,6 +141,23 @@ class ScaleAndOffset(Habit):
 
 
 @dataclass(frozen=True)
+class OtherColours(InputChange):
+    grey: Literal["baseline", "other", ""]  # the side whose channels all show the same
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        if self.grey == "other":
+            return "it is the same picture in grey, where the baseline's has colours"
+        if self.grey:
+            return "it is the same picture in colour, where the baseline's is grey"
+        return (
+            "it is the same picture, with colours that no scale and offset give, as after a gamma or clipping"
+        )
+
+    def advice(self) -> str:
+        return "decode it into the baseline's colour mode" if self.grey else ""
+
+
+@dataclass(frozen=True)
 class EachFeatureScaled(Habit):
     """As `ScaleAndOffset`, with too many numbers to show."""
 

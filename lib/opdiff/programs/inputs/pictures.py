@@ -12,6 +12,7 @@ from . import colours
 from .facts import (
     InputChange,
     OtherBorders,
+    OtherColours,
     OtherCrop,
     OtherDetail,
     OtherLayout,
@@ -33,6 +34,8 @@ _ALIKE_IN_DETAIL = 0.25  # or that of the differences between neighbours, which 
 _SIGMAS = 6  # by which it must also stand out from chance
 _ZOOMS = np.arange(0.5, 1.001, 0.025)
 _CLEARLY_BETTER = 4  # times less of a residue, for a zoom to be believed
+_LEFT_BY_BLUR = 0.2  # of the variance of fine detail. White noise keeps 0.04, and a photo over 0.7
+_GREY = 0.2  # the residue that other weights of the colours may leave
 _SHARPER = 1.03  # the ratio of fine detail from which one picture is called sharper
 
 
@@ -135,6 +138,13 @@ def _resized(a: np.ndarray, b: np.ndarray) -> Changes | None:
         coarse_a, coarse_b = _zoomed_alike(coarse_a, coarse_b, zoom)
     lines = colours.fit(coarse_a, coarse_b)
     is_same_size = _size(first) == _size(second)
+    greys = _is_grey(coarse_a), _is_grey(coarse_b)
+    if greys[0] != greys[1]:  # a grey is a weighted mean of the colours
+        return (
+            (OtherColours("baseline" if greys[0] else "other"),)
+            if _residue(coarse_a, coarse_b) < _GREY
+            else None
+        )
     # Two smooth pictures of one kind, such as two faces, are alike when they are coarse.
     is_alike = lines.correlation >= _ALIKE and not is_same_size
     if not (zoom or is_alike or _shares_detail(first, second, lines)):
@@ -147,6 +157,8 @@ def _resized(a: np.ndarray, b: np.ndarray) -> Changes | None:
     padding = _padding(a, b, borders_a, borders_b, lines) if first is not a or second is not b else ()
     if zoom:
         size: InputChange = zoom
+    elif is_same_size and not _is_fine(second - lines.apply(first)):
+        return (OtherColours(""),)
     elif is_same_size:
         ratio = _detail(second).std() / _detail(lines.apply(first)).std()
         size = OtherDetail("sharper" if ratio > _SHARPER else "smoother" if ratio < 1 / _SHARPER else "")
@@ -195,6 +207,17 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
 def _detail(pixels: np.ndarray) -> np.ndarray:
     """How far each pixel is from its neighbours."""
     return pixels - ndimage.uniform_filter(pixels, 3, axes=(-2, -1))
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    together = np.corrcoef(pixels.reshape(len(pixels), -1))
+    return len(pixels) > 1 and bool(np.abs(np.nan_to_num(together)).min() > 1 - colours.EXACT)
+
+
+def _is_fine(gap: np.ndarray) -> bool:
+    """Whether a difference between two pictures is fine detail, of which a blur leaves little."""
+    centred = gap - gap.mean((2, 3), keepdims=True)
+    return bool(ndimage.gaussian_filter(centred, _BLUR, axes=(2, 3)).var() < _LEFT_BY_BLUR * centred.var())
 
 
 def _best_offset(a: np.ndarray, b: np.ndarray) -> tuple[int, int]:

@@ -260,7 +260,11 @@ class PyTorch(Adapter):
         os.path.join(os.path.dirname(torch.__file__), name, "")
         for name in ("jit", "onnx", "export", "_export", "_dynamo", "_inductor", "_functorch")
     )
-    fused_kernels = ("torch._transformer_encoder_layer_fwd", "torch._native_multi_head_attention")
+    fused_kernels = (
+        *("torch._transformer_encoder_layer_fwd", "torch._native_multi_head_attention"),
+        *(f"torch._VF.{name}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")),
+        *("torch._VF._pack_padded_sequence", "torch._VF._pad_packed_sequence"),
+    )
     is_compiling = staticmethod(getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False))
 
     def is_tracing(self, layer: Any) -> bool:

@@ -19,11 +19,6 @@ FRAMEWORKS = ("torch", "paddle")
 VIEWS = (*code.VIEWS, "data")  # a trace has these as calls of `getattr`
 
 _NAMESPACES = ("", ".Tensor", ".nn.functional", ".linalg", ".fft", ".special", ".signal", ".geometric")
-_FUSED = (
-    "torch._transformer_encoder_layer_fwd",
-    "torch._native_multi_head_attention",
-    "paddle.nn.functional.conv._conv_nd",
-)
 _OPERATORS = {
     *(f"__{side}{name}__" for name in ARITHMETIC for side in ("", "r", "i")),
     *(f"__{name}__" for name in (*COMPARISONS, "eq", "ne", "and", "or", "xor", "invert", "lshift", "rshift")),
@@ -54,7 +49,7 @@ def may_call(trace: Trace, call: FunctionCall) -> bool:
     namespace, _, name = call.name.rpartition(".")
     is_listed = name in _OPERATORS or re.sub("_$", "", name) in listed("functions")
     is_own = namespace in (trace.framework + each for each in _NAMESPACES)
-    return (is_listed and is_own) or call.name in _FUSED
+    return (is_listed and is_own) or call.name in listed("kernels")
 
 
 def cleaned(trace: Trace) -> Trace:

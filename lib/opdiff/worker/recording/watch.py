@@ -214,7 +214,9 @@ class CallWatch:
         has_unseen_work |= any(
             x.name in self.adapter.fused_kernels for x in tracer.function_calls[layer_call.start :]
         )
-        if layer.constructor and layer.is_leaf and has_unseen_work:
+        # An outline forgets the class of a named tuple, such as a packed sequence.
+        can_be_called = not any(hasattr(each, "_fields") for each in arguments.values())
+        if layer.constructor and layer.is_leaf and has_unseen_work and can_be_called:
             tracer.strangers = strangers
             tracer.reading = "values" if tracer.has_room() else "shapes"
             del tracer.function_calls[layer_call.start :]
