@@ -15,6 +15,7 @@ from . import style
 from .numbers import write as write_numbers
 
 _NUMBERED = (12, 10)  # rows and columns, at most
+ALWAYS_NUMBERED = 4  # columns. The numbers of a wider matrix may not fit, so it needs a key to its colours
 _SENTINEL = 1e30  # a value this large, such as the lowest float32, would flatten the rest of the scale
 _TAIL = 0.01  # the share of a sample at each end that may be outliers
 _FEWEST = 20  # values. In a smaller sample each one counts, however far it lies from the others
@@ -89,11 +90,12 @@ def paint(
     if scale.calm_zero:
         colours[values == 0] = to_rgba(style.CALM)
     numbered = numbers and block == (1, 1) and all(np.less_equal(matrix.shape, _NUMBERED))
+    is_spelt = numbered and matrix.shape[1] <= ALWAYS_NUMBERED
     used = set()
     for name, (test, colour, marker) in _MARKS.items():
         rows, columns = np.nonzero(test(values))
         colours[rows, columns] = to_rgba(colour)
-        used |= {name} if len(rows) else set()
+        used |= {name} if len(rows) and not is_spelt else set()
         if not numbered and 0 < len(rows) <= 300:
             size = np.clip(2000 / max(matrix.shape) ** 2, 14, 40)
             edge = {"edgecolors": "white", "linewidths": 0.5} if marker != "x" else {"linewidths": 1}

@@ -24,7 +24,6 @@ _WIDTH = 10.4
 _LABEL_WIDTH = 32
 _LETTERS_PER_INCH = 19  # of a panel's title, which may reach over the panel's own rulers
 _PER_ROW = 4
-_ALWAYS_NUMBERED = 4  # columns of an overview, whose numbers then need no colour bar
 _MOST_ENDINGS = 2  # that are spelt out
 _SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _RING = {
@@ -301,7 +300,7 @@ class _Heatmap:
         *outer, inner = (self.names[each] for each in self.undrawn)
         title = f"the worst of each slice\n{np.count_nonzero(worst):,} of {worst.size:,} differ"
         axis.set(title=title, xlabel=inner, ylabel=" × ".join(outer), **({} if outer else {"yticks": []}))
-        if not axis.texts or view.b.shape[1] > _ALWAYS_NUMBERED:
+        if not axis.texts or view.b.shape[1] > cells.ALWAYS_NUMBERED:
             scale.bar([axis])
 
 
