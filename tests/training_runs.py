@@ -326,6 +326,7 @@ class Torch(Run):
 
     def frozen_norm(self):
         self.net.norm.weight.requires_grad = False
+        self.assign(self.net.norm.weight, self.net.norm.weight * 2)
 
     def batch_norm(self):
         self.net.norm = self.nn.BatchNorm1d(16, momentum=0.2)
@@ -443,6 +444,7 @@ class Paddle(Run):
 
     def frozen_norm(self):
         self.net.norm.weight.stop_gradient = True
+        self.assign(self.net.norm.weight, self.net.norm.weight * 2)
 
     def batch_norm(self, momentum=0.8):
         self.net.norm = self.nn.BatchNorm1D(16, momentum=momentum)

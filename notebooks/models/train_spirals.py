@@ -19,6 +19,7 @@ draw = np.random.default_rng(0)
 matrices = [
     draw.normal(0, shape[1] ** -0.5, shape).astype("float32") for shape in [(32, 2), (32, 32), (3, 32)]
 ]
+matrices[-1] *= 0.2
 
 
 def batches():

@@ -144,6 +144,8 @@ def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets:
     place, whose = group[0].place, advice.whose(group[0].place)
     named = [place.project, _operator(group[0])] if place.project else [place.stage, title(place.layer)]
     backward = place.direction == "backward" and "backward"
+    if topic := _topic(place):
+        named, backward = [place.stage, topic.removeprefix("the "), place.layer], False
     blamed = tuple(dict.fromkeys(name for each in group for name in each.place.blamed))
     # A mistake of the user's is in no release, and nor is a failure that may be one.
     concerned = blamed or [each.stopping for each in group if each.stops_on_one_target]
@@ -180,9 +182,15 @@ def _claim(seen: Sighting, whose: Whose) -> str:
     lead = f"{place.project}: " if place.project else ""
     if how:
         return f"{lead}{subject} {how}"
+    if topic := _topic(place):
+        return f"{_capitalised(topic)} differs{f' in {place.layer}' if place.layer and not place.also else ''}"
     if place.stage in _BY_STAGE and not place.blamed:
         return _BY_STAGE[place.stage].format(subject)
     return f"{lead}{subject} gives another {'gradient' if place.direction == 'backward' else 'result'}"
+
+
+def _topic(place: Place) -> str:
+    return next((cause.topic for cause in place.causes if isinstance(cause, hints.Hint)), "")
 
 
 def _summary(place: Place) -> str:
@@ -203,10 +211,13 @@ def _operator(seen: Sighting) -> str:
 def _where(group: Sequence[Sighting], names_targets: bool) -> str:
     place = group[0].place
     layers = list(dict.fromkeys(layer or "the model itself" for each in group for layer in each.place.layers))
+    is_of_training = place.stage in ("loss", "gradient", "update")
+    if is_of_training and not place.layer:
+        layers = [f"the {place.stage}"]
     parts = [
         "Before the model" if place.stage == "input" else f"In {abridged(layers, _MOST_LAYERS_NAMED)}",
         f"at {os.path.basename(place.source)}" if place.source else "",
-        f"from call {place.call} on" if place.call is not None else "",
+        f"from {'step' if is_of_training else 'call'} {place.call} on" if place.call is not None else "",
         f"on {words.listing(each.target for each in group)}" if names_targets and not place.blamed else "",
     ]
     return ", ".join(filter(None, parts))

@@ -31,7 +31,7 @@ def compared(study: Study, baseline: str, other: str, steps: int, mistakes: Sequ
 
 def headline(located: Compared) -> str:
     if first := figures.first_place(located):
-        return f"{_SIDES} part in step {first.call or 0}, and at {causes.counted([located])} in all"
+        return f"{_SIDES} part in step {first.call or 0}: {causes.counted([located])}"
     if _rounding(located):
         return f"{_SIDES} agree: their drift is rounding"
     return port.headline(located, _SIDES if located.curves else "The two programs")

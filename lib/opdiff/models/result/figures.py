@@ -123,6 +123,8 @@ def of_place(place: Place) -> Picture:
     if not place.tensors:
         raise InputError(f"{title(place.layer)} has no tensor to draw: {'; '.join(place.hints)}")
     role = "gradient" if place.direction == "backward" else "values"
+    if place.stage == "update":
+        return side_by_side(dict(place.tensors), f"The update in step {place.call}, from the same gradients")
     fed = ", on the baseline's inputs" if place.stage in (None, "model") else ""
     return side_by_side(dict(place.tensors), f"{title(place.layer)}: {role}{fed}")
 

@@ -10,7 +10,7 @@ since `compare` gives them too.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ...analysis.facts import OWN_VOICE, Fact, Voice
 from ...analysis.facts.weights import WeightFact
@@ -30,6 +30,8 @@ _MOST_CALLS_NAMED = 10
 @dataclass(frozen=True)
 class Hint(Fact):
     """One thing that is known about the cause of a place."""
+
+    topic: ClassVar[str] = ""  # what differs, such as "the learning rate", if a headline can say that
 
     def fix(self) -> Fix | None:
         """What to change, if this kind of hint knows that."""

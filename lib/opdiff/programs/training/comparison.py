@@ -20,6 +20,7 @@ from . import curves, gradients, losses, nans, notes, update_hints, updates
 from .findings import Observation, ParameterPair, TwoRuns
 from .run import Key, TrainingRun
 
+_FEWEST_DRAWN = 16  # elements
 _STAGES: tuple[Stage, ...] = ("loss", "gradient", "update")
 # These show only in some parameters, such as those with large gradients, and are set for all.
 _OF_WHOLE_STEPS = (update_hints.OtherClipping, update_hints.OtherNorm)
@@ -158,7 +159,7 @@ def _places(comparison: TwoRuns, names: Mapping[str, str]) -> list[Place]:
 
 def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[str, str]) -> Place:
     """A cause that bears on a whole model lies at that model, and any other at its layers."""
-    first = min(findings, key=lambda each: (each.step, -(each.error or 0)))
+    first = min(findings, key=lambda each: (each.step, _is_scanty(each), -(each.error or 0)))
     pairs = list(dict.fromkeys(each.pair for each in findings if each.pair))
     model = first.pair.baseline.model if first.pair else next(iter(names), "")
     trained = (
@@ -169,6 +170,8 @@ def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[
     if pairs and not isinstance(first.hint, _OF_WHOLE_STEPS) and set(pairs) != set(trained):
         layers, others = ([*dict.fromkeys(pair.keys[side].layer for pair in pairs)] for side in (0, 1))
         causes.append(notes.OfParameters(tuple(dict.fromkeys(pair.baseline.name for pair in pairs))))
+    name = first.pair.other.name if first.pair else ""
+    labels = "as in the baseline", f"here, for {name}"
     return Place(
         layers[0],
         others[0],
@@ -178,12 +181,17 @@ def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[
         causes=tuple(causes),
         fix=first.hint.fix(),
         also=tuple(layers[1:]),
-        tensors=dict(zip(SIDES, first.tensors, strict=False)),
+        tensors=dict(zip(labels, first.tensors, strict=False)),
         stage=first.stage,
         call=first.step,
         model=names.get(model, ""),
         is_users=True,
     )
+
+
+def _is_scanty(finding: Observation) -> bool:
+    """A larger parameter makes the better picture."""
+    return not finding.tensors or finding.tensors[0].size < _FEWEST_DRAWN
 
 
 def _cells(comparison: TwoRuns, places: Sequence[Place], model: str) -> Iterator[StageCell]:

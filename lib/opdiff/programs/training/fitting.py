@@ -17,7 +17,8 @@ from .rules import EPSILON_PLACES, Rule
 from .run import Key, Move, TrainingRun, Update
 
 _PROBED = 1 << 11  # elements on which a guess is tried before it is checked on all
-_FEWEST_FITTED = 16  # elements. Two numbers for each step would fit fewer by chance
+_FEWEST_FITTED = 16  # elements. Two numbers for each step might fit fewer by chance, so those get one rule
+_FEWEST_STEPS = 3  # for which that one rule must hold
 _MOST_SEARCHES = 3  # that may fail, in one run
 _USUAL = {"momentum": 0.9, "smoothing": 0.999, "epsilon": 1e-8}
 
@@ -96,13 +97,14 @@ class Fitter:
             guesses += [rules, _without_decay(rules)]
         if any(self.confirm(key, rules, steps) for rules in guesses):
             return True
-        if self.run.moves[key][0].before.size < _FEWEST_FITTED or self._failed_searches >= _MOST_SEARCHES:
+        if self._failed_searches >= _MOST_SEARCHES:
             return False
         shapes = list(self._shapes(key, steps, partner))
-        fitted = (
-            self._with_fitted_rates(key, each, fits_decay) for fits_decay in (False, True) for each in shapes
-        )
+        fitted = (self._with_fitted_rates(key, each, decays) for decays in (False, True) for each in shapes)
+        is_small = self.run.moves[key][0].before.size < _FEWEST_FITTED
         for rules in map(_tidied, itertools.chain(shapes, filter(None, fitted))):
+            if is_small and (steps < _FEWEST_STEPS or len(set(rules)) > 1):
+                continue
             if self._suits_group(key, rules) and self.confirm(key, rules, steps):
                 self._fitted.append(self.rules[key])
                 return True

@@ -97,6 +97,7 @@ class WeightsWholeSample(Hint):
 
 @dataclass(frozen=True)
 class OtherReduction(Hint):
+    topic = "the loss's reduction"
     reduction: Reduction
     expected: Reduction
 
@@ -226,6 +227,7 @@ class TwoLosses(Hint):
 
 @dataclass(frozen=True)
 class NotCleared(Hint):
+    topic = "the clearing of gradients"
     framework: str
     side: Side
 
@@ -240,6 +242,7 @@ class NotCleared(Hint):
 
 @dataclass(frozen=True)
 class ClearedTooLate(Hint):
+    topic = "the clearing of gradients"
     framework: str
     side: Side
 
@@ -254,6 +257,7 @@ class ClearedTooLate(Hint):
 
 @dataclass(frozen=True)
 class OtherAccumulation(Hint):
+    topic = "the gradient accumulation"
     passes: int
     expected: int
 
@@ -296,6 +300,7 @@ class SharedOnOneSide(Hint):
 
 @dataclass(frozen=True)
 class GradientsScaled(Hint):
+    topic = "the scale of the gradients"
     factor: float
     is_at_the_loss: bool  # the loss functions agree, and `backward` starts from a multiple of their result
 

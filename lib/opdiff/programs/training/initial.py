@@ -30,7 +30,7 @@ class Distribution(Fact):
     size: int
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
-        if self.shape == "constant":
+        if self.shape == "constant" or self.size < 2:
             return f"all {number(self.mean)}"
         is_centred = abs(self.mean) <= limits.SAME_DISTRIBUTION * self.deviation / math.sqrt(self.size)
         around = "" if is_centred else f" around {number(self.mean, 2)}"
@@ -40,6 +40,8 @@ class Distribution(Fact):
         return f"{kind} with a standard deviation of {number(self.deviation, 2)}{around}"
 
     def is_like(self, other: "Distribution") -> bool:
+        if self.size < 2:
+            return True
         shapes = {self.shape, other.shape}
         if "constant" in shapes:
             return len(shapes) == 1 and math.isclose(self.mean, other.mean, rel_tol=limits.SAME_SETTING)
@@ -117,7 +119,7 @@ def hints(weights: list[DrawnOtherwise]) -> list[Hint]:
 
 def described(weight: np.ndarray) -> Distribution:
     mean, deviation = float(weight.mean(dtype=float)), float(weight.std(dtype=float))
-    if not weight.size or weight.min() == weight.max():
+    if weight.size > 1 and weight.min() == weight.max():
         return Distribution("constant", mean, 0.0, weight.size)
     if weight.size < _FEWEST_FOR_A_SHAPE:
         return Distribution("few", mean, deviation, weight.size)

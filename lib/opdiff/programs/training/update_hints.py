@@ -33,6 +33,7 @@ _DECAYS: dict[DecayKind, str] = {
 
 @dataclass(frozen=True)
 class OtherOptimizer(Hint):
+    topic = "the optimizer"
     name: str
     expected: str  # in the baseline's framework
     wanted: str  # the same rule in this side's
@@ -46,6 +47,7 @@ class OtherOptimizer(Hint):
 
 @dataclass(frozen=True)
 class OtherOptimizerArgument(Hint):
+    topic = "the optimizer's setting"
     framework: str
     baseline_framework: str
     family: Family
@@ -83,6 +85,7 @@ class OtherOptimizerArgument(Hint):
 
 @dataclass(frozen=True)
 class EpsilonElsewhere(Hint):
+    topic = "the place of epsilon"
     optimizer: str
     argument: str
     place: EpsilonAt
@@ -104,6 +107,7 @@ class EpsilonElsewhere(Hint):
 
 @dataclass(frozen=True)
 class RateInMomentum(Hint):
+    topic = "the momentum"
     is_here: bool
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
@@ -117,6 +121,7 @@ class RateInMomentum(Hint):
 
 @dataclass(frozen=True)
 class OtherGradientFactor(Hint):
+    topic = "the optimizer"
     factor: float
     expected: float
 
@@ -130,6 +135,7 @@ class OtherGradientFactor(Hint):
 
 @dataclass(frozen=True)
 class RateShifted(Hint):
+    topic = "the learning rate"
     ahead: int  # steps. It is negative for a rate that lags
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
@@ -142,6 +148,7 @@ class RateShifted(Hint):
 
 @dataclass(frozen=True)
 class RatePaced(Hint):
+    topic = "the learning rate"
     every: int
     slower: Side
 
@@ -156,6 +163,7 @@ class RatePaced(Hint):
 
 @dataclass(frozen=True)
 class RateStuck(Hint):
+    topic = "the learning rate"
     rate: float
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
@@ -167,6 +175,7 @@ class RateStuck(Hint):
 
 @dataclass(frozen=True)
 class GroupRateMultiplies(Hint):
+    topic = "the learning rate"
     stated: float  # for the group
     rate: float  # that results, in the first step
     wanted: float  # the factor that would give the baseline's
@@ -183,6 +192,7 @@ class GroupRateMultiplies(Hint):
 
 @dataclass(frozen=True)
 class OtherRate(Hint):
+    topic = "the learning rate"
     argument: str
     step: int
     rate: float
@@ -206,6 +216,7 @@ class OtherRate(Hint):
 
 @dataclass(frozen=True)
 class OtherDecay(Hint):
+    topic = "the weight decay"
     framework: str
     family: Family
     kind: DecayKind
@@ -267,6 +278,7 @@ class Clipping(Fact):
 
 @dataclass(frozen=True)
 class OtherClipping(Hint):
+    topic = "the clipping"
     framework: str
     clips: tuple[Clipping, ...]
     expected: tuple[Clipping, ...]
@@ -303,6 +315,7 @@ class HiddenAtFirst(Hint):
 class OtherNorm(Hint):
     """Both sides clip a global norm to the same limit."""
 
+    topic = "the clipping"
     framework: str
     limit: float
     reason: Literal["groups", "members", "added"]
@@ -329,6 +342,7 @@ class OtherNorm(Hint):
 
 @dataclass(frozen=True)
 class MovesWithoutGradient(Hint):
+    topic = "the clearing of gradients"
     framework: str
     mover: Side
 
@@ -362,6 +376,7 @@ class NotInOptimizer(Hint):
 
 @dataclass(frozen=True)
 class StartsAfresh(Hint):
+    topic = "the optimizer's state"
     side: Side
     is_at_start: bool
 
@@ -386,6 +401,7 @@ class ChangedBetweenSteps(Hint):
 
 @dataclass(frozen=True)
 class StepSkipped(Hint):
+    topic = "the loss scale"
     side: Side
     step: int
     scale: float
