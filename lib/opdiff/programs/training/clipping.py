@@ -130,6 +130,8 @@ def before_step(
         Clip(each.kind, each.limit, each.members, None, each.order, _ADDED_TO_NORM)
         for each in update.clip_calls
     )
+    if update.is_by_hand:
+        return called
     too_early = tuple(replace(clip, is_before_unscaling=True, added=0.0) for clip in called)
     for clips in (called, too_early, *guesses):
         if _explains(clips, gradients, update):

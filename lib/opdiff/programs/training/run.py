@@ -111,6 +111,11 @@ class Update:
         return self.backward.scale if self.backward else 1.0
 
     @property
+    def is_by_hand(self) -> bool:
+        """Then the gradients that it used were not seen, and are taken to be those that `backward` left."""
+        return self.optimizer < 0
+
+    @property
     def has_unknown_clip(self) -> bool:
         stated = (move.settings.get("grad_clip") for move in self.moves.values())
         return any(isinstance(clip, dict) and clip.get("kind") not in _FRAMEWORKS_CLIPS for clip in stated)
@@ -206,7 +211,7 @@ class TrainingRun:
 
     def _add_backward(self, record: BackwardPass) -> None:
         weights = _by_key(record.weights)
-        self._add_update_by_hand(weights)
+        self._add_update_by_hand(weights, list(map(_clipped, record.clips)))
         gradients, carried = _by_key(record.gradients), _by_key(record.carried)
         reached = [key for key, x in gradients.items() if x != carried.get(key) and self.holds_any(x)]
         loss = float(self.values(record.loss).item()) / record.scale if record.loss else None
@@ -239,11 +244,11 @@ class TrainingRun:
         self._pending.append(backward)
         self._by_hand = weights
 
-    def _add_update_by_hand(self, weights: Mapping[Key, StoredTensor]) -> None:
+    def _add_update_by_hand(self, weights: Mapping[Key, StoredTensor], clips: Sequence[CalledClip]) -> None:
         known = {key: before for key, before in self._by_hand.items() if key in weights}
         if any(weights[key] != before for key, before in known.items()):
             backward = self.backwards[-1]
-            update = Update(0, backward.source, backward)
+            update = Update(0, backward.source, backward, clip_calls=clips)
             for key, before in known.items():
                 if weights[key] != before or key in self.moves:
                     state: Mapping[str, StoredTensor] | None = None if key in self.moves else {}

@@ -64,6 +64,8 @@ class _Updates:
 
     def _found(self, pair: ParameterPair, move: Move, hint: Hint, parting: Parting | None = None) -> None:
         """A parting gives the two updates, of which the furthest elements are shown for an unknown rule."""
+        if parting and not self._is_certain(pair, hint, parting):
+            return
         error = None
         tensors: Sequence[np.ndarray] = ()
         details: Sequence[Hint] = ()
@@ -84,6 +86,29 @@ class _Updates:
             "update", move.update.step, hint, pair, move.update.source, error, tensors, details
         )
         self.comparison.findings.append(finding)
+
+    def _is_certain(self, pair: ParameterPair, hint: Hint, parting: Parting) -> bool:
+        """An update by hand may hold a clip by hand. Once the runs have parted, that looks like another rate."""
+        first = [moves[parting.step] for moves in self._moves(pair)]
+        by_hand = [side for side, move in zip(SIDES, first, strict=True) if move.update.is_by_hand]
+        is_irregular = isinstance(hint, hints.OtherRate) and not hint.is_proportional
+        if not by_hand or not (is_irregular or isinstance(hint, hints.UnknownUpdate | hints.OtherClipping)):
+            return True
+        if isinstance(hint, hints.OtherClipping) and all(move.update.clip_calls for move in first):
+            return True
+        if parting.error > limits.PLAIN_ERROR and self._had_same_gradient(pair, *first):
+            return True
+        for side in by_hand:
+            self.unknown.setdefault((side, ""), []).append(pair.baseline.name)
+        return False
+
+    def _had_same_gradient(self, pair: ParameterPair, expected: Move, move: Move) -> bool:
+        stored = expected.update.gradient(pair.baseline), move.update.gradient(pair.other)
+        if not stored[0] or not stored[1]:
+            return False
+        a = pair.link.baseline.cut(self.runs[0].values(stored[0])) / expected.update.scale
+        b = pair.link.as_baseline(self.runs[1].values(stored[1])) / move.update.scale
+        return replay.peak((a - b).ravel()) <= limits.SAME_GRADIENT * replay.peak(a.ravel())
 
     def _hides_clipping(self, pair: ParameterPair) -> bool:
         """Whether the first gradient was clipped otherwise too, and an adaptive rule divided that out."""

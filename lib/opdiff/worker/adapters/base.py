@@ -35,6 +35,7 @@ class Adapter:
     package: ModuleType = np
     wheel = "numpy"  # a pattern for the names of the wheels that hold the package
     namespaces: tuple = ()  # the dotted names of the modules and classes that hold its public functions
+    called_unwrapped: tuple = ()  # those of its functions that its layers call through `__wrapped__`
     layer_modules: tuple = ()  # the prefixes of the modules that define its layers
     inner_modules: tuple = ()  # through which its own layers call its public functions
     tensor_class: Any = ()

@@ -33,6 +33,8 @@ class Paddle(Adapter):
         f"paddle{name}"
         for name in ("", ".Tensor", ".nn.functional", ".linalg", ".fft", ".signal", ".geometric")
     )
+    namespaces += ("paddle.compat", "paddle.compat.nn.functional")  # which paconvert's translations use
+    called_unwrapped = ("paddle.compat.nn.functional.linear",)
     layer_modules = ("paddle.nn.layer.",)
     inner_modules = (importlib.import_module("paddle.tensor"),)
     tensor_class, layer_class, nn = paddle.Tensor, paddle.nn.Layer, paddle.nn

@@ -18,7 +18,10 @@ from ..tracing.trace import FunctionCall, Layer, Trace
 FRAMEWORKS = ("torch", "paddle")
 VIEWS = (*code.VIEWS, "data")  # a trace has these as calls of `getattr`
 
-_NAMESPACES = ("", ".Tensor", ".nn.functional", ".linalg", ".fft", ".special", ".signal", ".geometric")
+_NAMESPACES = (
+    *("", ".Tensor", ".nn.functional", ".linalg", ".fft", ".special", ".signal", ".geometric"),
+    *(".compat", ".compat.nn.functional"),
+)
 _OPERATORS = {
     *(f"__{side}{name}__" for name in ARITHMETIC for side in ("", "r", "i")),
     *(f"__{name}__" for name in (*COMPARISONS, "eq", "ne", "and", "or", "xor", "invert", "lshift", "rshift")),

@@ -250,6 +250,7 @@ class TrainingHook:
             weights,
             [key for key, x in held.items() if not self.adapter.needs_gradient(x)],
             [key for key, x in held.items() if self.adapter.needs_gradient(x) and key not in gradients],
+            self._clips,
             [keys for _, keys in self._parameters.values() if len(keys) > 1],
         )
         self.recorder.write(events.BACKWARD, record=record, process=os.getpid())

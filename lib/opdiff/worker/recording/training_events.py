@@ -52,6 +52,7 @@ class BackwardPass(NamedTuple):
     weights: dict  # of the parameters with a gradient that no optimizer has updated so far
     frozen: list  # the keys of the parameters that need no gradient
     unreached: list  # the keys of those that need one, and have none
+    clips: list  # the ClipCalls since the pass before, which an update by hand has used
     shared: list  # for each parameter that has several keys, the list of them. Its own is the first
 
 

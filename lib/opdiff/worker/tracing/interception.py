@@ -43,7 +43,8 @@ class Intercepted(NamedTuple):
 class _Wrappers:
     """The wrappers of one framework's functions. Making them takes far longer than a small model's call."""
 
-    def __init__(self) -> None:
+    def __init__(self, adapter: Adapter) -> None:
+        self._called_unwrapped = adapter.called_unwrapped
         self.handler: Callable[[Intercepted], Any] | None = None  # while they are in place
         self._busy: set[int] = set()  # the threads that are inside a function
         self._made: dict[str, tuple[list, dict]] = {}  # by namespace: all that it held, and its wrappers
@@ -71,6 +72,8 @@ class _Wrappers:
             finally:
                 busy.discard(thread)
 
+        if name in self._called_unwrapped and hasattr(function, "__wrapped__"):
+            vars(wrapper)["__wrapped__"] = self._wrap(name, function.__wrapped__)
         return wrapper
 
 
@@ -83,8 +86,8 @@ def intercepting(adapter: Adapter, handler: Callable[[Intercepted], Any]) -> Ite
 
     Gives the wrapper of each module's function, by the function's id.
     """
-    own = _wrappers.setdefault(adapter.name, _Wrappers())
-    own = _Wrappers() if own.handler else own
+    own = _wrappers.setdefault(adapter.name, _Wrappers(adapter))
+    own = _Wrappers(adapter) if own.handler else own
     with ExitStack() as undo:
         own.handler = handler
         undo.callback(setattr, own, "handler", None)
