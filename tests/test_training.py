@@ -9,7 +9,9 @@ from pathlib import Path
 
 import opdiff
 import pytest
-from helpers import ROOT, cli, findings_of, with_both_frameworks
+from helpers import OPDIFF, ROOT, TORCH, cli, findings_of, with_both_frameworks
+from opdiff.backends.targets import parse_target
+from opdiff.execution.launch import Launch
 from opdiff.programs import pairing
 from opdiff.programs.recording import Recording
 from opdiff.programs.training import comparison
@@ -35,6 +37,13 @@ CORRECT = [
     ("torch groups", "paddle groups"),
     ("torch", "paddle two_optimizers"),
     ("torch by_hand", "paddle"),
+    ("torch by_hand clips drops", "paddle clips drops"),
+    ("torch Adam clips closure", "paddle Adam clips minimizes"),
+    ("torch Adam resumes", "paddle Adam resumes"),
+    ("torch Adam(fused=True) scales", "paddle Adam"),
+    ("torch adversarial", "paddle adversarial"),
+    ("torch Adam clips language", "paddle Adam clips language"),
+    ("torch Adam language", "paddle Adam sparse language"),
     ("torch by_hand", "paddle by_hand"),
     ("torch accumulates halved", "paddle accumulates halved"),
     ("torch freezes", "paddle freezes"),
@@ -74,6 +83,7 @@ WRONG = [
     ("torch pads", "paddle pads", ("loss", 0, "counts the ignored labels too", "not ignored")),
     ("torch weighted smoothing", "paddle weighted smoothing", ("loss", 0, "each sample's whole loss", None)),
     ("torch", "paddle rolls", ("loss", 0, "label of 1 position later", "labels")),
+    ("torch language", "paddle unshifted language", ("loss", 0, "1 position earlier", "labels")),
     ("torch", "paddle softmax_twice", ("loss", 0, "applies a softmax", "without the softmax")),
     ("torch mse", "paddle l1", ("loss", 0, "the loss is l1_loss", "mse_loss")),
     ("torch two_terms", "paddle two_equal_terms", ("loss", 0, "term mse_loss is 2 times", "by 0.5")),
@@ -135,8 +145,8 @@ WRONG = [
     ("torch cycles", "paddle cycles", ("update", 1, "OneCycleLR and CyclicLR", "cycle_momentum=False")),
     ("torch clips", "paddle clips_each", ("update", 0, EACH, "ClipGradByGlobalNorm(0.5)")),
     ("torch clips_by_hand", "paddle clips_each", ("update", 0, EACH, "ClipGradByGlobalNorm(0.5)")),
-    ("torch clips_values", "paddle", ("update", 0, "does not clip", "ClipGradByValue(0.05)")),
-    ("torch", "paddle clips", ("update", 0, "the baseline does not clip", "as backward gives them")),
+    ("torch clips_values", "paddle", ("update", 0, "it leaves the gradients", "ClipGradByValue(0.05)")),
+    ("torch", "paddle clips", ("update", 0, "the baseline leaves the gradients", "as backward gives them")),
     (
         "torch groups clips",
         "paddle groups clips",
@@ -148,6 +158,7 @@ WRONG = [
     ("torch Adam", "paddle Adam renews", ("update", 3, "starts again with an empty state", "once")),
     ("torch Adam resumes", "paddle Adam", ("update", 0, "resumes from a saved state", "Load")),
     ("torch bounds", "paddle", ("update", 0, "between its optimizer's steps", None)),
+    ("torch clips", "torch clips scales_late", ("update", 0, "before the loss scaler", "unscale_")),
     ("torch scales", "torch overflows", ("update", 0, "skips step 0", "1024")),
     ("torch by_hand", "paddle by_hand fast", ("update", 0, "is 0.2, where the baseline's is 0.02", "by 0.1")),
     (
@@ -178,6 +189,7 @@ WRONG = [
 LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine clips long")
 # Through `opdiff.locate`, which rebuilds the models too.
 WHOLE = [
+    *("torch dropping language", "paddle dropping language", "paddle dropping_more language"),
     *("torch draws", "paddle draws", "paddle drops_more", "paddle drops_unscaled", "paddle predicts"),
     *("torch frozen_norm", "paddle frozen_norm smoothing", "torch batch_norm", "paddle batch_norm"),
     *("paddle batch_norm_as_in_torch", "paddle flips", "torch ties", "paddle ties", "paddle copies"),
@@ -263,7 +275,7 @@ def test_two_hundred_correct_steps_drift_only_by_rounding(compared):
 def test_runs_of_unequal_length_are_compared_as_far_as_both_go(compared):
     training = compared("torch", "paddle short")
     assert not training.places
-    assert "the first 4 are compared" in training.remarks[0].words()
+    assert "5 training steps, and the other side 4" in training.remarks[0].words()
 
 
 @slow
@@ -280,6 +292,50 @@ def test_a_nan_names_its_step_and_function(compared):
     assert "sqrt in the model makes one" in place.hints[0]
     both = compared("torch root", "paddle root")
     assert not both.places and "On both sides" in both.remarks[0].words()
+
+
+WATCHED = """
+import copy, io, pickle, torch, traceback
+from torch import nn
+
+class Loss(nn.Module):
+    def forward(self, out, y):
+        return nn.functional.cross_entropy(out, y)
+
+torch.manual_seed(0)
+net = nn.Linear(4, 3)
+optimizer = torch.optim.Adam(net.parameters(), 0.1)
+schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+for step in range(6):
+    for _ in range(3):
+        loss = (torch.jit.script(Loss()) if step == 1 else Loss())(net(torch.randn(5, 4)), torch.randint(3, (5,)))
+        loss /= 3
+        torch.save(loss, io.BytesIO())
+        loss.backward()
+    print(loss.item(), nn.utils.clip_grad_norm_(net.parameters(), 1.0))
+    optimizer.step(), schedule.step(), optimizer.zero_grad(), pickle.dumps(optimizer), copy.deepcopy(optimizer)
+    try:
+        nn.functional.mse_loss(1, 2)
+    except AttributeError:
+        traceback.print_exc()
+"""
+
+
+@slow
+@pytest.mark.parametrize("target", [TORCH, "torch==1.12.1"])
+def test_the_hooks_only_watch_and_keep_the_calls_of_every_recorded_step(tmp_path, target):
+    (tmp_path / "train.py").write_text(WATCHED)
+    python, variables, _lease = Launch.of(parse_target(target)).prepare(tmp_path)
+    command, out = [python, tmp_path / "train.py"], tmp_path / "a.opdiff"
+    plain, recorded = (
+        subprocess.run([*start, *command], env=os.environ | variables, capture_output=True, text=True)
+        for start in ([], [*OPDIFF, "record", "--out", out, "--calls", "4", "--"])
+    )
+    assert (recorded.returncode, recorded.stdout) == (0, plain.stdout)
+    assert recorded.stderr.splitlines()[:-1] == plain.stderr.splitlines()
+    recording = Recording(out)
+    assert [kind for _, kind in recording.others] == (["backward"] * 3 + ["step"]) * 4
+    assert len(recording.models[0].calls) == 12
 
 
 @slow
@@ -310,6 +366,7 @@ def test_initial_weights_are_one_place_with_their_distributions(located):
         ("torch", "paddle shuffled", "input", "this one is the baseline's call 2"),
         ("torch", "paddle flips", "input", "another random augmentation"),
         ("torch drops", "paddle drops_more", "model", "0.5"),
+        ("torch dropping language", "paddle dropping_more language", "model", "0.3"),
         ("torch drops", "paddle drops_unscaled", "model", ""),
         ("torch batch_norm", "paddle batch_norm_as_in_torch", "state", "momentum"),
         ("torch ties", "paddle copies", "gradient", "share one parameter"),
@@ -323,7 +380,7 @@ def test_a_difference_is_one_place_of_the_whole_comparison(located, baseline, ot
 
 
 @slow
-@pytest.mark.parametrize("options", ["drops", "batch_norm", "ties"])
+@pytest.mark.parametrize("options", ["drops", "dropping language", "batch_norm", "ties"])
 def test_dropout_batch_norm_and_shared_weights_agree(located, options):
     result = located(f"torch {options}", f"paddle {options}")
     assert result.verdict == "agree", str(result)

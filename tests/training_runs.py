@@ -274,6 +274,56 @@ class Run:
             [x for x in self.net.parameters() if x is not self.net.norm.weight]
         )
 
+    def adversarial(self):
+        """A second model with an optimizer of its own, whose gradients the first one's pass adds to."""
+        critic = self.nn.Linear(CLASSES, 1)
+        self.load(critic, np.linspace(-1, 1, CLASSES, dtype="float32")[None], np.zeros(1, "float32"))
+
+        def judged(x, truth):
+            return self.F.binary_cross_entropy_with_logits(
+                critic(x), self.tensor(np.full((BATCH, 1), truth, "float32"))
+            )
+
+        def loss(out, y):
+            self.critics = getattr(self, "critics", None) or self.sgd_of(critic.parameters())
+            (getattr(self.critics, "clear_grad", None) or self.critics.zero_grad)()
+            judged(self.hot(y), 1).backward()
+            judged(out.detach(), 0).backward()
+            self.critics.step()
+            return judged(out, 1)
+
+        self.loss = loss
+
+    rate_of_dropout, shift, is_sparse = 0.0, 1, False
+
+    def dropping(self):
+        self.rate_of_dropout = 0.1
+
+    def dropping_more(self):
+        self.rate_of_dropout = 0.3
+
+    def unshifted(self):
+        self.shift = 0
+
+    def sparse(self):
+        self.is_sparse = True
+
+    def language(self):
+        """A transformer, whose attention has one weight in PyTorch for Paddle's three."""
+        nn, draw = self.nn, np.random.default_rng(0)
+        embedding, block, head = nn.Embedding(30, 16, sparse=self.is_sparse), self.block(), nn.Linear(16, 30)
+        self.net = nn.Sequential(embedding, block, head)
+        with self.m.no_grad():
+            self.assign(embedding.weight, self.tensor(draw.normal(size=(30, 16)).astype("float32")))
+            self.load_attention(block.self_attn, draw.normal(0, 0.3, (48, 16)).astype("float32"))
+        layers = block.self_attn.out_proj, block.linear1, block.linear2, head
+        for layer, shape in zip(layers, [(16, 16), (32, 16), (16, 32), (30, 16)], strict=True):
+            self.load(layer, *(draw.normal(0, 0.2, each).astype("float32") for each in (shape, shape[0])))
+        self.batch = lambda number: [self.tensor(np.random.default_rng(number).integers(0, 30, (4, 10)))] * 2
+        self.loss = lambda out, y: self.F.cross_entropy(
+            out[:, :-1].reshape([-1, 30]), y[:, self.shift : self.shift + 9].reshape([-1])
+        )
+
     def two_optimizers(self):
         def make():
             self.second = self.sgd_of(self.vectors())
@@ -353,6 +403,34 @@ class Torch(Run):
         clip, self.before_step = self.before_step, lambda: (scaler.unscale_(self.optimizer), clip())
         self.update = lambda: (scaler.step(self.optimizer), scaler.update())
 
+    def scales_late(self):
+        clip = self.before_step
+        self.scales()
+        self.before_step = clip
+
+    def closure(self):
+        """As Lightning trains: the optimizer calls the forward and the backward pass."""
+
+        def closure():
+            self.clear()
+            x, y = self.batch(self.step)
+            self.loss(self.net(x), y).backward()
+            self.before_step()
+
+        def train():
+            optimizer = self.optimizer_of()
+            for step in range(self.steps):
+                self.step = step
+                optimizer.step(closure)
+
+        self.train = train
+
+    def block(self):
+        return self.nn.TransformerEncoderLayer(16, 2, 32, self.rate_of_dropout, batch_first=True)
+
+    def load_attention(self, attention, weight):
+        self.assign(attention.in_proj_weight, self.tensor(weight))
+
     def overflows(self):
         self.net.last.bias.register_hook(lambda gradient: gradient * 8 / 8)
         self.scales(3e38)
@@ -407,7 +485,8 @@ class Paddle(Run):
         parameter.set_value(value)
 
     def scale(self, gradient, factor):
-        gradient.scale_(factor)
+        with self.m.no_grad():
+            gradient.scale_(factor)
 
     def clear(self):
         self.net.clear_gradients(self.to_zeros)
@@ -465,6 +544,36 @@ class Paddle(Run):
     def spares_vectors(self):
         names = {each.name for each in self.matrices()}
         self.uses("AdamW", weight_decay=0.1, apply_decay_param_fun=names.__contains__)
+
+    def block(self):
+        return self.nn.TransformerEncoderLayer(16, 2, 32, self.rate_of_dropout)
+
+    def load_attention(self, attention, weight):
+        for layer, part in zip(
+            (attention.q_proj, attention.k_proj, attention.v_proj), np.split(weight, 3), strict=True
+        ):
+            self.load(layer, part, np.zeros(16, "float32"))
+
+    def minimizes(self):
+        self.backward = lambda loss: (loss.backward(), setattr(self, "last", loss))
+        self.update = lambda: self.optimizer.minimize(self.last)
+
+    def resumes(self):
+        def make():
+            optimizer, state = make_plain(), {}
+            for x in self.net.parameters():
+                state |= {
+                    f"{x.name}_moment1_0": x.detach() * 0.1,
+                    f"{x.name}_moment2_0": x.detach() ** 2 + 0.1,
+                }
+                state |= {
+                    f"{x.name}_beta{n}_pow_acc_0": self.tensor([beta**8])
+                    for n, beta in ((1, 0.9), (2, 0.999))
+                }
+            optimizer.set_state_dict(state)
+            return optimizer
+
+        make_plain, self.optimizer_of = self.optimizer_of, make
 
     def soft_labels(self):
         smoothed = lambda y: self.F.label_smooth(self.hot(y), epsilon=0.1)  # noqa: E731

@@ -139,9 +139,10 @@ def _owner(model: RecordedModel, run: TrainingRun) -> str:
 
 def _note_what_is_left(comparison: TwoRuns) -> None:
     steps = [run.steps for run in comparison.runs]
-    if all(steps) and steps[0] != steps[1]:
+    is_cut = any(run.ends_in_nan for run in comparison.runs)
+    if all(steps) and steps[0] != steps[1] and not is_cut:
         comparison.remarks.append(notes.UnequalSteps(*steps))
-    elif any(steps) and not all(steps):
+    elif any(steps) and not all(steps) and not is_cut:
         comparison.remarks.append(notes.OnlyOneTrains(SIDES[bool(steps[1])], has_gradients=True))
     for position, (side, run) in enumerate(zip(SIDES, comparison.runs, strict=True)):
         paired = {pair.keys[position] for pair in comparison.pairs}

@@ -19,7 +19,7 @@ class UnequalSteps(Fact):
         lengths = (
             f"The baseline has {count(self.baseline, 'training step')}, and the other side {self.other:,}"
         )
-        return f"{lengths}, so the first {min(self.baseline, self.other):,} are compared."
+        return f"{lengths}, so they are compared up to the end of the shorter."
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Key(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.path if self.model else f"(loose parameter {self.path})"
+        return self.path if self.model else f"parameter {self.path} outside the models"
 
     @property
     def layer(self) -> str:
@@ -153,7 +153,7 @@ class TrainingRun:
         self.backwards: list[Backward] = []
         self.moves: dict[Key, list[Move]] = {}
         self.parameters: set[Key] = set()
-        self.steps = 0
+        self.steps, self.ends_in_nan = 0, False
         self._passes: Counter[Key] = Counter()
         self._used: set[Key] = set()  # whose gradient an update has used, and nothing has cleared since
         self._by_hand: dict[Key, StoredTensor] = {}
@@ -167,6 +167,7 @@ class TrainingRun:
             if isinstance(record, BackwardPass):
                 self._add_backward(record)
             elif not self._add_step(record):
+                self.ends_in_nan = True
                 break
 
     def part(self, stored: StoredTensor, start: int, size: int) -> np.ndarray:

@@ -286,7 +286,7 @@ class OtherClipping(Hint):
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         own, theirs = (
-            listing(clip.words(voice) for clip in each) if each else "does not clip the gradients"
+            listing(clip.words(voice) for clip in each) if each else "leaves the gradients as they are"
             for each in (self.clips, self.expected)
         )
         return f"it {own}, where the baseline {theirs}"

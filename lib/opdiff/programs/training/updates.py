@@ -88,7 +88,7 @@ class _Updates:
         self.comparison.findings.append(finding)
 
     def _is_certain(self, pair: ParameterPair, hint: Hint, parting: Parting) -> bool:
-        """An update by hand may hold a clip by hand. Once the runs have parted, that looks like another rate."""
+        """An update by hand may hold a clip, which looks like another rate once the runs have parted."""
         first = [moves[parting.step] for moves in self._moves(pair)]
         by_hand = [side for side, move in zip(SIDES, first, strict=True) if move.update.is_by_hand]
         is_irregular = isinstance(hint, hints.OtherRate) and not hint.is_proportional

@@ -38,6 +38,7 @@ class Model:
     key: str
     name: str
     calls: int = 0  # that were recorded
+    spare: int = 0  # further calls, since a step of its training makes several
     step_bytes: int = 0  # that the values of its inner steps have taken
     weights: dict = field(default_factory=dict)  # by id, what `keep_tensor` remembers of each
 
@@ -73,7 +74,7 @@ class Recorder:
         return model
 
     def wants(self, model: Model) -> bool:
-        return model.calls < self.calls and not self.is_stopped
+        return model.calls < self.calls + model.spare and not self.is_stopped
 
     def keep(self, array: np.ndarray, dtype: str = "") -> Tensor:
         """As `Store.keep`. A fingerprint would cost the program more than all the rest, so there is none."""

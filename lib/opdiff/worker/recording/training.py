@@ -19,7 +19,7 @@ from ..adapters.base import Adapter
 from ..models.running import results
 from ..tracing.trace import Tensor
 from . import training_events as events
-from .recorder import Recorder, calling_lines, hide_own_frames
+from .recorder import Model, Recorder, calling_lines, hide_own_frames
 from .training_base import Member, Trainer, plain
 from .training_events import BackwardPass, ClipCall, LossCall, OptimizerStep, OutputGradient, ParameterStep
 from .watch import CallWatch
@@ -29,6 +29,7 @@ Watching = Generator[None, None, None]
 
 MOST_PASSES = 64  # backward passes in a row without an update. A program that makes more does not train
 _OTHER_LOSSES = ("cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div")
+_HOOK = "_opdiff_hook"  # the attribute by which a wrapper of ours is known
 _PROBED = 4  # elements of each tensor of an optimizer's state, by which a change from outside is seen
 
 
@@ -66,6 +67,14 @@ def install(
     return hook.model_returned
 
 
+def _given_originals(reader: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(reader)
+    def wrapper(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return reader(function.__wrapped__ if hasattr(function, _HOOK) else function, *args, **kwargs)
+
+    return wrapper
+
+
 class TrainingHook:
     def __init__(self, recorder: Recorder, trainer: Trainer, is_in_model: Callable[[], bool]) -> None:
         self.recorder, self.adapter, self.trainer, self.is_in_model = (
@@ -82,6 +91,7 @@ class TrainingHook:
         self._updates: Counter = Counter()  # by key
         self._by_hand: dict[Key, str] = {}  # the file of each weight that no optimizer has updated
         self._probes: dict[tuple[int, Key], list] = {}
+        self._models: dict[str, tuple[Model, set[int]]] = {}  # each with its calls that were trained on
         self._clips: list[ClipCall] = []
         self._reached: list | None = None  # during a backward pass: the records that it has gone through
         self._stepping: list = []  # the optimizers whose step is running, the outermost first
@@ -101,6 +111,8 @@ class TrainingHook:
                 self._hook(trainer.functional, name, self._loss)
         for kind, _ in trainer.loss_layers:
             self._hook(kind, "forward", self._loss)
+        for owner, name in trainer.source_readers:
+            self.recorder.hook(owner, name, _given_originals(getattr(owner, name)))
         self._hook(trainer.scaler_class, "scale", self._scaling)
         self._hook(trainer.scaler_class, "step", self._scaler_step)
         self._hook_optimizer(trainer.optimizer_class)
@@ -124,7 +136,7 @@ class TrainingHook:
     def _hook(self, owner: Any, name: str, watching: Callable[[PendingCall], Watching]) -> None:
         """`watching` yields once, where the call is made. It is closed there if the call raises."""
         original, is_compiling = getattr(owner, name, None), self.adapter.is_compiling
-        if not inspect.isfunction(original) or getattr(original, "_opdiff_hook", None) is self:
+        if not inspect.isfunction(original) or getattr(original, _HOOK, None) is self:
             return
 
         @wraps(original)
@@ -141,7 +153,7 @@ class TrainingHook:
                 raise
             return call.result
 
-        vars(wrapper).update(_opdiff_hook=self, __prepare_scriptable__=lambda: original)
+        vars(wrapper)[_HOOK] = self
         self.recorder.hook(owner, name, wrapper)
 
     @contextmanager
@@ -172,8 +184,11 @@ class TrainingHook:
             return
         for path, parameter in self.trainer.parameters(watch.layer):
             keys = self._parameters.setdefault(id(parameter), (parameter, []))[1]
+            if keys and not keys[0][0] and not self._updates[keys[0]]:  # a step began before its closure ran
+                keys.clear()
             if (key := (watch.call.model, path)) not in keys:
                 keys.append(key)
+        self._models.setdefault(watch.call.model, (watch.model, set()))
         for name, x in live.items():
             record = OutputGradient(watch.call.model, watch.call.nth, name, watch.call.outputs[name])
             self._follow(x, record, "gradient")
@@ -255,6 +270,8 @@ class TrainingHook:
         )
         self.recorder.write(events.BACKWARD, record=record, process=os.getpid())
         self._scale, self._clips = 1.0, []
+        for output in record.outputs:
+            self._models[output.model][1].add(output.nth)
         self._count_pass(weights)
 
     def _count_pass(self, weights: dict[Key, Tensor]) -> None:
@@ -265,6 +282,13 @@ class TrainingHook:
         self._by_hand = {key: x.file for key, x in weights.items()}
         if self._passes >= MOST_PASSES or self._steps_by_hand >= self.recorder.calls:
             self._finish()
+        self._grant_calls()
+
+    def _grant_calls(self) -> None:
+        """So that each recorded step has its calls, also with gradient accumulation."""
+        steps = self._steps_by_hand or min(self._updates.values(), default=0)
+        for model, trained in self._models.values():
+            model.spare = max(0, len(trained) - steps) if steps and not self.is_done else 0
 
     def _gradients(self) -> dict[Key, Any]:
         found = {keys[0]: self.trainer.gradient(x) for x, keys in self._parameters.values()}
@@ -347,8 +371,12 @@ class TrainingHook:
             if member.settings not in settings:
                 settings.append(member.settings)
             after = self._keep(self.trainer.weight(optimizer, member.parameter))
-            parameters.append(step._replace(settings=settings.index(member.settings), after=after))
-            self._probes[id(optimizer), step.key] = self._probe(
+            parameters.append(
+                step._replace(
+                    key=self._key(member.parameter), settings=settings.index(member.settings), after=after
+                )
+            )
+            self._probes[id(optimizer), parameters[-1].key] = self._probe(
                 self.trainer.state(optimizer, member.parameter)
             )
         number = self._optimizers.setdefault(id(optimizer), (optimizer, len(self._optimizers)))[1]
@@ -365,6 +393,7 @@ class TrainingHook:
         self._updates.update({step.key for step in parameters})
         if min(self._updates.values(), default=0) >= self.recorder.calls:
             self._finish()
+        self._grant_calls()
 
     def _probe(self, state: dict) -> list:
         is_tensor, glance_at = self.adapter.is_tensor, self.adapter.glance_at
@@ -374,6 +403,7 @@ class TrainingHook:
 
     def _finish(self) -> None:
         self.is_done = True
+        self._grant_calls()
         for held in (self._parameters, self._optimizers, self._probes):
             held.clear()
 

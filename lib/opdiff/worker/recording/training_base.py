@@ -25,6 +25,7 @@ class Trainer:
     backwards: tuple = ()  # the places. The first argument of each is the loss, or a list of losses
     clippers: tuple = ()  # the places of the functions that clip gradients before a step
     scaler_class: Any = None  # it has `scale`, and `step` with an optimizer
+    source_readers: tuple = ()  # the places that compile their first argument from its source
     functional: Any = None  # the module of the loss functions
     loss_layers: tuple = ()  # classes that compute a loss without that module, each with its function's name
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator
 
+import numpy as np
 import paddle
 
 from ..tracing.interception import replace
@@ -30,7 +31,14 @@ class PaddleTrainer(Trainer):
     def gradient(self, parameter: Any) -> Any:
         """As the optimizers read it. `grad` would warn, and gives a tensor for one that was cleared away."""
         gradient = parameter._grad_ivar()
-        return gradient if gradient is not None and gradient._is_initialized() else None
+        if gradient is None or not gradient._is_initialized():
+            return None
+        if not gradient.is_selected_rows():
+            return gradient
+        rows = gradient.numpy()  # of a sparse embedding, with repeats
+        dense = np.zeros(parameter.shape, rows.dtype)
+        np.add.at(dense, list(gradient.rows()), rows)
+        return paddle.to_tensor(dense)
 
     def is_passed_over(self, parameter: Any) -> bool:
         return parameter.stop_gradient

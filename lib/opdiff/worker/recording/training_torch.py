@@ -16,11 +16,13 @@ class PyTorchTrainer(Trainer):
     backwards = ((torch.autograd, "backward"),)  # Tensor.backward calls it
     clippers = ((torch.nn.utils, "clip_grad_norm_"), (torch.nn.utils, "clip_grad_value_"))
     scaler_class = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    source_readers = ((torch.jit._recursive, "try_compile_fn"),)
     functional = torch.nn.functional
 
     def on_gradient(self, tensor: Any, hook: Callable[[Any], None]) -> None:
-        # Without this mark, saving the tensor would warn that its hook is left out.
-        tensor.register_hook(torch.utils.hooks.unserializable_hook(hook))
+        """On the node that made it. A hook on the tensor itself would cause a warning when that is saved."""
+        position = tensor.output_nr
+        tensor.grad_fn.register_hook(lambda _, gradients: hook(gradients[position]))
 
     def scale_of(self, scaler: Any) -> float:
         return float(scaler.get_scale())
