@@ -189,6 +189,7 @@ WRONG = [
 LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine clips long")
 # Through `opdiff.locate`, which rebuilds the models too.
 WHOLE = [
+    *("torch as_translated", "paddle as_translated"),
     *("torch dropping language", "paddle dropping language", "paddle dropping_more language"),
     *("torch draws", "paddle draws", "paddle drops_more", "paddle drops_unscaled", "paddle predicts"),
     *("torch frozen_norm", "paddle frozen_norm smoothing", "torch batch_norm", "paddle batch_norm"),
@@ -308,12 +309,14 @@ optimizer = torch.optim.Adam(net.parameters(), 0.1)
 schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
 for step in range(6):
     for _ in range(3):
-        loss = (torch.jit.script(Loss()) if step == 1 else Loss())(net(torch.randn(5, 4)), torch.randint(3, (5,)))
+        criterion = torch.jit.script(Loss()) if step == 1 else Loss()
+        loss = criterion(net(torch.randn(5, 4)), torch.randint(3, (5,)))
         loss /= 3
         torch.save(loss, io.BytesIO())
         loss.backward()
     print(loss.item(), nn.utils.clip_grad_norm_(net.parameters(), 1.0))
-    optimizer.step(), schedule.step(), optimizer.zero_grad(), pickle.dumps(optimizer), copy.deepcopy(optimizer)
+    optimizer.step(), schedule.step(), optimizer.zero_grad()
+    pickle.dumps(optimizer), copy.deepcopy(optimizer)
     try:
         nn.functional.mse_loss(1, 2)
     except AttributeError:
@@ -380,7 +383,7 @@ def test_a_difference_is_one_place_of_the_whole_comparison(located, baseline, ot
 
 
 @slow
-@pytest.mark.parametrize("options", ["drops", "dropping language", "batch_norm", "ties"])
+@pytest.mark.parametrize("options", ["drops", "dropping language", "batch_norm", "ties", "as_translated"])
 def test_dropout_batch_norm_and_shared_weights_agree(located, options):
     result = located(f"torch {options}", f"paddle {options}")
     assert result.verdict == "agree", str(result)

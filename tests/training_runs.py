@@ -431,6 +431,9 @@ class Torch(Run):
     def load_attention(self, attention, weight):
         self.assign(attention.in_proj_weight, self.tensor(weight))
 
+    def as_translated(self):
+        pass
+
     def overflows(self):
         self.net.last.bias.register_hook(lambda gradient: gradient * 8 / 8)
         self.scales(3e38)
@@ -574,6 +577,12 @@ class Paddle(Run):
             return optimizer
 
         make_plain, self.optimizer_of = self.optimizer_of, make
+
+    def as_translated(self):
+        """With the layer that paconvert writes, which keeps its weight as PyTorch does."""
+        own, self.net.extra = self.net.extra, self.m.compat.nn.Linear(16, 16)
+        self.assign(self.net.extra.weight, own.weight.T.numpy())
+        self.assign(self.net.extra.bias, own.bias)
 
     def soft_labels(self):
         smoothed = lambda y: self.F.label_smooth(self.hot(y), epsilon=0.1)  # noqa: E731
