@@ -43,7 +43,7 @@ CORRECT = [
     ("torch Adam(fused=True) scales", "paddle Adam"),
     ("torch adversarial", "paddle adversarial"),
     ("torch Adam clips language", "paddle Adam clips language"),
-    ("torch Adam language", "paddle Adam sparse language"),
+    ("torch language", "paddle sparse language"),
     ("torch by_hand", "paddle by_hand"),
     ("torch accumulates halved", "paddle accumulates halved"),
     ("torch freezes", "paddle freezes"),
@@ -189,6 +189,7 @@ WRONG = [
 LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine clips long")
 # Through `opdiff.locate`, which rebuilds the models too.
 WHOLE = [
+    *("torch bce_logits from_zero", "paddle bce_logits from_zero"),
     *("torch as_translated", "paddle as_translated"),
     *("torch dropping language", "paddle dropping language", "paddle dropping_more language"),
     *("torch draws", "paddle draws", "paddle drops_more", "paddle drops_unscaled", "paddle predicts"),
@@ -370,7 +371,7 @@ def test_initial_weights_are_one_place_with_their_distributions(located):
         ("torch", "paddle flips", "input", "another random augmentation"),
         ("torch drops", "paddle drops_more", "model", "0.5"),
         ("torch dropping language", "paddle dropping_more language", "model", "0.3"),
-        ("torch drops", "paddle drops_unscaled", "model", ""),
+        ("torch drops", "paddle drops_unscaled", "model", "does not scale up"),
         ("torch batch_norm", "paddle batch_norm_as_in_torch", "state", "momentum"),
         ("torch ties", "paddle copies", "gradient", "share one parameter"),
         ("torch", "paddle detaches", "gradient", "get no gradient"),
@@ -396,6 +397,16 @@ def test_a_wrong_backward_kernel_ends_as_a_case_even_behind_another_loss(located
     assert [(place.stage, place.layer) for place in result.places] == [("loss", ""), ("gradient", "norm")]
     checked = opdiff.check(result["norm"].case, ["torch", "paddle"])
     assert [str(fault.target) for fault in checked.at_fault] == ["paddle"]
+
+
+@slow
+def test_a_wrong_gradient_of_the_loss_ends_as_a_case(located):
+    """At a logit of exactly 0, Paddle 3.3.1's gradient is not sigmoid(0) minus the label."""
+    [place] = located("torch bce_logits from_zero", "paddle bce_logits from_zero").places
+    assert place.stage == "gradient"
+    assert [str(fault.target) for fault in opdiff.check(place.case, ["torch", "paddle"]).at_fault] == [
+        "paddle"
+    ]
 
 
 @slow

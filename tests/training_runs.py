@@ -227,6 +227,9 @@ class Run:
     def bce_logits(self):
         self.loss = lambda out, y: self.F.binary_cross_entropy_with_logits(out, self.hot(y))
 
+    def from_zero(self):
+        self.load(self.net.last, np.zeros((CLASSES, 16), "float32"), np.zeros(CLASSES, "float32"))
+
     def two_terms(self, weight=0.5):
         self.loss = lambda out, y: self.F.cross_entropy(out, y) + weight * self.F.mse_loss(out, self.hot(y))
 
@@ -277,7 +280,7 @@ class Run:
     def adversarial(self):
         """A second model with an optimizer of its own, whose gradients the first one's pass adds to."""
         critic = self.nn.Linear(CLASSES, 1)
-        self.load(critic, np.linspace(-1, 1, CLASSES, dtype="float32")[None], np.zeros(1, "float32"))
+        self.load(critic, np.linspace(-1, 1, CLASSES, dtype="float32")[None], np.full(1, 0.25, "float32"))
 
         def judged(x, truth):
             return self.F.binary_cross_entropy_with_logits(

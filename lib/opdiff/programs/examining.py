@@ -143,6 +143,7 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
                 {key: key for key in given} if side == lead else keys[lead],
                 {name: both[side] for name, both in ends.items()},
                 {} if side == lead else layouts,
+                drops=not pair.trains_with_draws,
             )
             for side, call in enumerate(calls)
         ]

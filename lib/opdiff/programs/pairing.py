@@ -67,6 +67,11 @@ class CallPair:
             is_filler(x) for call, paired in sides for key, x in call.inputs().items() if key not in paired
         )
 
+    @property
+    def trains_with_draws(self) -> bool:
+        """Both programs train, and both calls draw random numbers, which differ by right."""
+        return all(call.draws and call.recording.others for call in (self.baseline, self.other))
+
     @cached_property
     def has_equal_inputs(self) -> bool:
         """But for rounding and the order of their axes."""

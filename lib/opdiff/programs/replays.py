@@ -56,7 +56,12 @@ class Replays:
         return own.via(usual.route) if own else usual
 
     def model(
-        self, call: Call, inputs: Mapping[str, str], outputs: Mapping[str, str], layouts: Mapping[str, Layout]
+        self,
+        call: Call,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        layouts: Mapping[str, Layout],
+        drops: bool = True,
     ) -> Model:
         """For `locate`. The arguments are those of `worker.recording.rebuilt.model`."""
         label = f"{call.about.name} in {call.recording.label}"
@@ -64,7 +69,9 @@ class Replays:
             return Model(label, saved=self._path(call))
         _require_a_trace(call)
         as_lists = {name: [list(part) for part in layout] for name, layout in layouts.items()}
-        arguments = repr((str(call.recording.path), call.position, dict(inputs), dict(outputs), as_lists))
+        arguments = repr(
+            (str(call.recording.path), call.position, dict(inputs), dict(outputs), as_lists, drops)
+        )
         return Model(
             label, Builder("model", module="opdiff_worker.recording.rebuilt", arguments=f"*{arguments}")
         )

@@ -12,5 +12,6 @@ nans        where a run's first NaN was made
 curves      how the runs drift apart, which `figures` draws
 initial     for the stage `weights`: how two initial weights were drawn
 batches     for the stage `input`: batches in another order
+dropout     for the stage `model`: the rates and scales of dropouts
 hints, update_hints, fixes and notes hold the facts, and their words.
 """

@@ -90,4 +90,4 @@ class ClipComparison:
 
 
 def _described(clip: Clip) -> hints.Clipping:
-    return hints.Clipping(clip.kind, clip.limit, clip.lower, clip.order, clip.is_before_unscaling)
+    return hints.Clipping(clip.kind, clip.limit, clip.lower, clip.order, clip.scale != 1)

@@ -34,7 +34,7 @@ class Clip:
     order: float = 2.0  # of the norm
     added: float = 0.0  # to the norm
     is_in_step: bool = False  # the optimizer does it, for each group of parameters apart
-    is_before_unscaling: bool = False  # the limit was applied to gradients that a loss scaler had scaled
+    scale: float = 1.0  # of the loss, if the limit was applied before a loss scaler had taken that out
 
 
 class GradientEdit(NamedTuple):
@@ -83,7 +83,7 @@ class Gradients:
         edits = dict(self.unscaled)
         for clip in clips:
             members = [key for key in edits if key in clip.members]
-            limit = clip.limit / self.scale if clip.is_before_unscaling else clip.limit
+            limit = clip.limit / clip.scale
             if clip.kind == "factor":
                 edits |= {key: edits[key].scaled(limit) for key in members}
             elif clip.kind == "value":
@@ -132,7 +132,7 @@ def before_step(
     )
     if update.is_by_hand:
         return called
-    too_early = tuple(replace(clip, is_before_unscaling=True, added=0.0) for clip in called)
+    too_early = tuple(replace(clip, scale=update.scale, added=0.0) for clip in called)
     for clips in (called, too_early, *guesses):
         if _explains(clips, gradients, update):
             return clips

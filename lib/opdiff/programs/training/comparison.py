@@ -186,7 +186,8 @@ def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[
         stage=first.stage,
         call=first.step,
         model=names.get(model, ""),
-        is_users=True,
+        case=first.case,
+        is_users=not first.case,
     )
 
 

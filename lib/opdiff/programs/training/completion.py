@@ -9,7 +9,7 @@ from .. import examining, facts
 from ..pairing import ModelPair
 from ..recording import RecordedModel, Recording
 from ..replays import NotReplayed, Replays
-from . import batches, comparison, hints, initial, notes
+from . import batches, comparison, dropout, hints, initial, notes
 
 Surveyed = TypeVar("Surveyed", bound=Survey)
 
@@ -34,13 +34,31 @@ def completed(
     for model in models if training.curves else ():
         result = _with_initial_weights(result, model, names[model.baseline])
         result = _with_batches(result, model, names[model.baseline])
+        result = _with_dropouts(result, model, names[model.baseline])
         if model in training.doubted:
             result = _with_backward_search(result, model, names[model.baseline], replays)
     return result
 
 
 def _replaced(result: Surveyed, old: Sequence[Place], new: Sequence[Place]) -> Surveyed:
-    return replace(result, places=[*new, *(place for place in result.places if place not in old)])
+    """With a new place, it is no longer true that both sides follow the same rules."""
+    if not new:
+        return result
+    remarks = [x for x in result.remarks if not isinstance(x, notes.DriftIsRounding | notes.DriftIsRandom)]
+    firsts = {(place.model, place.call, place.stage) for place in new}
+    cells = [
+        replace(x, status="differs") if (x.model, x.call, x.stage) in firsts else x for x in result.stages
+    ]
+    places = [*new, *(place for place in result.places if place not in old)]
+    return replace(result, places=places, remarks=remarks, stages=cells)
+
+
+def _with_dropouts(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
+    """The search has left the dropouts out of these calls. The first call with each code stands for the rest."""
+    calls = {(x.baseline.code, x.other.code): x for x in reversed(model.calls) if x.trains_with_draws}
+    found = {x.causes: x for pair in calls.values() for x in dropout.places(pair, name)}
+    has_mode = any((place.stage, place.model) == ("mode", name) for place in result.places)
+    return _replaced(result, (), [x for x in found.values() if not (has_mode and x.stage == "mode")])
 
 
 def _with_initial_weights(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
@@ -99,8 +117,5 @@ def _with_backward_search(result: Surveyed, model: ModelPair, name: str, replays
     if not new:
         return result
     vague = [x for x in own if x.causes and x.causes[0] == hints.OtherGradients(is_at_the_loss=False)]
-    remarks = [
-        each for each in result.remarks if not isinstance(each, notes.DriftIsRounding | notes.DriftIsRandom)
-    ]
     faults = [*result.at_fault, *(fault for fault in found.at_fault if fault not in result.at_fault)]
-    return replace(_replaced(result, vague, new), remarks=remarks, at_fault=faults)
+    return replace(_replaced(result, vague, new), at_fault=faults)

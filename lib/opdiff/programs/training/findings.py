@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...analysis.facts import Fact
+from ...core.case import Case
 from ...models.result.hints import Hint
 from ...models.result.survey import Stage
 from ...worker.measure import limits
@@ -38,6 +39,7 @@ class Observation:
     error: float | None = None
     tensors: Sequence[np.ndarray] = ()  # the baseline's and the other side's
     details: Sequence[Hint] = ()  # which do not keep findings from being merged
+    case: Case | None = None  # for a framework's function that may be at fault
     layer: str = ""  # for one without a pair
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...models.result.fixes import SIDES
 from ...models.result.hints import Hint
 from ...worker.measure import limits
-from . import hints
+from . import hints, terms
 from .clipping import shortest
 from .findings import Observation, ParameterPair, TwoRuns
 from .run import Backward, Key, Move, TrainingRun
@@ -113,7 +113,13 @@ def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, has_
     plain = max(_PLAINLY_OTHER, limits.lost_digits(precision))
     has_other_loss = any(each.stage == "loss" or not each.pair for each in comparison.findings)
     if not has_other_loss and (rest > plain or abs(factor - 1) > plain):
-        _found(comparison, None, second, hints.OtherGradients(is_at_the_loss=True))
+        calls = terms.terms_of(other, second)
+        case = terms.case_of(calls[0]) if len(calls) == len(first.calls) == 1 else None
+        source, at_loss = (
+            calls[0].source if case else second.source,
+            hints.OtherGradients(is_at_the_loss=True),
+        )
+        comparison.findings.append(Observation("gradient", second.step, at_loss, source=source, case=case))
     if not rest <= limits.lost_digits(precision) or not factor or has_cause or comparison.has_other_model:
         return
     for pair in comparison.pairs:

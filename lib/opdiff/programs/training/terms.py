@@ -13,6 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import operators
+from ...core.case import Case
+from ...core.errors import InputError
 from ...worker.measure import CHUNK, limits, updates
 from ...worker.recording.training_events import LossCall
 from .run import Backward, TrainingRun
@@ -237,6 +239,23 @@ def _reference(
     assert operator.reference
     usual = {rule: values[0] for rule, values in operator.rules.items()}
     return operator.reference(inputs, {**operator.attrs, **attrs, "reduction": "none"}, usual | rules)
+
+
+def case_of(term: Term) -> Case | None:
+    """The call as a case of the catalogue, with the gradient of its prediction. None if it is not in there."""
+    formula = term.formula
+    if not formula or formula.family not in operators.catalogue():
+        return None
+    name = "logit" if formula.family == BINARY else "input"
+    floats = {name: term.x, **formula.weights, **({} if formula.has_classes else {"label": formula.label})}
+    inputs = {"label": formula.label, **{key: x.astype(term.x.dtype) for key, x in floats.items()}}
+    attrs = {**formula.settings, "reduction": "sum"}
+    if formula.family == CROSS_ENTROPY:
+        attrs |= {"ignore_index": IGNORED, "soft_label": not formula.has_classes}
+    try:
+        return operators.make_case(formula.family, inputs, attrs, grad=(name,))
+    except InputError:  # the catalogue does not take these arguments
+        return None
 
 
 # From a model's output to a term's prediction

@@ -16,20 +16,24 @@ from ..failures import Unsupported
 from ..models.search.layouts import Layout
 from ..tracing import layers, spelling
 from ..tracing.trace import FunctionCall, Layer, Tensor, Values
+from .dropouts import without_dropout
 from .player import Player
 from .reading import RecordingFile
 
 
-def model(path: str, position: int, inputs: dict, outputs: dict, layouts: dict | None = None) -> Any:
+def model(
+    path: str, position: int, inputs: dict, outputs: dict, layouts: dict | None = None, drops: bool = True
+) -> Any:
     """The builder, for the call at that position of the recording.
 
     `inputs` and `outputs` have the call's own keys, by the names that the model is to have for them. An input
     that is not among them keeps its recorded values. `layouts` turn an input into the call's own layout.
+    Unless it `drops`, its dropouts are off.
     """
     file = RecordingFile(path)
     framework = file.call(position).origin.framework
     adapter = importlib.import_module(f"..adapters.{framework}", __package__).ADAPTER()
-    return Rebuilt(adapter, file, position, inputs, outputs, layouts or {}).layers[""]
+    return Rebuilt(adapter, file, position, inputs, outputs, layouts or {}, drops=drops).layers[""]
 
 
 class Rebuilt:
@@ -42,12 +46,13 @@ class Rebuilt:
         outputs: dict,
         layouts: dict,
         values: Values | None = None,
+        drops: bool = True,
     ) -> None:
         """`values` take the place of the recorded ones."""
         self.adapter, self.call = adapter, file.call(position)
         self.inputs, self.outputs, self.layouts = inputs, outputs, layouts
         assert self.call.trace
-        self.trace = trace = self.call.trace
+        self.trace = trace = self.call.trace if drops else without_dropout(self.call.trace)
         self.player = Player(adapter, trace, values or file)
         # Autocast is not among a call's arguments, so it is undone, with the casts that followed from it.
         self._least_dtype = self.player.least_dtype = (

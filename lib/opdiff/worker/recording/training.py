@@ -141,17 +141,18 @@ class TrainingHook:
 
         @wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            # A compiler that reads this function sees only the first branch.
-            if is_compiling() or self.is_done:
+            if is_compiling():  # a compiler that reads this function sees only this branch
                 return original(*args, **kwargs)
-            call = PendingCall(original, args, kwargs)
             try:
+                if self.is_done:
+                    return original(*args, **kwargs)
+                call = PendingCall(original, args, kwargs)
                 with self._watched(watching, call, name):
                     call.result = original(*call.args, **call.kwargs)
+                return call.result
             except BaseException as error:
                 hide_own_frames(error)
                 raise
-            return call.result
 
         vars(wrapper)[_HOOK] = self
         self.recorder.hook(owner, name, wrapper)
