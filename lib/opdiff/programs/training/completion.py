@@ -54,7 +54,7 @@ def _replaced(result: Surveyed, old: Sequence[Place], new: Sequence[Place]) -> S
 
 
 def _with_dropouts(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
-    """The search has left the dropouts out of these calls. The first call with each code stands for the rest."""
+    """The search has left the dropouts out of these calls. One call stands for all with its code."""
     calls = {(x.baseline.code, x.other.code): x for x in reversed(model.calls) if x.trains_with_draws}
     found = {x.causes: x for pair in calls.values() for x in dropout.places(pair, name)}
     has_mode = any((place.stage, place.model) == ("mode", name) for place in result.places)

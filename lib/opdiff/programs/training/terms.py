@@ -242,7 +242,7 @@ def _reference(
 
 
 def case_of(term: Term) -> Case | None:
-    """The call as a case of the catalogue, with the gradient of its prediction. None if it is not in there."""
+    """The call as a case of the catalogue, with the gradient of its prediction. None if it has none."""
     formula = term.formula
     if not formula or formula.family not in operators.catalogue():
         return None
