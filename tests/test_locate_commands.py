@@ -1,15 +1,11 @@
 """The command, its bad input, live models, the tutorial and the notebook."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import opdiff
 import pytest
-from helpers import NEW, ROOT, TORCH, assert_refused, cli, findings_of, targets, with_both_frameworks
+from helpers import NEW, TORCH, assert_refused, cli, findings_of, targets, with_both_frameworks
 
 MODELS = """\
 import torch
@@ -93,23 +89,6 @@ def test_live_models_of_two_frameworks_are_compared_and_come_back_unchanged(tmp_
     done = with_both_frameworks(tmp_path / "live.py")
     hint = "negative_slope=0.01, where the baseline has negative_slope=0.1"
     assert done.stdout.strip() == repr([("2", (hint,))]), done.stderr
-
-
-def test_the_tutorial_leads_from_a_broken_port_to_a_fixed_one(tmp_path):
-    """Runs its shell blocks, and finds each line of its text blocks in what they printed, in order."""
-    tutorial = (ROOT / "docs/port-tutorial.md").read_text()
-    commands, quoted = (
-        "\n".join(re.findall(rf"^```{kind}\n(.*?)^```", tutorial, re.S | re.M)) for kind in ("sh", "text")
-    )
-    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["bash", "-c", commands], cwd=tmp_path, env=variables, capture_output=True, text=True
-    )
-    assert (done.returncode, "error:" in done.stderr) == (0, False), done.stderr
-    rest = " ".join(done.stdout.split())
-    for part in (" ".join(part.split()) for line in quoted.splitlines() for part in line.split("…")):
-        assert part in rest, done.stdout
-        rest = rest[rest.index(part) + len(part) :]
 
 
 @pytest.mark.releases

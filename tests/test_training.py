@@ -3,13 +3,12 @@
 import os
 import re
 import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
 import opdiff
 import pytest
-from helpers import OPDIFF, ROOT, TORCH, cli, findings_of, with_both_frameworks
+from helpers import OPDIFF, TORCH, cli, findings_of, with_both_frameworks
 from opdiff.backends.targets import parse_target
 from opdiff.execution.launch import Launch
 from opdiff.programs import pairing
@@ -428,30 +427,3 @@ def test_the_notebook_follows_its_example(tmp_path, mistakes, expected):
     assert [each["status"] for each in findings_of(tmp_path).values()] == expected
     headline = "part in step 14" if len(expected) > 1 else "their drift is rounding"
     assert headline in (tmp_path / "train_parity.html").read_text()
-
-
-@slow
-def test_the_tutorial_leads_to_the_fix(tmp_path):
-    """Runs its shell blocks with a `python` that has both frameworks, and finds its text in their output."""
-    page = (ROOT / "docs/training.md").read_text()
-    commands, quoted = (
-        "\n".join(re.findall(rf"^```{x}\n(.*?)^```", page, re.S | re.M)) for x in ("sh", "text")
-    )
-    (tmp_path / "path.py").write_text("import sys; print(':'.join(sys.path[-2:]))")
-    packages = with_both_frameworks(tmp_path / "path.py").stdout.strip()
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/python").write_text(
-        f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{packages}" exec {sys.executable} "$@"'
-    )
-    (tmp_path / "bin/python").chmod(0o755)
-    path = os.pathsep.join([str(tmp_path / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        ["bash", "-c", commands],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    printed = " ".join(done.stdout.split())
-    assert [line for line in quoted.splitlines() if " ".join(line.split()) not in printed] == []

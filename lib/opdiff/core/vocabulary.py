@@ -1,4 +1,4 @@
-"""The words that results are made of. They stay plain text, as in the JSON. docs/glossary.md defines them."""
+"""The words that results are made of. They stay plain text, as in the JSON. The manual defines them."""
 
 from typing import Literal, get_args
 
