@@ -63,6 +63,10 @@ def runner(side, words, folder):
     """A function from an array to the scores, in that framework or runtime."""
     if side == "paddle":
         net = paddle_sorter(words)
+        if "loaded" in words:
+            paddle.jit.save(net, f"{folder}/net", input_spec=[paddle.static.InputSpec([1, 3, 20, 24])])
+            net = paddle.jit.load(f"{folder}/net")
+            net.eval()
         net = paddle.jit.to_static(net) if "compiled" in words else net
         return lambda x: net(paddle.to_tensor(x)).numpy()
     if side == "predictor":
@@ -75,6 +79,8 @@ def runner(side, words, folder):
     if side == "torch":
         net = torch.jit.trace(net, torch.zeros(1, 3, 20, 24)) if "scripted" in words else net
         net = torch.compile(net, backend="eager") if "compiled" in words else net
+        net = torch.ao.quantization.quantize_dynamic(net) if "int8" in words else net
+        net = torch.export.export(net, (torch.zeros(1, 3, 20, 24),)).module() if "exported" in words else net
         call = net.forward if "directly" in words else net
         return lambda x: call(torch.tensor(x)).float().detach().numpy()
     torch.onnx.export(net, torch.zeros(1, 3, 20, 24), path := f"{folder}/net.onnx", dynamo=False)
@@ -100,6 +106,8 @@ def sort(side, *words):
     photos = [photo(seed, words) for seed in range(2 if "fewer" in words else 3)]
     if "warm" in words:
         run(np.zeros_like(photos[0]))
+    if "again" in words:
+        photos[:0] = [photos[0]] * 2
     if "late" in words:
         photos[2] = photo(2, ["bgr"])
     if "grey" in words:
@@ -117,7 +125,11 @@ def relay(*words):
     if "bias" in words:
         second.bias.data.zero_()
     scores = first(torch.tensor(photo(0, words))).detach().numpy()
-    second(torch.tensor(np.tanh(scores / 9)))
+    second(
+        torch.tensor(
+            scores * (255 if "scaled" in words else 1) if "plainly" in words else np.tanh(scores / 9)
+        )
+    )
     if "extra" in words:
         torch.nn.Conv1d(2, 2, 3)(torch.ones(1, 2, 9))
 
@@ -152,6 +164,25 @@ def stream(*words):
     net, state = torch.nn.LSTM(4, 6, batch_first=True), (torch.zeros(1, 1, 6),) * 2
     for part in torch.tensor(drawn(0, 1, 12, 4)).split(4, 1):
         _, state = net(part, state[::-1] if "swapped" in words else state)
+
+
+class Writer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.memory = torch.nn.Embedding(500, 4), torch.nn.GRU(4, 500, batch_first=True)
+
+    def forward(self, ids, cache=None):
+        return self.memory(self.embed(ids), cache and cache["state"])
+
+
+def write(*words):
+    """Each call is given all the tokens so far, or only the last one and a cache."""
+    torch.manual_seed(0)
+    net, ids, cache = Writer(), torch.tensor([[101, 17, 340]]), None
+    for step in range(3):
+        scores, state = net(ids[:, -1:] if step and "cached" in words else ids, cache)
+        cache = {"state": state} if "cached" in words and "forgets" not in words else None
+        ids = torch.cat([ids, scores[:, -1:].argmax(-1)], 1)
 
 
 class Packer(torch.nn.Module):

@@ -136,6 +136,9 @@ def test_arrays_that_are_no_pictures():
     assert inputs.explain(table, table.T)[0].axes == (1, 0)
     assert inputs.explain(table, table[:, ::-1]) == (facts.Reversed(1),)
     assert inputs.explain(table, table[:5]) == (facts.OtherBatch(5, 20),)
+    assert inputs.explain(table, table[:, [0, 2, 1, 3, 4, 5]]) == (facts.OtherColumns((0, 2, 1, 3, 4, 5)),)
+    assert inputs.explain(table > 3, table <= 3) == (facts.Inverted(),)
+    assert inputs.explain(table, table * 32768)[0].advice() == "divide it by 32768"
     sound = table.reshape(1, -1)
     assert inputs.explain(sound, sound[:, :100]) == (facts.Truncated(100, 120, "end", 1),)
     assert inputs.explain(sound, np.pad(sound, [(0, 0), (0, 8)]))[0].actual == facts.Padding(128, "end", 0)
@@ -151,6 +154,7 @@ IDS = [101, 7592, 2088, 2003, 1037, 3231, 1997, 2023, 102]
         (IDS[1:], facts.OtherEnds(((101,), ()), ((), ()))),
         (IDS[:-1], facts.OtherEnds(((), (102,)), ((), ()))),
         ([5, *IDS[:-1]], facts.OtherEnds(((), (102,)), ((5,), ()))),
+        ([101, *IDS], facts.OtherEnds(((), ()), ((101,), ()))),
         (IDS[:5], facts.Truncated(5, 9)),
         ([*IDS[:4], 102], facts.Truncated(5, 9)),
         (IDS[-5:], facts.Truncated(5, 9, "start")),

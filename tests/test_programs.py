@@ -55,6 +55,15 @@ SLOW = [
     ("sort torch learning", "sort paddle learning", []),
     ("sort torch learning", "sort paddle learning momentum", [("state", "1", "momentum")]),
     ("pack", "pack doubled", [("model", "", "x * 2")]),
+    ("write", "write cached", []),
+    ("write cached", "write cached forgets", [("input", "", "not given the baseline's cache")]),
+    (SORT, "sort paddle loaded", []),
+    (SORT, "sort paddle loaded unloaded", [UNLOADED]),
+    (SORT, "sort torch int8", []),
+    (SORT, "sort torch int8 bgr", [BGR]),
+    ("relay plainly", "relay plainly slope scaled", [SLOPE, ("input", "", "255 times too large")]),
+    (SORT, "sort torch exported unloaded", [UNLOADED]),
+    (SORT, "sort torch again", []),
     ("relay", "relay bgr", [BGR]),
     ("read", "read padded", [("input", "", "padded on the right")]),
     ("read padded masked", "read padded", [("input", "", "not given the baseline's mask")]),
@@ -110,13 +119,14 @@ def test_an_exporter_leaves_no_calls_behind(quick):
 
 
 def test_agreement_gives_the_line_after_which_a_difference_must_lie(quick):
-    located = opdiff.locate(quick(SORT), quick("sort torch fewer"))
+    located = opdiff.locate(quick(SORT), quick("sort torch directly"))
     number = int(re.search(r"lies after the last one, at \S*recorded_programs.py:(\d+)", located.notes[0])[1])
     assert "call(torch.tensor(x))" in PROGRAMS.read_text().splitlines()[number - 1]
-    assert "compared as far as both go, in 2 calls" in located.notes[1]
 
 
-def test_a_model_that_only_one_program_runs_is_not_passed_over(quick):
+def test_a_call_or_a_model_that_only_one_program_has_is_not_passed_over(quick):
+    located = opdiff.locate(quick(SORT), quick("sort torch fewer"))
+    assert located.verdict == "incomplete" and "1 call of Sequential" in located.not_run[0]
     located = opdiff.locate(quick("relay"), quick("relay extra"))
     assert located.verdict == "incomplete" and "Conv1d" in located.not_run[0]
 

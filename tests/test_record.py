@@ -18,7 +18,7 @@ from opdiff.worker.recording import stream
 from opdiff.worker.tracing.spelling import Named
 
 WATCHED = """
-import multiprocessing, os, random, sys, threading
+import multiprocessing, os, random, sys, threading, weakref
 import numpy as np, torch
 from torch.nn.functional import gelu
 
@@ -30,6 +30,13 @@ class Net(torch.nn.Module):
     def forward(self, x):
         assert self.act is torch.nn.functional.gelu
         return torch.nn.functional.dropout(self.act(self.first(x))) + torch.rand(4)
+
+def is_freed():
+    model = torch.nn.Sequential(torch.nn.PReLU())
+    weight = weakref.ref(model[0].weight)
+    model(torch.ones(1))
+    del model
+    return weight() is None
 
 def in_child():
     torch.nn.Conv1d(1, 1, 2)(torch.ones(1, 1, 3))
@@ -43,6 +50,7 @@ thread.start(), thread.join()
 child = multiprocessing.get_context("fork").Process(target=in_child)
 child.start(), child.join()
 print(torch.jit.script(net.first)(torch.ones(4)).tolist(), torch.fx.symbolic_trace(net.first).code)
+print(is_freed())
 print(torch.rand(1).item(), random.random(), np.random.rand(), sys.path, sorted(os.listdir("/proc/self/fd")))
 torch.nn.Sequential(torch.nn.Bilinear(2, 2, 1))(torch.ones(2))
 """
@@ -91,6 +99,7 @@ def test_it_holds_the_first_calls_of_each_model_in_every_thread_and_process(watc
         ("Conv1d", 1),
         ("RecursiveScriptModule", 1),
         ("Sequential", 1),
+        ("Sequential", 1),
     ]
     first = recording.calls[0]
     printed = float(watched[1].stdout.split()[0])
@@ -100,7 +109,7 @@ def test_it_holds_the_first_calls_of_each_model_in_every_thread_and_process(watc
         "gelu",
         "dropout",
     ]
-    assert (first.origin.source, first.origin.device) == ("program.py:21", "cpu")
+    assert (first.origin.source, first.origin.device) == ("program.py:28", "cpu")
     assert first.origin.version.startswith("2.13.0") and first.trace.layers["first"].training
     assert "TypeError" in recording.calls[-1].about.failure and recording.exit_code == 1
 
@@ -127,7 +136,7 @@ def test_a_cut_or_damaged_file_gets_one_line(watched, tmp_path):
     path.write_bytes(stream.MAGIC + b"\2" + whole[len(stream.MAGIC) + 1 :])
     assert_refused(cli("locate", path), "format 2", "upgrade")
     path.write_bytes(whole + b"E" + bytes(7))  # as after a kill in the middle of a frame
-    assert len(Recording(path).calls) == 7
+    assert len(Recording(path).calls) == 8
 
 
 def rewritten(source, path, change):

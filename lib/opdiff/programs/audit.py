@@ -15,9 +15,11 @@ from ..models.exports import saved as one_file
 from ..models.request.given import Request
 from ..models.result import hints
 from ..models.result.located import Place, Step
+from ..models.result.survey import title
 from ..traces import slices
 from ..traces.inputs import SharedInputs
 from ..worker import measure
+from ..worker.measure import limits
 from ..worker.recording import allowed
 from ..worker.tracing.spelling import Unspellable
 from ..worker.tracing.trace import NOWHERE, FunctionCall, Trace
@@ -104,6 +106,9 @@ class Audit:
             else:
                 runnable.append(position)
                 self._audited.add(key)
+        if unseen := _untraced_layers(trace):
+            reason = "they give tensors that no traced function made, as a custom operator does"
+            self.omissions.append(facts.StepsNotAudited(name, tuple(map(title, unseen)), reason))
         if unlisted:
             reason = "a replay calls only the tensor functions of a fixed list"
             self.omissions.append(facts.StepsNotAudited(name, tuple(dict.fromkeys(unlisted)), reason))
@@ -159,6 +164,20 @@ class Audit:
         for place in found or [whole]:
             self._add_place(replace(place, model=call.about.name), index)
         return True
+
+
+def _untraced_layers(trace: Trace) -> list[str]:
+    """The innermost layers that return a tensor of fractions which they neither were given, nor hold."""
+    known = {x.number for x in trace.weights_within("").values()}
+    known |= {x.number for call in trace.layer_calls for x in call.inputs.values() if call.parent == NOWHERE}
+    found: dict[int, str] = {}
+    for call in trace.layer_calls:
+        given = {x.number for x in call.inputs.values()}
+        strangers = (
+            y for y in call.outputs.values() if y.made_by == NOWHERE and limits.precision_of(y.dtype)
+        )
+        found |= {y.number: call.path for y in strangers if call.inputs and y.number not in known | given}
+    return list(dict.fromkeys(found.values()))
 
 
 def _error(expected: Any, actual: Any) -> float:

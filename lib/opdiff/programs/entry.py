@@ -17,9 +17,9 @@ from ..models.result.located import Located
 from ..models.result.survey import Stage, StageCell
 from . import facts
 from .audit import Audit
-from .pairing import ModelPair, batch_size, pair_models
+from .pairing import ModelPair, batch_size, looks_made_up, pair_models
 from .recording import RecordedModel, Recording
-from .replays import Replays, is_saved
+from .replays import Replays
 from .result import Compared
 from .stages import Comparison
 from .training.completion import completed
@@ -60,6 +60,7 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
     remarks = [*_endings([baseline, other]), *comparison.remarks]
     remarks += [note for models in pairs for note in _of_pairing(models, names[models.baseline])]
     omissions = [*lonely, *_lacking([baseline, other])]
+    omissions += [each for models in pairs for each in _left_over(models, names[models.baseline])]
     searched, faults = list[Located](), list[Fault]()
     for model in comparison.models.values():
         remarks += [*model.remarks, *model.audit.notes]
@@ -80,6 +81,8 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
         error=comparison.error,
         rounding=next((each.rounding for each in drawn), None),
         stages=comparison.cells,
+        costs=[cost for each in drawn for cost in each.costs],
+        keep=[layer for each in drawn for layer in each.keep],
     )
     if comparison.is_training:
         result = completed(result, (baseline, other), pairs, names, replays)
@@ -142,7 +145,7 @@ def _names(recording: Recording) -> dict[RecordedModel, str]:
 def _target(recording: Recording) -> str:
     """What ran its first model, as a target would name it."""
     call = recording.models[0].calls[0]
-    route = ":predictor" if is_saved(call) and call.origin.framework == "paddle" else ""
+    route = ":predictor" if "onednn" in call.origin.settings else ""
     return call.origin.framework + route + ("" if call.origin.device == "cpu" else ":gpu")
 
 
@@ -162,6 +165,21 @@ def _of_pairing(models: ModelPair, name: str) -> Iterator[Fact]:
     for call, paired in ((first.baseline, first.outputs.keys()), (first.other, first.outputs.values())):
         if paired and (names := tuple(key or "out" for key in call.about.outputs if key not in paired)):
             yield facts.OutputsOnOneSide(name, call.recording.label, names)
+
+
+def _left_over(models: ModelPair, name: str) -> Iterator[Fact]:
+    """Calls on data that the other program never gave its model, though its recording had room."""
+    paired = [{pair.calls[side] for pair in models.calls} for side in (0, 1)]
+    sides = models.baseline, models.other
+    for own, others, taken, skipped in zip(sides, sides[::-1], paired, models.skipped, strict=True):
+        recording, theirs = own.calls[0].recording, others.calls[0].recording
+        seen = {x.file for call in taken for x in call.about.inputs.values()}
+        rest = [x for x in own.calls[:skipped] if not looks_made_up(x)]
+        is_cut = len(others.calls) >= theirs.most_calls or theirs.state or theirs.exit_code
+        if not (is_cut or recording.others or theirs.others):
+            rest += [call for call in own.calls[skipped:] if call not in taken]
+        if rest := [call for call in rest if not seen >= {x.file for x in call.about.inputs.values()}]:
+            yield facts.CallsOnOneSide(name, recording.label, len(rest), own.calls.index(rest[0]))
 
 
 def _endings(recordings: Sequence[Recording]) -> list[Fact]:

@@ -1,5 +1,6 @@
 """Search two recorded calls with `locate`, on one input, and sort its places into stages."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -63,6 +64,7 @@ def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights
             return Examined(replace(located, places=places), "", has_one_layout)
         if pair.has_equal_inputs and not sure:
             raise NotReplayed(doubt)
+        doubt = "" if _is_one_model(pair) else doubt
         return Examined(replace(located, places=sure, at_fault=(), steps=(), remarks=(), error=None), doubt)
     raise failure
 
@@ -105,6 +107,16 @@ def _doubt(pair: CallPair, own: int, replays: Replays, places: Sequence[Place]) 
     return ""
 
 
+def _is_one_model(pair: CallPair) -> bool:
+    """Whether both sides ran the same lines, in the same layers, with the same weights."""
+    traces = [call.trace for call in pair.calls]
+    first, second = (
+        [x._replace(weights={}) for x in each.layers.values()] if each else [] for each in traces
+    )
+    is_same_code = pair.baseline.code == pair.other.code and bool(first) and first == second
+    return is_same_code and pair.baseline.weight_files == pair.other.weight_files
+
+
 def _takes_any_input(pair: CallPair, side: int) -> bool:
     """Whether that side's replay is right on the other side's inputs too."""
     own, others = pair.calls[:: -1 if side else 1]
@@ -133,6 +145,9 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
         for key, other in keys[lead].items()
         if (layout := _layout(recorded[lead][key], recorded[1 - lead][other]))
     }
+    # A rebuilt model takes its inputs as keywords, and a key such as `cache.0.keys` is none.
+    # A file takes in order those that do not have its names.
+    names = {key: _as_keyword(key) for key in given}
     # Outputs go by the names of a saved model, since it cannot be asked for fewer.
     ends = {(b if is_saved(pair.other) else a): (a, b) for a, b in pair.outputs.items()}
 
@@ -140,15 +155,24 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
         models = [
             replays.model(
                 call,
-                {key: key for key in given} if side == lead else keys[lead],
+                {
+                    names[key]: key if side == lead else keys[lead][key]
+                    for key in (given if side == lead else keys[lead])
+                },
                 {name: both[side] for name, both in ends.items()},
-                {} if side == lead else layouts,
+                {} if side == lead else {names[key]: x for key, x in layouts.items()},
                 drops=not pair.trains_with_draws,
             )
             for side, call in enumerate(calls)
         ]
         targets = [replays.target(call, is_plain=call.origin.framework == "paddle") for call in calls]
-        request = Request(models[0], models[1], given, targets, timeout=replays.timeout)
+        request = Request(
+            models[0],
+            models[1],
+            {names[key]: x for key, x in given.items()},
+            targets,
+            timeout=replays.timeout,
+        )
         try:
             if not any(map(is_saved, calls)):
                 return eager.compare(replace(request, grad=grad, copies_weights=copies_weights))
@@ -173,6 +197,10 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
     if located.omissions and not located.places and not located.steps and located.error is None:
         raise NotReplayed(located.not_run[0])
     return Examined(located)
+
+
+def _as_keyword(key: str) -> str:
+    return key if key.isidentifier() else "input_" + re.sub(r"\W", "_", key)
 
 
 def _layout(source: np.ndarray, target: np.ndarray) -> Layout | None:

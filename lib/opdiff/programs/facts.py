@@ -16,6 +16,8 @@ from .summary import STOPPED
 _UNTRACED = {
     "runtime": "the recording lacks its saved file",
     "compiled": "its functions were not traced, since the program compiles or scripts its code",
+    "quantised": "it is quantised, so its functions were not traced",
+    "unseen": "it calls operators directly, as an exported module does, so its functions were not traced",
     "subclass": "it uses a tensor subclass or a function mode, so its functions were not traced",
     "thread": "another thread's model was being traced at the time",
     "failed": "the recorder failed inside it",
@@ -46,8 +48,11 @@ class Spread(Fact):
     least: float
     most: float
     mean: float
+    values: tuple[float, ...] = ()  # if there are only a few
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
+        if self.values:
+            return f"{self.dtype}{list(self.shape)} with [{', '.join(number(x, 8) for x in self.values)}]"
         values = f"from {number(self.least)} to {number(self.most)} with a mean of {number(self.mean)}"
         return f"{self.dtype}{list(self.shape)}" + (f" {values}" if all(self.shape) else "")
 
@@ -289,7 +294,8 @@ class HarmlessInput(Fact):
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         how = "; ".join(change.words(voice) for change in self.changes)
-        return f"The input {self.name} of {self.model} differs, and that is not why any output does: {how}."
+        which = f"input {self.name}" if self.name else "input"
+        return f"The {which} of {self.model} differs, and that is not why any output does: {how}."
 
 
 @dataclass(frozen=True)
@@ -343,8 +349,8 @@ class WarmUps(Fact):
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return (
-            f"{self.recording} begins with {count(self.calls, 'call')} of {self.model} on data "
-            "that the other program never sees. That was taken for a warm-up, and left out."
+            f"{self.recording} begins with {count(self.calls, 'call')} of {self.model} "
+            "that the other program does not make, as a warm-up does. The calls after that were paired."
         )
 
 
@@ -370,6 +376,17 @@ class OutputsOnOneSide(Fact):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         names = abridged(self.names)
         return f"Only in {self.recording} does {self.model} return {names}, so that was not compared."
+
+
+@dataclass(frozen=True)
+class LastPositions(Fact):
+    model: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            f"One side has {self.model} give only the last positions of a sequence, as with a cache. "
+            "Those were compared."
+        )
 
 
 @dataclass(frozen=True)
@@ -485,6 +502,20 @@ class NoCounterpart(Omission):
 
     def why(self) -> str:
         return "the other program runs no model like it"
+
+
+@dataclass(frozen=True)
+class CallsOnOneSide(Omission):
+    model: str
+    recording: str
+    calls: int
+    first: int
+
+    def what(self) -> str:
+        return f"{count(self.calls, 'call')} of {self.model} in {self.recording}, from call {self.first}"
+
+    def why(self) -> str:
+        return "the other program never gives its model that data, which may be why the two differ"
 
 
 @dataclass(frozen=True)

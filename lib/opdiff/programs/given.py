@@ -10,9 +10,12 @@ from ..analysis.facts.base import rounded
 from ..models.result import hints
 from ..models.result.fixes import SIDES
 from ..models.result.located import Place
+from ..worker.tracing.trace import Tensor
 from . import facts, inputs
 from .inputs.facts import Habit, InputChange, OtherBatch, OtherBorders, OtherPadding
 from .pairing import CallPair, error_between, is_close, is_filler
+
+_FEW = 6  # values, which are shown one by one
 
 
 class InputGap(NamedTuple):
@@ -51,10 +54,26 @@ def gaps(pair: CallPair) -> list[InputGap]:
     paired = set(pair.inputs), set(pair.inputs.values())
     for side, own, taken in zip(SIDES[::-1], (expected, actual), paired, strict=True):
         unpaired = (key for key, x in own.items() if key not in taken and not is_filler(x))
-        lacking += [InputGap(key, (facts.InputOnOneSide(key, side),)) for key in unpaired]
+        names = dict.fromkeys(key.partition(".")[0] for key in unpaired)  # a cache is one input
+        lacking += [InputGap(name, (facts.InputOnOneSide(name, side),)) for name in names]
     # Two inputs that have changed places are one mistake.
     moved = [gap for gap in main if isinstance(gap.causes[0], facts.MisplacedInput)]
     return [*([gap for gap in main if gap not in moved[1:]] or companions), *lacking]
+
+
+def beyond(pair: CallPair, gap: InputGap, outputs: Sequence[tuple[Tensor, Tensor]]) -> InputGap:
+    """If one side hands an earlier output on as it is, what the other side does to its own on the way."""
+    for earlier in outputs if gap.files else ():
+        if gap.files[0] == earlier[0].file:
+            changes = inputs.explain(
+                pair.other.recording[earlier[1]], pair.other.inputs()[pair.inputs[gap.key]]
+            )
+        elif gap.files[1] == earlier[1].file:
+            changes = inputs.explain(pair.baseline.inputs()[gap.key], pair.baseline.recording[earlier[0]])
+        else:
+            continue
+        return gap._replace(causes=changes or gap.causes)
+    return gap
 
 
 def places(pair: CallPair, gap: InputGap) -> Iterator[Place]:
@@ -100,4 +119,6 @@ def _is_a_companion(array: np.ndarray) -> bool:
 def _spread(array: np.ndarray) -> facts.Spread:
     values = np.real(array).astype(float) if array.size else np.zeros(1)
     numbers = (rounded(float(each), 3) for each in (values.min(), values.max(), values.mean()))
-    return facts.Spread(array.dtype.name, array.shape, *numbers)
+    least, most, mean = numbers
+    few = [rounded(x, 8 if x % 1 == 0 else 3) for x in values.flat] if 0 < array.size <= _FEW else []
+    return facts.Spread(array.dtype.name, array.shape, least, most, mean, tuple(few))

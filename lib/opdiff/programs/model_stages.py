@@ -76,9 +76,13 @@ class ModelStages:
         code = pair.baseline.code, pair.other.code
         is_new = code not in self._codes
         states = [[x.file for x in call.state.values()] for call in pair.calls]
-        if outputs.are_equal and (not is_new or states[0] == states[1]):
+        if outputs.are_equal and not outputs.are_of_last_positions and (not is_new or states[0] == states[1]):
             self._codes.add(code)
             return "agree"
+        if outputs.are_of_last_positions:
+            self._codes.add(code)
+            self.remarks.append(facts.LastPositions(self.name))
+            return "rounding"
         if is_new and self._searches < _MOST_SEARCHES:
             return self._search(pair, outputs, has_other_inputs)
         if outputs.are_close or outputs.are_as_close_as(self._rounding):
@@ -105,7 +109,9 @@ class ModelStages:
         if status == "rounding":
             self._rounding = max(self._rounding, outputs.error)
             if limits.is_short(outputs.precision):
-                self.remarks.append(facts.NarrowSide(self.name, outputs.precision, outputs.error))
+                is_int8 = any(call.about.untraced == "quantised" for call in pair.calls)
+                narrow = "int8" if is_int8 else outputs.precision
+                self.remarks.append(facts.NarrowSide(self.name, narrow, outputs.error))
         return status
 
     def _after_a_search(

@@ -24,6 +24,13 @@ class Outputs:
             paddings = (each for gap in gaps for each in gap.changes if isinstance(each, OtherPadding))
             from_the_end = any("start" in (each.actual.end, each.expected.end) for each in paddings)
             self.arrays = {key: _common(a, b, from_the_end) for key, (a, b) in self.arrays.items()}
+        self.are_of_last_positions = False
+        ends = {key: _common(a, b, from_the_end=True) for key, (a, b) in self.arrays.items()}
+        unequal = [(a.shape, b.shape) for a, b in self.arrays.values() if a.shape != b.shape]
+        has_a_cache = any(not gap.files for gap in gaps)
+        if unequal and (has_a_cache or not gaps) and all(_is_a_last_step(*each) for each in unequal):
+            self.are_of_last_positions = all(is_close(a, b, self.precision) for a, b in ends.values())
+            self.arrays = ends if self.are_of_last_positions else self.arrays
 
     @cached_property
     def _errors(self) -> dict[str, float]:
@@ -55,7 +62,7 @@ class Outputs:
         """Whether they are of the order of an error that is rounding, with no element far off."""
         if self.error > rounding * (limits.REACH if limits.is_short(self.precision) else limits.JUMP):
             return False
-        furthest = limits.lost_digits(self.precision)
+        furthest = max(limits.lost_digits(self.precision), limits.JUMP * rounding)
         return all(
             sizes.peak_error(a, b) <= furthest if limits.precision_of(a.dtype) else np.array_equal(a, b)
             for a, b in self.arrays.values()
@@ -67,6 +74,11 @@ class Outputs:
         fractions = [a for a, _ in self.arrays.values() if a.dtype.kind == "f"]
         is_graded = any((np.abs(a - np.rint(a.clip(0, 1))) > limits.PLAIN_ERROR).any() for a in fractions)
         return is_graded and not limits.is_short(self.precision)
+
+
+def _is_a_last_step(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether these are [batch, 1, features] and [batch, length, features]."""
+    return len(first) == len(second) == 3 and first[::2] == second[::2] and 1 in (first[1], second[1])
 
 
 def _common(a: np.ndarray, b: np.ndarray, from_the_end: bool) -> tuple[np.ndarray, np.ndarray]:

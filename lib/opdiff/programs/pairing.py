@@ -22,6 +22,7 @@ Arrays = Mapping[str, np.ndarray]
 _UNRELATED = 1.5  # a relative error that two arrays which have nothing in common reach
 _LEAST_LIKENESS = 2.0  # of two models that are not the last ones left. Equal shapes in and out give more
 _MOST_WARM_UPS = 5
+_LEAST_SAMPLES, _NEIGHBOURLY = 64, 0.5  # to tell noise by the correlation of neighbouring values
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ def paired_arrays(expected: Arrays, actual: Arrays) -> dict[str, str]:
         return {key: key for key in expected}
     chosen = {key: key for key in expected if key in actual and not key.replace(".", "").isdigit()}
     left, right = ([key for key in side if key not in chosen] for side in (expected, actual))
-    if len(left) == len(right) == 1:
+    if len(expected) == len(actual) == 1:
         return {key: chosen.get(key, right[0]) for key in expected}
     ranked = sorted(
         (distance, abs(i - j), i, j)
@@ -165,6 +166,15 @@ def is_filler(array: np.ndarray) -> bool:
 def _distance(expected: np.ndarray, actual: np.ndarray) -> float:
     """Infinite for two that cannot stand for each other."""
     is_same_kind = bool(limits.precision_of(expected.dtype)) == bool(limits.precision_of(actual.dtype))
+    is_whole = (
+        expected.dtype.kind in "iu" and actual.dtype.kind in "iu" and min(expected.size, actual.size) > 1
+    )
+    if (
+        is_whole
+        and is_filler(expected) != is_filler(actual)
+        and max(len(np.unique(x)) for x in (expected, actual)) > 2
+    ):
+        return math.inf  # a mask of ones may stand for a mask, and never for ids
     if expected.size == actual.size:
         error = measure.relative_error(expected.astype(float), laid_out_as(expected, actual).astype(float))
         # Rounded, so that the order decides between arrays that are all unrelated.
@@ -207,7 +217,10 @@ def _shared(first: Sequence[object], second: Sequence[object]) -> float:
 def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
     """In order, once the calls are left out with which one side warms its model up."""
     skipped = 0, 0
-    if not _is_related(baseline.calls[0], other.calls[0]):
+    if _is_related(baseline.calls[0], other.calls[0]):
+        repeats = [_repeats(model.calls) for model in (baseline, other)]
+        skipped = repeats[0] - min(repeats), repeats[1] - min(repeats)
+    else:
         shifts = [each for n in range(1, _MOST_WARM_UPS + 1) for each in ((0, n), (n, 0), (n, n))]
         skipped = next((each for each in shifts if _are_warm_ups(baseline, other, each)), skipped)
     left, right = baseline.calls[skipped[0] :], other.calls[skipped[1] :]
@@ -217,6 +230,12 @@ def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
         return ModelPair(baseline, other, list(_by_samples(left, right)), skipped)
     pairs = [CallPair(n, a, b) for n, (a, b) in enumerate(zip(left, right, strict=False))]
     return ModelPair(baseline, other, pairs, skipped)
+
+
+def _repeats(calls: Sequence[Call]) -> int:
+    """How often a model is first called on the very same inputs, with the very same weights."""
+    contents = [([x.file for x in call.about.inputs.values()], call.weight_files) for call in calls]
+    return next((n for n, each in enumerate(contents) if each != contents[0]), len(calls))
 
 
 def _by_samples(left: Sequence[Call], right: Sequence[Call]) -> Iterator[CallPair]:
@@ -248,8 +267,9 @@ def _are_warm_ups(baseline: RecordedModel, other: RecordedModel, counts: tuple[i
         before, after = (model.calls[n].weight_files for n in (0, count))
         if before != after and model.calls[0].recording.others:
             return False
-    if all(counts):  # both may do so, on random data of their own
-        return all(_looks_made_up(x) for x in (*baseline.calls[: counts[0]], *other.calls[: counts[1]]))
+    if all(counts):  # both may do so, on data of their own
+        early = [*baseline.calls[: counts[0]], *other.calls[: counts[1]]]
+        return all(looks_made_up(x, beside=left[0]) for x in early)
     early, rest = (baseline.calls[: counts[0]], right) if counts[0] else (other.calls[: counts[1]], left)
     return not any(_is_related(x, y) for x in early for y in rest[: 2 * _MOST_WARM_UPS])
 
@@ -260,5 +280,14 @@ def _is_related(baseline: Call, other: Call) -> bool:
     return is_close(a, b) or bool(inputs.explain(a, b))
 
 
-def _looks_made_up(call: Call) -> bool:
-    return all(x.size and (x == x.flat[0]).all() for x in call.inputs().values())
+def looks_made_up(call: Call, beside: Call | None = None) -> bool:
+    """Whether its data is a constant, or is noise where that of the call `beside` it is none."""
+    x = _largest(call)
+    return is_filler(x) or (_is_noise(x) and not (beside and _is_noise(_largest(beside))))
+
+
+def _is_noise(array: np.ndarray) -> bool:
+    """Neighbouring values of a picture or a sound are alike."""
+    flat = np.real(array).astype(float).reshape(-1)
+    with np.errstate(all="ignore"):
+        return len(flat) < _LEAST_SAMPLES or not np.corrcoef(flat[1:], flat[:-1])[0, 1] > _NEIGHBOURLY

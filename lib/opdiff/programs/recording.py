@@ -39,6 +39,7 @@ class Call:
     code: int = 0  # the same for calls that ran the same functions, with their layers in the same modes
     precision: str = "float32"  # the narrowest that it computed in
     draws: bool = False  # random numbers
+    has_parameters: bool = False  # as against buffers alone
 
     @property
     def trace(self) -> Trace | None:
@@ -83,7 +84,7 @@ class RecordedModel:
 
     @property
     def has_weights(self) -> bool:
-        return any(call.weights or call.about.untraced or not call.has_ended for call in self.calls)
+        return any(call.has_parameters or call.about.untraced or not call.has_ended for call in self.calls)
 
 
 class Recording:
@@ -139,6 +140,7 @@ class Recording:
                 of_trace = _summary(about.trace) if about.trace else {}
                 narrow = (about.origin.settings.get(name, "") for name in ("autocast", "precision"))
                 own = [y.dtype for y in about.outputs.values()]
+                own += ["bfloat16"] * (about.untraced == "quantised")  # int8 has as many digits
                 of_trace["precision"] = limits.narrowest([of_trace.get("precision", ""), *narrow, *own])
                 call = Call(self, position, began, about._replace(trace=None), has_ended, **of_trace)
                 calls[key] = call
@@ -190,6 +192,7 @@ def _summary(trace: Trace) -> dict[str, Any]:
     return {
         "weights": weights,
         "state": trace.state,
+        "has_parameters": any(layer.parameters for layer in trace.layers.values()),
         "code": hash((*modes, *(nested.joined(call.source, call.name) for call in calls))),
         "precision": limits.narrowest([*made, *(x.dtype for x in weights.values())]),
         "draws": any(map(_holds_a_dropout, trace.layers.values())) or any(map(is_a_draw, calls)),

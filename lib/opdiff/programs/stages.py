@@ -7,6 +7,7 @@ from ..analysis.facts import Fact
 from ..models.result.located import Place
 from ..models.result.survey import Stage, StageCell, Status
 from ..worker.measure import limits
+from ..worker.tracing.trace import Tensor
 from . import facts, given, variation
 from .given import InputGap
 from .inputs.facts import Habit, InputChange, OtherLayout
@@ -29,7 +30,9 @@ class Comparison:
         self.remarks: list[Fact] = []
         self.error: float | None = None  # the largest of any output
         self._input_places: list[Place] = []
-        self._parted: set[str] = set()  # the files of the outputs that differ by more than rounding
+        self._parted: list[
+            tuple[Tensor, Tensor]
+        ] = []  # the pairs of outputs that differ by more than rounding
         self._rounding = 0.0  # the largest error of those that differ by no more
         self._has_parted = False  # also true after a call that was not compared
         self._has_varied = False
@@ -68,7 +71,8 @@ class Comparison:
         self.cells += _cells_inside(pair, model, of_outputs, outputs.error if outputs else None)
 
         if not agreeing:
-            self._parted |= {y.file for call in pair.calls for y in call.about.outputs.values()}
+            ends = pair.outputs.items() if outputs else ()
+            self._parted += [(pair.baseline.about.outputs[a], pair.other.about.outputs[b]) for a, b in ends]
         self._rounding = max(self._rounding, agreeing.error if agreeing else 0.0)
         self._has_parted |= not agreeing
 
@@ -90,10 +94,13 @@ class Comparison:
         """`agreeing` are the call's outputs, if they agree all the same."""
         if self._is_harmless(model, gap, agreeing):
             if pair is model.first and gap.files:
-                self.remarks.append(facts.HarmlessInput(model.name, gap.key, gap.causes))
+                self.remarks.append(
+                    facts.HarmlessInput(model.name, gap.key if len(pair.inputs) > 1 else "", gap.causes)
+                )
             return "rounding"
-        if not self._parted.isdisjoint(gap.files):  # it is such an output itself
+        if any(gap.files == (a.file, b.file) for a, b in self._parted):  # it is such an output itself
             return "follows"
+        gap = given.beyond(pair, gap, self._parted)
         self._input_places += [replace(x, model=model.name) for x in self._new_places(pair, model, gap)]
         told = _kinds(self._input_places)
         is_told = any(isinstance(change, Habit) and type(change) in told for change in gap.changes)
@@ -104,7 +111,7 @@ class Comparison:
 
     def _is_harmless(self, model: ModelStages, gap: InputGap, agreeing: Outputs | None) -> bool:
         if agreeing and not self.is_training:
-            return gap.may_be_meant or agreeing.are_telling or not gap.files
+            return gap.may_be_meant or agreeing.are_telling or agreeing.are_of_last_positions or not gap.files
         # Where the model has a cause of its own, what a correct program may do is taken to be meant.
         is_wrong_layout = model.is_made_for_one_layout and any(
             isinstance(x, OtherLayout) for x in gap.changes

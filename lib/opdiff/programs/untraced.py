@@ -36,7 +36,10 @@ def _in_training(call: Call) -> list[Layer]:
 
 
 def _of_weights(pair: CallPair) -> Iterator[Place]:
-    for link in weights.link(*pair.calls):
+    """Only if each weight has its pair. A compiler may have packed or renamed them."""
+    links = weights.link(*pair.calls)
+    is_whole = all(len(links) >= len(call.weights) for call in pair.calls)
+    for link in links if is_whole else ():
         expected = link.baseline.cut(pair.baseline.recording[pair.baseline.weights[link.baseline.path]])
         actual = link.other.cut(pair.other.recording[pair.other.weights[link.other.path]])
         (layer, _, source), (other, _, name) = (x.path.rpartition(".") for x in (link.baseline, link.other))

@@ -18,7 +18,8 @@ def first_step(pair: CallPair) -> VariationBegins | None:
     if not first or not second:
         return None
     for a, b in zip(first.function_calls, second.function_calls, strict=False):
-        if (a.name, a.arguments) != (b.name, b.arguments):
+        layer, other_layer = first.layer_calls[a.layer_call].path, second.layer_calls[b.layer_call].path
+        if (layer, a.name, a.arguments) != (other_layer, b.name, b.arguments):
             return None
         made: Literal["step", "draw"] = "draw" if is_a_draw(a) else "step"
         tensors: list[tuple[Tensor, Tensor, Literal["step", "draw", "operand"]]] = [
@@ -26,11 +27,10 @@ def first_step(pair: CallPair) -> VariationBegins | None:
             *((x, y, made) for x, y in zip(a.outputs, b.outputs, strict=False)),
         ]
         for x, y, kind in tensors:
-            if not x.file or not y.file or x.shape != y.shape:
+            if not x.file or not y.file or (x.shape, x.dtype) != (y.shape, y.dtype):
                 return None
             if x.file != y.file and "empty" not in a.name and (kind != "operand" or x.made_by < 0):
                 error = error_between(calls[0].recording[x], calls[1].recording[y]) or 0.0
-                layer = first.layer_calls[a.layer_call].path
                 name = pair.baseline.about.name
                 return VariationBegins(name, pair.index, layer, a.name, a.source, error, kind)
     return None

@@ -183,7 +183,9 @@ def _claim(seen: Sighting, whose: Whose) -> str:
     if how:
         return f"{lead}{subject} {how}"
     if topic := _topic(place):
-        return f"{_capitalised(topic)} differs{f' in {place.layer}' if place.layer and not place.also else ''}"
+        return (
+            f"{_capitalised(topic)} differs{f' in {place.layer}' if place.layer and not place.also else ''}"
+        )
     if place.stage in _BY_STAGE and not place.blamed:
         return _BY_STAGE[place.stage].format(subject)
     return f"{lead}{subject} gives another {'gradient' if place.direction == 'backward' else 'result'}"

@@ -11,8 +11,9 @@ import numpy as np
 from ...worker.measure import limits
 from ...worker.models.search.layouts import align
 from . import colours, pictures, sequences
-from .facts import InputChange, OtherBatch, OtherLayout, Reversed
+from .facts import InputChange, Inverted, OtherBatch, OtherColumns, OtherLayout, Reversed
 
+_LEAST_TELLING = 4  # flags. Fewer are opposite by chance
 _MOST_ELEMENTS = 1 << 22  # of a batch that is looked at. Its first samples stand for the rest
 
 
@@ -53,5 +54,13 @@ def _of_any_array(expected: np.ndarray, actual: np.ndarray, is_whole: bool) -> t
     for axis in range(actual.ndim):
         if actual.size > 2 and colours.is_same(np.flip(moved, axis), actual):
             return (*changes, Reversed(axis))
+    if actual.size > _LEAST_TELLING and np.isin(moved, (0, 1)).all() and np.array_equal(1 - moved, actual):
+        return (*changes, Inverted())
+    if not is_whole and actual.ndim > 1:
+        columns = [
+            {x.tobytes(): n for n, x in enumerate(np.moveaxis(each, -1, 0))} for each in (moved, actual)
+        ]
+        if columns[0].keys() == columns[1].keys() and len(columns[0]) == actual.shape[-1]:
+            return (*changes, OtherColumns(tuple(columns[0][each] for each in columns[1])))
     scaled = () if is_whole else colours.of_features(moved, actual)
     return (*changes, *scaled) if scaled else sequences.of_ends(expected, actual)

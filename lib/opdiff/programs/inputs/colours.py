@@ -132,7 +132,8 @@ def of_features(expected: np.ndarray, actual: np.ndarray) -> tuple[InputChange, 
     """For arrays that are no pictures: one line for all values, or one for each index of an axis."""
     lines = fit(expected.reshape(1, -1), actual.reshape(1, -1), may_swap=False)
     if lines.is_exact:
-        scale, offset = rounded(float(lines.scales[0]), 4), float(lines.offsets[0])
+        scale, offset = float(lines.scales[0]), float(lines.offsets[0])
+        scale = 1 / _plain(1 / scale) if 0 < scale < 1 and _plain(1 / scale).is_integer() else _plain(scale)
         offset = rounded(offset, 4) if abs(offset) > _SAME_NUMBER * np.abs(actual).max() else 0
         return (OtherScale(scale) if scale > 0 and not offset else ScaleAndOffset((scale,), (offset,)),)
     for axis in dict.fromkeys([actual.ndim - 1, 1] if actual.ndim > 1 else []):
@@ -150,11 +151,16 @@ def of_features(expected: np.ndarray, actual: np.ndarray) -> tuple[InputChange, 
 def _swap_and_scale(lines: Lines, factor: float, before_normalising: bool) -> tuple[InputChange, ...]:
     is_swapped = list(lines.order) != sorted(lines.order)
     swap = [SwappedChannels(lines.order, before_normalising)] if is_swapped else []
-    times = rounded(max(factor, 1 / factor), 4)
+    times = _plain(max(factor, 1 / factor))
     return (
         *swap,
         *([OtherScale(times if factor > 1 else 1 / times, before_normalising)] if factor != 1 else []),
     )
+
+
+def _plain(factor: float) -> float:
+    """A whole number such as 32768 if it is one, and else the digits that a fit can tell."""
+    return float(round(factor)) if abs(factor - round(factor)) < EXACT * abs(factor) else rounded(factor, 4)
 
 
 def _is_of_pixels(factor: float) -> bool:

@@ -81,7 +81,7 @@ class OtherScale(Habit):
 
     @property
     def _times(self) -> str:
-        return number(max(self.factor, 1 / self.factor), 4)
+        return number(max(self.factor, 1 / self.factor), 6)
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         when = " before it is normalised" if self.before_normalising else ""
@@ -229,7 +229,7 @@ class Turned(Habit):
 
     def advice(self) -> str:
         if not self.is_transposed:
-            return "remove the flip"
+            return "flip it back"
         return "turn it back" if self.flips_rows != self.flips_columns else "swap height and width back"
 
 
@@ -333,6 +333,27 @@ class OtherBatch(InputChange):
 
 
 @dataclass(frozen=True)
+class Inverted(Habit):
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return "it is the baseline's inverted, with 0 for 1 and 1 for 0"
+
+    def advice(self) -> str:
+        return "invert it, or check which of the two values this model takes for masked"
+
+
+@dataclass(frozen=True)
+class OtherColumns(Habit):
+    order: tuple[int, ...]  # the baseline's column that each of the other's holds
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        column, source = next(each for each in enumerate(self.order) if each[0] != each[1])
+        return f"its features are in another order: its column {column} is the baseline's column {source}"
+
+    def advice(self) -> str:
+        return "put the features in the baseline's order"
+
+
+@dataclass(frozen=True)
 class Reversed(Habit):
     axis: int
 
@@ -340,7 +361,7 @@ class Reversed(Habit):
         return f"it is flipped along axis {self.axis}"
 
     def advice(self) -> str:
-        return "remove the flip"
+        return "flip it back"
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ def _possible(rows: np.ndarray, others: np.ndarray) -> list[Padding]:
         repeated = Counter(row[0] for row in both if len(row) > 1 and row[0] == row[1])
         at_the_end = {row[::step][0] for row in rows.tolist()}
         values = [value for value, _ in repeated.most_common() if value in at_the_end] or at_the_end & {0}
+        if len(rows) == 1 and abs(length - others.shape[1]) == 1:  # one more token is a special one
+            values = [value for value in values if value == 0]
         found += [Padding(length, end, value) for value in list(values)[:2]]
     return found
 
@@ -93,7 +95,7 @@ def _of_one_sequence(expected: list[int], actual: list[int]) -> InputChange | No
         vocabulary = max([0, *expected, *actual]) + 1
         return len(expected) * len(actual) < _CHANCE * vocabulary ** min(shared, _LONG_RUN)
 
-    if not is_no_chance(max(0, min(len(expected), len(actual)) - 1)) or not actual or not expected:
+    if not is_no_chance(min(len(expected), len(actual))) or not actual or not expected:
         return None
     if (
         len(expected) == len(actual) >= _LEAST_TOKENS
@@ -106,7 +108,7 @@ def _of_one_sequence(expected: list[int], actual: list[int]) -> InputChange | No
     i, j, size = matcher.find_longest_match()
     short, long = sorted((expected, actual), key=len)
     # A tokenizer that truncates keeps its closing token.
-    keeps_closing = short == [*long[: len(short) - 1], long[-1]]
+    keeps_closing = short == [*long[: len(short) - 1], long[-1]] and is_no_chance(len(short) - 1)
     if keeps_closing or (len(long) > len(short) + 1 and short == long[: len(short)]):
         return Truncated(len(actual), len(expected))
     if len(long) - len(short) > _MOST_SPECIAL and short[1:] == long[1 - len(short) :]:

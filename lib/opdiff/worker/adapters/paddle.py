@@ -312,9 +312,7 @@ class Paddle(Adapter):
 
     def why_untraceable(self, layers: Iterable[Any], tensors: Iterable[Any]) -> str:
         static = paddle.jit.dy2static.program_translator.StaticFunction
-        is_compiled = (
-            isinstance(x, paddle.jit.TranslatedLayer) or isinstance(x.forward, static) for x in layers
-        )
+        is_compiled = (type(x).__name__ == "TranslatedLayer" or isinstance(x.forward, static) for x in layers)
         return "compiled" if any(is_compiled) else ""
 
     def has_weights(self, layer: Any) -> bool:

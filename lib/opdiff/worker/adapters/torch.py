@@ -258,7 +258,16 @@ class PyTorch(Adapter):
     compilers = ("torch.compile",)
     exporter_folders = tuple(
         os.path.join(os.path.dirname(torch.__file__), name, "")
-        for name in ("jit", "onnx", "export", "_export", "_dynamo", "_inductor", "_functorch")
+        for name in (
+            "jit",
+            "onnx",
+            "export",
+            "_export",
+            "_dynamo",
+            "_inductor",
+            "_functorch",
+            "ao/quantization",
+        )
     )
     fused_kernels = (
         *("torch._transformer_encoder_layer_fwd", "torch._native_multi_head_attention"),
@@ -281,6 +290,8 @@ class PyTorch(Adapter):
         """A subclass or a mode that overrides functions knows them by identity, which a wrapper changes."""
         if any(isinstance(each, torch.jit.ScriptModule) for each in layers):
             return "compiled"
+        if any(hasattr(each, "_packed_params") for each in layers):
+            return "quantised"
         modes: list = getattr(torch.overrides, "_get_current_function_mode_stack", list)()
         if any(type(mode).__name__ != "DeviceContext" for mode in modes):
             return "subclass"

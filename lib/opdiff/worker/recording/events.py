@@ -15,7 +15,7 @@ LACKS = "lacks"  # `what` the recorder could not keep, and `why`
 ENDED = "ended"  # the command's exit `code`, which is negative for a signal
 
 # Why the functions inside a model were not traced.
-Untraced = Literal["", "runtime", "compiled", "subclass", "thread", "failed"]
+Untraced = Literal["", "runtime", "compiled", "quantised", "unseen", "subclass", "thread", "failed"]
 
 
 @packable

@@ -182,6 +182,7 @@ class LayerHook:
         for listener in self.listeners:
             with self.recorder.guard(f"the training of {watch.call.name}"):
                 listener(watch, result)
+        watch.release()
 
 
 def _remember(table: dict, layer: Any, model: Model) -> None:

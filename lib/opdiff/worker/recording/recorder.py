@@ -48,6 +48,7 @@ class Recorder:
         self.calls = calls  # of each model
         self.writer = Writer(path, size_limit)
         self.undo = ExitStack()  # takes the hooks out again
+        self.files: dict[int, tuple[Any, dict]] = {}  # by the id of a layer that was loaded from them
         self._models = itertools.count()
         self._lacking: set[tuple[str, str]] = set()
         os.register_at_fork(after_in_child=self.writer.after_fork)

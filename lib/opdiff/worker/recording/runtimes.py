@@ -10,6 +10,7 @@ import mmap
 import os
 import re
 import tempfile
+import weakref
 from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Any, Callable
@@ -289,6 +290,15 @@ def install_paddle(recorder: Recorder, adapter: Adapter) -> None:
             zip(names, result if isinstance(result, list) else map(predictor.get_output_handle, names))
         )
 
+    def loaded(layer: Any, path: str, **options: Any) -> None:
+        """Its calls are those of a layer, and its code is its file."""
+        program = next((x for x in (f"{path}.json", f"{path}.pdmodel") if os.path.isfile(x)), None)
+        files = (
+            {name: recorder.keep_file(file) for name, file in _files_of(program).items()} if program else {}
+        )
+        recorder.files[id(layer)] = weakref.ref(layer), files
+
+    runtime.after(adapter.package.jit, "load", loaded)
     runtime.after(inference, "create_predictor", created)
     runtime.after(inference.Predictor, "clone", cloned)
     runtime.around(inference.Predictor, "run", runtime.known, inputs, outputs)

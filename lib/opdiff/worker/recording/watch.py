@@ -115,7 +115,10 @@ class CallWatch:
         if frame:
             line, own_line = calling_lines(adapter, frame.f_back)
             made_at = made_at._replace(source=line, own_source=own_line)
-        self.call = recorder.begin(model, made_at, inputs)
+        loaded, files = recorder.files.get(id(layer), (lambda: None, {}))
+        if files := files if loaded() is layer and not layer.training else {}:
+            self.untraced = "runtime"
+        self.call = recorder.begin(model, made_at, inputs, files=files)
 
     def run(self, original: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
         self._outermost = sys._getframe()
@@ -169,6 +172,8 @@ class CallWatch:
             tracer = self.tracer
             if not self.untraced and not error:
                 self._note_result(0, self._arguments, result, 0)
+                if tracer.strangers and not tracer.function_calls:
+                    self.untraced = "unseen"
             self._open.close()
             trace = tracer.trace._replace(state=self._changed_buffers())
             outputs = self._kept(result, keeps=True)
@@ -184,11 +189,16 @@ class CallWatch:
             self.recorder.write(events.CALLED, call=self.call)
         self.tracer.release()
 
+    def release(self) -> None:
+        """Let go of the model and its tensors. They lie in circles that only a collection would free."""
+        vars(self.tracer).clear()
+        vars(self).clear()
+
     def _is_listening(self) -> bool:
         return self.tracer.listening and not self.untraced and threading.get_ident() == self._thread
 
     def _function_call(self, call: Intercepted) -> Any:
-        if not self._is_listening():
+        if not vars(self) or not self._is_listening():  # the program may have kept a wrapper
             return call.run()
         tracer, arguments = self.tracer, numbered(call.args, call.kwargs)
         with self._own_work():

@@ -65,7 +65,8 @@ class Subject:
     ) -> None:
         """The inputs are `packed`. `building` is as in a trace, and empty for a live model."""
         self.adapter, self.model, self.inputs, self.store = adapter, model, inputs, store
-        self.building = building
+        # No source text builds a model that was rebuilt from a recording.
+        self.building = () if RECORDED_LINE in vars(model) else building
         loading.bind(adapter, model, self._with_tensors(partial(loading.as_tensor, adapter)))
         adapter.place(model)
         self.layers = adapter.layers(model)
