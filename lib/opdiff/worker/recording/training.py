@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
+import weakref
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from functools import wraps
@@ -189,10 +190,20 @@ class TrainingHook:
                 keys.clear()
             if (key := (watch.call.model, path)) not in keys:
                 keys.append(key)
+        if watch.call.model not in self._models:
+            weakref.finalize(watch.layer, self._forget, watch.call.model).atexit = False
         self._models.setdefault(watch.call.model, (watch.model, set()))
         for name, x in live.items():
             record = OutputGradient(watch.call.model, watch.call.nth, name, watch.call.outputs[name])
             self._follow(x, record, "gradient")
+
+    def _forget(self, model: str) -> None:
+        """A model that the program has deleted frees its weights, unless an optimizer has been at them."""
+        self._parameters = {
+            key: (x, keys)
+            for key, (x, keys) in self._parameters.items()
+            if any(name != model for name, _ in keys) or self._updates[keys[0]]
+        }
 
     def _loss(self, call: PendingCall) -> Watching:
         """A loss that a model computes is in that model's trace. One that another loss calls is a detail."""
