@@ -204,6 +204,7 @@ def test_a_call_makes_its_tensors_there_and_may_return_a_number(gpu):
     assert ([y.item() for y in outcome.outputs.values()], outcome.device) == ([6, True], "gpu")
 
 
+@pytest.mark.releases
 def test_a_script_sets_what_the_worker_set_and_noise_is_allowed_for(gpu):
     call = """import os
 is_off = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" and not torch.backends.cudnn.allow_tf32

@@ -34,6 +34,9 @@ TARGETS = [
 @pytest.mark.parametrize(("target", "route"), TARGETS)
 def test_a_route(target, route):
     outcome = opdiff.run(CASE, target)
+    if target == "torch==1.12.1:openvino-frontend":  # it needs Python 3.10, for which OpenVINO has no wheel
+        assert outcome.status == "skipped" and "could not be installed" in outcome.detail
+        return
     if target in LACKING:
         assert outcome.status == "unsupported"
         return
@@ -84,6 +87,7 @@ def test_an_unknown_route_is_an_error():
         opdiff.run(CASE, Target("torch", route="script"))
 
 
+@pytest.mark.releases
 def test_a_script_seeds_numpy_as_the_worker_did():
     call = "x + float(np.random.permutation(1000)[0])"
     assert opdiff.shrink(
@@ -91,6 +95,7 @@ def test_a_script_seeds_numpy_as_the_worker_did():
     ).confirmed
 
 
+@pytest.mark.releases
 def test_a_script_for_two_releases_runs_the_section_of_each():
     builds = [f"{OLD}:predictor", f"{NEW}:predictor"]
     shrunk = opdiff.shrink(case_file("avg_pool_overhang"), builds, budget=0)

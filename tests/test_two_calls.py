@@ -81,6 +81,7 @@ def test_a_route_is_held_against_its_own_call_in_eager_mode():
     assert (result.runs[1]["out"].tolist(), result.at_fault) == ([1, 2], ())
 
 
+@pytest.mark.releases
 def test_two_calls_shrink_into_a_script_and_a_question_that_hold_both(tmp_path):
     shrunk = opdiff.shrink(REMAINDERS, [TORCH, TORCH], budget=3)
     shrunk.save(tmp_path)

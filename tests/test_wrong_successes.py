@@ -117,6 +117,7 @@ def test_a_convention_is_only_offered_where_both_sides_ran():
     assert "documented convention" in documented and "by design" not in documented
 
 
+@pytest.mark.releases
 def test_slow_finite_differences_probe_less():
     slow = "import time\ntime.sleep(0.05)\nF.layer_norm(x, [64], w)"
     x, w = np.random.default_rng(0).uniform(1, 2, (2, 64)).astype("float32")

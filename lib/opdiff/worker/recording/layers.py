@@ -14,7 +14,7 @@ from ..adapters.base import Adapter
 from ..tracing.interception import resolve
 from ..tracing.spelling import numbered
 from . import training
-from .recorder import Model, Recorder, calling_lines, hide_own_frames
+from .recorder import Model, Recorder, calling_lines, hide_own_frames, running_frames
 from .watch import CallWatch
 
 _PASSING = object()  # inside a model whose call is not recorded
@@ -104,7 +104,7 @@ class LayerHook:
         return result
 
     def _begin(self, layer: Any, args: tuple, kwargs: dict) -> CallWatch | None:
-        frames = _stack()
+        frames = running_frames()
         # A compiled model's own `__call__` lies in the compiler's folder.
         files = (each.f_code.co_filename for each in frames if each.f_code.co_name != "__call__")
         if self.adapter.is_tracing(layer) or any(x.startswith(self.adapter.exporter_folders) for x in files):
@@ -188,15 +188,6 @@ class LayerHook:
 def _remember(table: dict, layer: Any, model: Model) -> None:
     key = id(layer)
     table[key] = weakref.ref(layer, lambda _: table.pop(key, None)), model
-
-
-def _stack() -> list:
-    """The running frames, from the innermost."""
-    frames, frame = [], sys._getframe(1)
-    while frame:
-        frames.append(frame)
-        frame = frame.f_back  # type: ignore[assignment]
-    return frames
 
 
 def _has_assigned(frame: Any, names: list[str]) -> bool:

@@ -160,6 +160,15 @@ def calling_lines(adapter: Adapter, frame: Any = None) -> tuple[str, str]:
     return (lines[0], "") if lines else ("", "")
 
 
+def running_frames() -> list:
+    """The running frames, from the innermost."""
+    frames, frame = [], sys._getframe(1)
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back  # type: ignore[assignment]
+    return frames
+
+
 def hide_own_frames(error: BaseException) -> None:
     """So that the traceback which the program prints is the one that it prints without the recorder."""
     kept, entry = [], error.__traceback__

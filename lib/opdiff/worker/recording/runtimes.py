@@ -22,10 +22,13 @@ from ..adapters.base import Adapter
 from ..tracing.trace import Tensor
 from . import events
 from .events import ModelCall
-from .recorder import Model, Recorder, hide_own_frames, origin
+from .recorder import Model, Recorder, hide_own_frames, origin, running_frames
 
 # In an ONNX file, the entry that names a file of external weights: the key, and the length of the name.
 _EXTERNAL = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
+_TOOLS = re.compile(
+    r"/(torch/onnx|paddle/(jit|static|framework)|paddle2onnx|onnxruntime/(quantization|transformers)|onnxsim|nncf)/"
+)
 
 Arrays = Callable[[], dict]
 
@@ -93,12 +96,17 @@ class _Runtime:
         """A way to run a model that hides its inputs."""
         if hasattr(owner, name):
             what = f"the calls of {owner.__name__}.{name}"
-            self.after(owner, name, lambda *_, **__: self.recorder.lacks(what, "it cannot be watched"))
+
+            def note(*args: Any, **kwargs: Any) -> None:
+                if not _is_a_tools_own_run():
+                    self.recorder.lacks(what, "it cannot be watched")
+
+            self.after(owner, name, note)
 
     def begin(self, loaded_of: Callable[[], Loaded], inputs: Arrays) -> ModelCall | None:
         with self.recorder.guard(f"a call of {self.adapter.name}"):
             loaded = loaded_of()
-            if self.recorder.wants(loaded.model):
+            if self.recorder.wants(loaded.model) and not _is_a_tools_own_run():
                 made_at = origin(self.adapter, loaded.device, loaded.settings)
                 kept = self._kept(inputs())
                 return self.recorder.begin(
@@ -117,7 +125,7 @@ class _Runtime:
     def load(self, runner: Any, name: str, paths: dict[str, str], **about: Any) -> Loaded:
         """The model is known before its files are read, so that it is recorded even if those cannot be."""
         loaded = self.loaded[id(runner)] = Loaded(self.recorder.new_model(name), **about)
-        if paths and self.recorder.wants(loaded.model):
+        if paths and self.recorder.wants(loaded.model) and not _is_a_tools_own_run():
             loaded.files = {stored: self.recorder.keep_file(path) for stored, path in paths.items()}
         return loaded
 
@@ -128,6 +136,11 @@ class _Runtime:
     def _kept(self, values: dict) -> dict[str, Tensor]:
         arrays = ((str(name), x) for name, value in values.items() for x in [_as_array(value)])
         return {name: self.recorder.keep(x) for name, x in arrays if x is not None}
+
+
+def _is_a_tools_own_run() -> bool:
+    """An exporter runs a model to save its weights, to fold its constants or to calibrate it."""
+    return any(_TOOLS.search(frame.f_code.co_filename) for frame in running_frames())
 
 
 def _as_array(value: Any) -> np.ndarray | None:
