@@ -248,6 +248,13 @@ def test_a_label_that_may_fit(logits, label):
     assert bool(section.other) == (88 < exact < np.inf)  # past float32's smallest normal number
 
 
+@slow
+def test_an_infinite_loss_that_is_asked_to_be_zero():
+    section = Section(CTC, "infeasible-label", ('grad="log_probs",', 'grad="log_probs", zero_infinity=True,'))
+    assert section["impossible"][TORCH]["out"].item() == 0
+    assert (section.finding.status, "can't tell" in section.said, section.printed) == (UNSEEN, True, "")
+
+
 LOW = ("np.arange(0, 201, 2,", "np.arange(0, 51, 2,"), ("np.arange(0, 1501, 15,", "np.arange(0, 601, 15,")
 MILD = "[[0, -100], [0, -200]]", "[[0, -1], [0, -2]]"
 

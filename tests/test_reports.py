@@ -211,6 +211,24 @@ def test_findings_follow_the_parameters(tmp_path):
 
 
 @pytest.mark.releases
+@pytest.mark.parametrize("width", WIDTHS)
+def test_a_second_difference_stands_apart_with_its_own_script(edited, page, width):
+    assert findings_of(edited)["empty-window-other"]["at_fault"] == [f"{NEW}:predictor"]
+    open_at(page, edited / "seven.html", width)
+    tops = [page.locator(each).first.bounding_box()["y"] for each in ("#empty-window", "#empty-window-other")]
+    evidence = page.locator(".opdiff", has_text="Pooling a 7×7 input").bounding_box()["y"]
+    script = page.locator(".script", has_text="To reproduce: The last window").bounding_box()["y"]
+    assert tops[0] < evidence < tops[0] + 600 and evidence < tops[1] < script < tops[1] + 600
+
+
+@pytest.fixture(scope="module")
+def edited(tmp_path_factory):
+    source = tmp_path_factory.mktemp("edited") / "seven.ipynb"
+    source.write_text((ROOT / "notebooks/poolop_export.ipynb").read_text().replace("pool(6,", "pool(7,"))
+    return report(source.parent / "out", source, "-p", "targets", f"{TORCH},{NEW}", "-p", "runtimes", "[]")
+
+
+@pytest.mark.releases
 def test_plain_papermill_with_the_users_own_arrays(tmp_path):
     np.save(tmp_path / "input.npy", np.arange(10.0).reshape(1, 1, 2, 5) * 13)
     np.save(tmp_path / "vgrid.npy", np.array([[[[-0.75, -1], [0, -1]]]]))

@@ -15,7 +15,7 @@ from IPython.display import DisplayHandle
 
 from ..core import progress, syntax
 
-_QUIET_SECONDS = 2  # a cell that ends sooner shows no progress
+_QUIET_SECONDS = 1.5  # a cell that ends sooner shows no progress
 _TICK_SECONDS = 0.5
 _LONGEST_STATEMENT = 70  # characters
 _PROGRESS = '<div class="opdiff-progress" style="opacity: .75; font-size: 12.5px">{}</div>'

@@ -162,6 +162,7 @@ class Study:
         `result` says which targets are at fault. `summary` and `figure` are called only if it was seen.
         `denial` is the headline if it was tried and not seen.
         """
+        self.not_run.pop(f"The finding {id}", None)  # its cell may have run before
         names = [run.name for run in seen]
         results = [result] if isinstance(result, Result) else list(result or ())
         faults = [fault for each in results for fault in each.at_fault if fault.target in names]

@@ -24,18 +24,19 @@ _SMALL = 100  # elements of input; a larger case is shrunk before it becomes a s
 _SHRINKING_SECONDS = 10
 
 
-def of(
+def settle(
     study: Study, finding: Finding, result: Result, others: Sequence[Run], rule: str = ""
 ) -> list[Finding | Block | Shrunk]:
-    """The finding, and a second one with its script if `others` differ for a cause that it does not name.
+    """Completes the finding, and gives what follows its script: a finding and a script for `others`.
 
-    `rule` is the operator's rule that the claim is about. The finding says if the case cannot show it.
+    `others` are the runs that differ for a cause which the claim does not name. `rule` is the operator's
+    rule that the claim is about, and the finding says so if the case cannot show that.
     """
     if rule:
         cannot_tell(finding, by_hand.doubt(result.case, rule))
     suggest_upgrade(finding, result.on("paddle"))
     if not others:
-        return [finding]
+        return []
     names = words.listing(run.name for run in others)
     claim = f"{result.case.title or 'The experiment'}: another difference, in {names}"
     other = any_case.finding(study, f"{finding.id}-other", claim, narrowed(result, others), others)
@@ -47,7 +48,7 @@ def of(
         )
     if finding.status != "reproduced":
         finding.summary += f" There is another difference, in {names}, which has a finding of its own."
-    return [finding, other, _script(study, result, others)]
+    return [other, _script(study, result, others)]
 
 
 def suggest_upgrade(finding: Finding, seen: Sequence[Run]) -> None:

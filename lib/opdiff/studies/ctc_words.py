@@ -104,7 +104,9 @@ def infeasible_table(study: Study, result: Result) -> Block:
         return [name, *map(by_hand.shown, run.outcome.tensors.values()), ""][:3]
 
     call = result.case.calls["paddle"].removesuffix(")") + ", zero_infinity=False)"
-    explicit = study.runs(replace(result.case, op=None, attrs={}, calls={"paddle": call}), study.paddle)
+    explicit = []
+    if not operators.settings(result.case)["zero_infinity"]:  # the call leaves a default out
+        explicit = study.runs(replace(result.case, op=None, attrs={}, calls={"paddle": call}), study.paddle)
     rows = [["By hand", *map(by_hand.shown, operators.evaluate(result.case).values()), ""][:3]]
     rows += [row(run.name, run) for run in result.runs]
     rows += [row(f"{run.name}, with zero_infinity=False", run) for run in explicit if run.outcome.ok]

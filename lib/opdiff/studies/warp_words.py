@@ -59,7 +59,10 @@ def point(case: Case) -> str:
     pixels, last = warp.columns_sampled(case), case.inputs["x"].shape[-1] - 1
     if pixels.size != 1:
         return "these points"
-    return {0: "the first pixel", last: "the last pixel"}.get(pixels.item(), f"pixel {number(pixels.item())}")
+    edges = {0: "the first pixel", last: "the last pixel"}
+    height = case.inputs["grid"].flat[1]
+    row = f", at y = {number(height)}" if height else ""
+    return edges.get(pixels.item(), f"pixel {number(pixels.item())}") + row
 
 
 def setting(case: Case) -> str:
