@@ -250,7 +250,8 @@ def test_a_label_that_may_fit(logits, label):
 
 @slow
 def test_an_infinite_loss_that_is_asked_to_be_zero():
-    section = Section(CTC, "infeasible-label", ('grad="log_probs",', 'grad="log_probs", zero_infinity=True,'))
+    edit = 'grad="log_probs",', 'grad="log_probs", zero_infinity=True,'
+    section = Section(CTC, "infeasible-label", edit, targets=[TORCH, NEW])
     assert section["impossible"][TORCH]["out"].item() == 0
     assert (section.finding.status, "can't tell" in section.said, section.printed) == (UNSEEN, True, "")
 

@@ -69,7 +69,7 @@ def test_a_finding(reports, id):
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
-        ("poolop_export", ["2.3333333", "nan]", "RuntimeError"]),
+        ("poolop_export", ["2.3333333", "loaded use_cudnn = False", "nan]", "RuntimeError"]),
         ("warpctc_grad", ["[-0.6931472]", "ValueError: input_length", "87.3365"]),
         ("grid_sample_border", ["[1. 2. 3. 4.]", "[0. 2. 2. 4.]", "-7.", "killed by SIGSEGV"]),
     ],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from ..core import progress
 from ..execution import scratch
 from ..worker import measure
 from ..worker.measure import limits
@@ -20,6 +21,8 @@ from .verdict.hosting import ModelSide
 from .verdict.judging import Circumstances, Verdict
 from .verdict.runs import Runs, Unfinished
 
+_STAGES = 4  # run both models, judge them, search the layers, and explain the places
+
 
 def compare(request: Request) -> Located:
     """Compare two eager models, or one on two builds. Each side lives in a worker of its own, or here."""
@@ -29,7 +32,8 @@ def compare(request: Request) -> Located:
         located = Located([side.model.label for side in sides], [str(side.target) for side in sides])
         try:
             copy = WeightCopy(request, sides) if request.copies_weights else None
-            located = _compare(request, sides, located)
+            with progress.counting(_STAGES, "stages") as stages:
+                located = _compare(request, sides, located, stages)
             located = copy.completed(located) if copy else located
         except Unfinished as stop:
             located = replace(
@@ -39,10 +43,13 @@ def compare(request: Request) -> Located:
         return replace(located, versions=[side.version for side in sides])
 
 
-def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> Located:
+def _compare(
+    request: Request, sides: Sequence[ModelSide], located: Located, stages: progress.Count
+) -> Located:
     runs = Runs(sides)
     baseline, other = runs.of()
     first, second = runs.inventories
+    stages.done += 1
     if baseline.failure and (0, False) not in runs.crashes:
         raise InputsRejected(f"{sides[0]}: it raises on these inputs: {baseline.failure}")
     if baseline.failure or not first or not second:
@@ -55,6 +62,7 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
         if (0, True) in runs.crashes:
             return _crashed(located, runs, sides[0], backward=True)
     verdict = _knowing_the_functions(verdict)
+    stages.done += 1
 
     narrowed = None
     if (dtype := narrow.dtype_of(verdict, 1)) and not verdict.failure(False):
@@ -63,6 +71,7 @@ def _compare(request: Request, sides: Sequence[ModelSide], located: Located) -> 
 
     search = LayerSearch(verdict)
     forward, backward = search.forward, search.backward
+    stages.done += 1
     if narrowed:
         forward, backward = narrowed.without_rounding(forward), narrowed.without_rounding(backward)
     found, faults, mistakes = places.find(request, forward, backward) if forward else places.Found([], [], {})

@@ -13,11 +13,12 @@ from ..core.case import Case
 from ..core.outcome import Outcome
 from ..core.target import Target
 from ..core.tensors import OUT
-from ..execution import pool, runner
+from ..execution import pool, runner, scripts
 from ..notebook import Study, remark, table
 from ..render import charts, heatmap
 from ..render.blocks import Block
 from ..render.style import Picture
+from ..repro import script
 from ..result import Result
 from ..worker.measure import Tolerance
 from . import by_hand
@@ -136,6 +137,31 @@ def attribute_table(outcomes: Sequence[Outcome]) -> Block:
     return table(
         ["Target", "Attributes that change", "Attribute", "Traced", "In the file", "After loading"], rows
     )
+
+
+def attribute_script(study: Study, case: Case, runs: Sequence[Run]) -> Block | None:
+    """Plain code that saves and loads the case on the last of these runs, and prints what that dropped."""
+    if not runs:
+        return None
+    outcome = runs[-1].outcome
+    lost = next(each for each in program_attributes(outcome) if each.dropped)
+    blank = replace(case, inputs={name: np.zeros_like(x) for name, x in case.inputs.items()})  # is short
+    kind, value = ("op.type()", f"op.attr({lost.name!r})")
+    held = "map(program.desc.block(0).op, range(program.desc.block(0).op_size()))"
+    if outcome.artifacts["model"] == ".json":
+        kind, value, held = "op.name()", f"op.attrs()[{lost.name!r}]", "program.global_block().ops"
+    lines = [
+        script.Section(blank, outcome, [], outcome.outputs, simple=True).plain,
+        'programs = {"traced": model.forward.concrete_program.main_program, "loaded": loaded.program()}',
+        "for stage, program in programs.items():",
+        f"    op = next(op for op in {held} if {kind} == {lost.op!r})",
+        f"    print(stage, {lost.name!r}, '=', {value})",
+    ]
+    printed = scripts.run(code := "\n".join(lines), outcome.target, study.timeout, warm=True).text
+    is_confirmed = printed.endswith(f"traced {lost.name} = {lost.traced}\nloaded {lost.name} = {lost.loaded}")
+    doubt = [] if is_confirmed else ["Not confirmed: this script did not give what opdiff's run gave."]
+    title = f"To reproduce: saving drops {lost.name}"
+    return Block(title, remarks=doubt, code=code, printed=[(str(outcome.target), printed)])
 
 
 def release_outcomes(study: Study, case: Case) -> list[Outcome]:
