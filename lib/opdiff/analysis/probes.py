@@ -40,6 +40,8 @@ def choose(case: Case, name: str, gradients: Sequence[np.ndarray], brief: bool) 
         return Probes([], [], 0)
     places, urgency = (np.concatenate(each) for each in zip(*shortlists, strict=True))
     kept = _pick(urgency, budget, generator)
+    if brief:  # where the gradients agree, a probe accuses nobody, and only shows that the check works
+        kept = kept[: np.count_nonzero(urgency[kept]) + _FEWEST_ELEMENTS]
     is_sample = x.size > CHUNK or len(kept) < np.count_nonzero(magnitude(real_view(dtypes.widen(x))))
     count = min(max(affordable, 1), _DIRECTIONS) if is_sample and not brief else 0
     size = x.size * (2 if x.dtype.kind == "c" else 1)

@@ -57,6 +57,8 @@ def positions(keys: Sequence[Sequence], present: Sequence[bool], order: Sequence
     still pairs with it.
     """
     own = [position for position, is_present in enumerate(present) if is_present]
+    if not order and all(present):  # there is nothing to pair with
+        return own
     held = slots([keys[position] for position in own])
     if any(not slot.startswith("[]") for slot in held) and any(
         slot and not slot.startswith("[]") for slot in order
