@@ -74,6 +74,7 @@ class Runtime:
     refusal: Callable[[Context], str | None] = lambda context: None
     plain_steps: Callable[[str], list[str]] | None = None  # with its optimisations off, if they can be
     without_optimisers: Callable[[str, Sequence[str]], list[str]] | None = None  # the steps, less those
+    witness_release: str | None = None  # that checks another runtime, where the default one has known bugs
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ ONNX = Runtime(
     ONNX_PROJECT,
     plain_steps=_in_plain_onnx_runtime,
     without_optimisers=_without_optimisers,
+    witness_release="1.32.0",  # 1.24.4 leaves uneven padding out of an average that should count it
 )
 OPENVINO = Runtime("openvino", "openvino", "2026.5.1", "2024.4", _in_openvino, OPENVINO_PROJECT, _no_float64)
 READ_ONNX = (ONNX, OPENVINO)

@@ -309,7 +309,7 @@ def run_on_runtimes(
         job = jobs.of(context, str(folder / "model"))
         written = _export(worker, job, isolation.key(case, target), export, timeout)
         for runtime, is_plain in readers if written.status == "ok" else ():
-            release = target.runtime_release if runtime is export.runtime else None
+            release = target.runtime_release if runtime is export.runtime else runtime.witness_release
             steps = runtime.plain_steps if is_plain and runtime.plain_steps else runtime.steps
             reader = replace(export, runtime=replace(runtime, steps=steps))
             try:

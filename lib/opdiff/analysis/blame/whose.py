@@ -12,7 +12,7 @@ from .. import noise
 from ..diagnosis import Fault
 from ..evidence import Evidence
 from ..verdicts import judge
-from .common import outcome_of
+from .common import differ, outcome_of
 
 _SAVED_AND_LOADED = "reload"  # the route that runs the file which a converter is given
 _NEARER = 10  # times nearer to one of two results than those are to each other: it sides with that one
@@ -41,11 +41,13 @@ def found(evidence: Evidence, fault: Fault) -> Project | None:
     runs = runner.run_on_runtimes(evidence.case, target, readers, evidence.timeout)
     if fault.kind == "crash":
         if runs:
-            return own.project if runs[0].faulted else None
+            # A file that the second runtime cannot run either may be malformed, and so the converter's.
+            is_in_doubt = is_onnx and runs[-1].status not in ("ok", "skipped")
+            return own.project if runs[0].faulted and not is_in_doubt else None
         if not is_onnx:  # no converter lies between them
             return projects.of(eager.target) if _reloaded(evidence, outcome).faulted else own.project
         return _of_the_file(evidence, outcome, None)
-    if not runs or not (name := fault.tensor) or not runs[0].ok or _sides_with(runs[0], eager, outcome, name):
+    if not runs or not (name := fault.tensor) or not runs[0].ok or _is_cured(runs[0], eager, outcome, name):
         return None
     wrong, others = runs[0], runs[1:] if is_onnx else [_reloaded(evidence, outcome)]
     if any(_sides_with(each, eager, wrong, name) for each in others):
@@ -62,6 +64,13 @@ def _of_the_file(evidence: Evidence, wrong: Outcome, name: Name | None) -> Proje
     saved = _reloaded(evidence, wrong)
     is_wrong_too = _sides_with(saved, wrong, eager, name) if name else saved.faulted
     return framework if is_wrong_too else converter
+
+
+def _is_cured(again: Outcome, eager: Outcome, outcome: Outcome, name: Name) -> bool:
+    """Whether a second export is right. Of a converter that reads unset memory, it may only be less wrong."""
+    if not _sides_with(again, eager, outcome, name):
+        return False
+    return name not in again.tensors or name not in eager.tensors or not differ(again[name], eager[name])
 
 
 def _reloaded(evidence: Evidence, outcome: Outcome) -> Outcome:
