@@ -1,6 +1,7 @@
 """A sweep of chains: its rate against a plain loop that exports each chain, and its memory as it grows.
 
-Run it with `speed` or `memory` for one of them. docs/performance.md has the method and figures.
+Run it with `speed [CHAINS]` or `memory [TARGET ...]` for one of them.
+docs/performance.md has the method and figures.
 """
 
 import json
@@ -74,37 +75,38 @@ def plain_loop(drawn):
         for environment, lease in map(environments.acquire, recipes):
             leases.enter_context(lease)
             command.append(environment.site_packages)
-        subprocess.run(command, env=variables, capture_output=True, check=True)
+        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert not done.returncode, done.stderr[-1000:]
         seconds, agreeing = json.loads(Path(folder, "result.json").read_text())
     assert agreeing > 0.9 * len(listing), "the loop failed on many chains, so its time means nothing"
     return seconds / len(listing)
 
 
-def speed():
+def speed(count=CHAINS):
     for target in OPTIONS.targets:  # workers start here, as the loop imports before its clock starts
         runner.run(TRIVIAL, target)
     stocks = {"paddle": steps.stock("paddle", steps.choose([]))}
     with tempfile.TemporaryDirectory() as folder, journal.opened(Path(folder)) as held:
-        run = Timed(OPTIONS, [], CHAINS, held, executors.InProcess(), stocks)
+        run = Timed(OPTIONS, [], int(count), held, executors.InProcess(), stocks)
         run.screen(lambda count: None)
     print("Chains on the predictor and on ONNX Runtime, on one job, against the loop")
     print("  up to   sweep/s   loop/s   this round   so far   so far, with causes")
     done = screening = causes = looping = 0
-    for count, screened, explained, looped in run.rounds:
-        done, screening, causes = done + count, screening + screened, causes + explained
-        looping += looped * count
-        ratios = looped * count / screened, looping / screening, looping / (screening + causes)
+    for drawn, screened, explained, looped in run.rounds:
+        done, screening, causes = done + drawn, screening + screened, causes + explained
+        looping += looped * drawn
+        ratios = looped * drawn / screened, looping / screening, looping / (screening + causes)
         print(
-            f"  {done:5,}   {count / screened:7.1f}   {1 / looped:6.1f}   "
+            f"  {done:5,}   {drawn / screened:7.1f}   {1 / looped:6.1f}   "
             + "   ".join(f"{x:8.2f}" for x in ratios)
         )
 
 
-def memory():
-    growth("chains", "--jobs", "1", sizes=(1000, 10_000), targets=TARGETS)
+def memory(*targets):
+    growth("chains", "--jobs", "1", sizes=(1000, 10_000), targets=targets or TARGETS)
 
 
 if __name__ == "__main__":
     for measure in (speed, memory):
-        if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
-            measure()
+        if sys.argv[1:2] in ([], [measure.__name__]):
+            measure(*sys.argv[2:])

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from contextlib import suppress
 
 folder, *packages = sys.argv[1:]
 sys.path += [folder, *packages]
@@ -44,7 +45,10 @@ def agrees(number, chain):
     files = f"{path}.json", f"{path}.pdiparams" if os.path.exists(f"{path}.pdiparams") else ""
     config = paddle.inference.Config(*files)
     config.disable_glog_info()
-    predicted = paddle.inference.create_predictor(config).run([paddle.to_tensor(x)])[0].numpy()
+    predictor = paddle.inference.create_predictor(config)
+    predictor.get_input_handle("x").copy_from_cpu(x)
+    predictor.run()
+    predicted = predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
     paddle2onnx.export(*files, f"{path}.onnx", opset_version=19, optimize_tool=None)
     session = onnxruntime.InferenceSession(f"{path}.onnx", providers=["CPUExecutionProvider"])
     converted = session.run(None, {port.name: x for port in session.get_inputs()})[0]
@@ -55,6 +59,9 @@ with open(f"{folder}/chains.json") as listing:
     chains = json.load(listing)
 agrees("_first", chains[0])  # lazy imports
 start = time.perf_counter()
-agreeing = sum(agrees(number, chain) for number, chain in enumerate(chains))
+agreeing = 0
+for number, chain in enumerate(chains):
+    with suppress(Exception):
+        agreeing += agrees(number, chain)
 with open(f"{folder}/result.json", "w") as result:
     json.dump([time.perf_counter() - start, agreeing], result)

@@ -131,7 +131,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, names, ops, o
 
 
 def test_a_small_sweep_finds_the_fusion_crash_with_its_pass(tmp_path):
-    found = opdiff.sweep([NEW, PREDICTOR], tmp_path, FEW, cases=20, shrink=False)
+    found = opdiff.sweep([PREDICTOR], tmp_path, FEW, cases=20, shrink=False)
     (crash,) = (each for each in found.groups if each.project)
     assert (crash.op, crash.kind, crash.project) == ("Conv2D+LeakyReLU", "crash", "Paddle")
     assert crash.cured_without == "conv_activation_onednn_fuse_pass"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import operators
 from ..backends.context import release_numbers
-from ..backends.targets import parse_compared
+from ..backends.targets import parse_compared, parse_target
 from ..core import output, progress, words
 from ..core.defaults import CASES_PER_LINE, CASES_PER_OPERATOR, CASES_PER_SAMPLED, CHAINS, SWEEP_BUDGET
 from ..core.errors import InputError
@@ -72,6 +72,9 @@ def sweep(
 
     With "chains" among `ops`, it holds each route against its build's eager result, on short networks.
     """
+    ops = [ops] if isinstance(ops, str) else ops
+    if chains.NAME in ops and len(targets) == 1:  # its build's eager route is the other
+        targets = running.with_baselines([parse_target(targets[0])])
     parsed = parse_compared(targets)
     _require_options(cases, seed, jobs, scheduler, budget)
     runner.require_timeout(timeout)
@@ -79,7 +82,6 @@ def sweep(
     output.require_free(folder, _MARKS, _MARKS)
     paddle_alone = sum(target.framework == grammar.FRAMEWORK for target in parsed) > 1
     wishes = _Wishes(shrink, budget, str(since or ""), changes.read(Path(since)) if since else None)
-    ops = [ops] if isinstance(ops, str) else ops
     if chains.NAME in ops:
         if configs:
             raise InputError("chains take their steps from OpInfo and the catalogue, so leave out --configs")

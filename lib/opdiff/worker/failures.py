@@ -17,8 +17,8 @@ _LACKS = re.compile(
     r"|The data type of '.*' in .* must be|UnsupportedOperatorError"
 )
 _REFUSES = re.compile(
-    r"unsupported|(not|n't|only) (\w+ )?(support|implemented)|NOT_IMPLEMENTED|NotImplemented|Unimplemented"
-    r"|No (ONNX function|conversion rule|decompositions) ",
+    r"unsupported|(not|n't|only) (\w+ )?(support|implemented)|supports only|NOT_IMPLEMENTED|NotImplemented"
+    r"|Unimplemented|No (ONNX function|conversion rule|decompositions) ",
     re.IGNORECASE,
 )
 _LOG = ".printed"

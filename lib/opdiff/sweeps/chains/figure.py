@@ -1,5 +1,6 @@
 """The support matrix as a picture."""
 
+import re
 from typing import TYPE_CHECKING
 
 from ...core import words
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from ...render.style import Picture
 
 MOST_ROWS = 48
-_LABEL = 30  # characters in a cell
+_LABEL = 34  # characters in a cell
 _ROW_INCHES, _COLUMN_INCHES = 0.24, 2.3
 
 
@@ -42,7 +43,7 @@ def draw(matrix: Matrix, most_rows: int = MOST_ROWS) -> "Picture":
                 depth = 0.12 if cell.standing == "right" else 0.6 if is_plain else 0.3
                 fill = to_rgba(hues[STANDINGS.index(cell.standing)], depth)
                 axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=fill, edgecolor="white"))
-                text = style.shortened(_label(cell), _LABEL)
+                text = _label(cell)
                 axes.text(column, row, text, ha="center", va="center", color=style.INK, fontsize=8.5)
         axes.set(xlim=(-0.5, len(targets) - 0.5), ylim=(len(steps) - 0.5, -0.5), frame_on=False)
         axes.set_yticks(range(len(steps)), [style.shortened(step, 26) for step in steps])
@@ -52,4 +53,9 @@ def draw(matrix: Matrix, most_rows: int = MOST_ROWS) -> "Picture":
 
 
 def _label(cell: Support) -> str:
-    return cell.troubles[0].words() if cell.troubles else cell.standing
+    """The gravest trouble. Where that is too long, its attributes lose their values, and then some go."""
+    if not cell.troubles:
+        return cell.standing
+    if len(text := cell.troubles[0].words()) > _LABEL:
+        text = re.sub(r"=[^,]*", "", text)
+    return text if len(text) <= _LABEL else f"{text[: _LABEL - 1]}…"

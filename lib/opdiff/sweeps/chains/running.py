@@ -63,7 +63,7 @@ def observed(
     case = chains.side_by_side(pack) if len(pack) > 1 else chains.case_of(pack[0])
     eager = _required(runner.run(case, options.targets[baseline], options.timeout))
     targets = [options.targets[position] for position in positions]
-    outcomes = runner.run_sharing(case, targets, options.timeout * len(pack) ** 0.5) if eager.ok else []
+    outcomes = runner.run_sharing(case, targets, options.timeout) if eager.ok else []
     failed = [] if eager.ok else list(positions)
     for position, outcome in zip(positions, map(_required, outcomes), strict=False):
         if len(pack) == 1:
@@ -76,7 +76,8 @@ def observed(
     if len(pack) == 1:
         yield from ((0, position, Observation("rejected")) for position in failed)
     elif failed:
-        size = -(-len(pack) // _PARTS)
+        hangs = any(each.status == "timeout" for each in outcomes)  # each further split would wait as long
+        size = 1 if hangs else -(-len(pack) // _PARTS)
         for start in range(0, len(pack), size):
             part = observed(options, pack[start : start + size], baseline, failed)
             yield from ((start + at, position, seen) for at, position, seen in part)

@@ -124,18 +124,27 @@ class ChainScreening(Screening):
     def clusters(self, cases: int, agreements: Agreements, report: Callable[[int], None]) -> list[Cluster]:
         """A cluster for each target and cause, among the first so many chains."""
         diverging = partial(self.journal.diverging, cases)
-        return grouping.group(diverging, partial(self._isolate, report), agreements)
+        return grouping.group(diverging, partial(self._causes, report, defaultdict(list)), agreements)
 
-    def _isolate(self, report: Callable[[int], None], records: list[CaseRecord]) -> Iterator[IsolatedCause]:
-        if unknown := [each for each in records if not self.cause_of(each)]:
+    def _causes(
+        self,
+        report: Callable[[int], None],
+        checked: dict[Hashable, list[ChainCause]],
+        records: list[CaseRecord],
+    ) -> Iterator[IsolatedCause]:
+        """`checked` holds the causes of the earlier calls, by target and divergence."""
+        unknown = [(x, checked[x.target, x.divergence]) for x in records if not self.cause_of(x)]
+        if unknown:
             report(len(unknown))
-        for record, found in self.executor.map(tasks.isolate, self.options, unknown):
+        for (record, _), found in self.executor.map(tasks.isolate, self.options, unknown):
             if isinstance(found, ChainCause):
                 self.journal.remember(_name(record), [packed(found.chain), found[1]._asdict(), *found[2:]])
             else:
                 self.journal.withdraw(record, (found or Observation("lost")).status)
         for record in records:
             if cause := self.cause_of(record):
+                if record.divergence != running.UNSUPPORTED:
+                    checked[record.target, record.divergence].append(cause)
                 yield IsolatedCause(tasks.traits_of(cause.chain), record)
 
     def cause_of(self, record: CaseRecord) -> ChainCause | None:

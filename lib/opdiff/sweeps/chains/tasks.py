@@ -131,22 +131,27 @@ def _screened(
                 yield CaseRecord(numbers[at], chain.name, position, baseline, *fields)
 
 
-def isolate(options: Options, record: CaseRecord) -> ChainCause | Observation:
-    """Strips a failing chain, and checks what is left. An observation says that nothing came of that."""
+def isolate(options: Options, item: tuple[CaseRecord, Sequence[ChainCause]]) -> ChainCause | Observation:
+    """Strips a failing chain, and checks what is left, unless that is a cause which was checked before.
+
+    An observation says that nothing came of the failure.
+    """
+    record, checked = item
     assert record.chain
     assert record.divergence
-    case, still_fails = chains.case_of(record.chain), conditions.remembering(partial(_shows, options, record))
-
-    if record.divergence.verdict == "crash" and not still_fails(
-        case
-    ):  # an earlier chain may have done the harm
+    if record.divergence.verdict == "timeout":  # each trial would take as long again
+        return ChainCause(record.chain, record.divergence)
+    case = chains.case_of(record.chain)
+    still_fails = conditions.remembering(partial(_shows, options, record))
+    # An earlier chain may have done the harm.
+    if record.divergence.verdict == "crash" and not still_fails(case):
         return Observation("inconclusive")
-    if record.divergence.verdict != "timeout":  # each trial would take as long again
-        case = _stripped(options, record, case, still_fails)
+    case = _stripped(options, record, case, still_fails)
     assert case.chain
     if record.divergence == running.UNSUPPORTED:
         return ChainCause(case.chain, record.divergence)
-    return _checked(options, record, case)
+    alike = (each for each in checked if each.chain.marks() == case.chain.marks())
+    return next(alike, None) or _checked(options, record, case)
 
 
 def _stripped(options: Options, record: CaseRecord, case: Case, still_fails: conditions.Judge) -> Case:
@@ -173,20 +178,16 @@ def _shows(options: Options, record: CaseRecord, case: Case) -> bool | None:
 
 def _checked(options: Options, record: CaseRecord, case: Case) -> ChainCause | Observation:
     assert case.chain
-    assert record.divergence
-    if record.divergence.verdict in ("error", "timeout"):  # these blame nobody, so their words will do
+    if record.divergence == running.RAISES:  # that blames nobody, so its words and its pass will do
         baseline, target = record.pair(options)
         (failed,) = runner.run_sharing(case, [target], options.timeout)
         seen = divergences.observe(case, runner.run(case, baseline, options.timeout), failed, options.timeout)
-        if seen.divergence and seen.divergence.verdict == record.divergence.verdict:
-            cures = partial(_is_cured, options, record, case)
-            name = (
-                passes.curing(target, cures, failed.detail, options.timeout)
-                if failed.status == "error"
-                else None
-            )
-            return ChainCause(case.chain, seen.divergence, None, name)
-        return Observation("inconclusive")
+        if not seen.divergence or seen.divergence.verdict != "error":
+            return Observation("inconclusive")
+        name = passes.curing(
+            target, partial(_is_cured, options, record, case), failed.detail, options.timeout
+        )
+        return ChainCause(case.chain, seen.divergence, None, name)
     evidence = Evidence(case, record.pair(options), options.timeout)
     eager, outcome = evidence.listed
     if not eager.ok or outcome.status not in ("ok", "crash"):

@@ -27,6 +27,7 @@ _MOST_ELEMENTS = 8000
 _LARGEST = 1e3  # beyond it, a step is near a pole, where rounding decides
 _LEAST_SPREAD = 0.05  # of a result that a later step takes
 _OTHER_BATCH_SHARE = 0.25
+_IMAGE_SHARE = 0.7  # of the layers that take any rank; converters support images best
 _DTYPES = ("float32", "int32", "int64", "bool")
 
 
@@ -91,6 +92,8 @@ class _Drawing:
         is_free = not any(each.literal for each in form.operands) and (form.call or form.rearranges)
         shape = fitting.batched(form.name, first.shape) if is_free else first.shape
         rank = self.plan.rank or (len(shape) if is_free and attempt < _ATTEMPTS // 2 else 0)
+        if is_free and not (attempt or self.plan.rank) and self.random.random() < _IMAGE_SHARE:
+            rank = 4
         low = -reach if first.low is None else max(first.low, -reach)
         high = reach if first.high is None else min(first.high, reach)
         if attempt >= _ATTEMPTS - 2 or low >= high:

@@ -72,6 +72,9 @@ def is_sound(step: str, given: dict, shape: tuple) -> bool:
             window = (kernels[axis % len(kernels)] - 1) * dilations[axis % len(dilations)] + 1
             if window > size + 2 * min(numbers("padding"), default=0):
                 return False
+    # Paddle's eager convolution is known to drop its dilation there, so it would be no baseline.
+    if str(given.get("padding")).lower() == "same" and max(numbers("dilation"), default=1) > 1:
+        return False
     if max(numbers("output_padding"), default=0) >= min(numbers("stride"), default=1):
         return False
     return not (numbers("min") and numbers("max") and given["min"] >= given["max"])
