@@ -1,9 +1,12 @@
-"""Rewrite the tables of operators.md from the catalogue, and those of findings.md from data/cases.
+"""Rewrite the tables of operators.md from the catalogue, those of findings.md from data/cases, and those
+of support.md from data/support.json.
 
-`make docs` runs it.
+`make docs` runs it. Given the folders of sweeps of chains, it first takes data/support.json from them.
 """
 
+import json
 import re
+import sys
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from opdiff import operators
+from opdiff import backends, operators
 from opdiff.operators.base import REQUIRED, Operator
 
 DOCS = Path(__file__).parent
 CASES = DOCS.parent / "data/cases"
+EXPORTS, SUPPORT = CASES / "exports", DOCS.parent / "data/support.json"
 SECTIONS = {
     "crash": "Crashes",
     "gradient": "Wrong gradients",
@@ -23,7 +27,14 @@ SECTIONS = {
     "precision": "Losses of precision",
     "": "Differences with nobody at fault",
 }
-MARK = "<!-- findings: make docs -->\n"
+EXPORT_SECTIONS = {
+    "crash": "Crashes on export routes",
+    "export": "Results that exporting changes",
+    "error": "Valid models on which a route raises",
+}
+PROJECTS = ("Paddle", "Paddle2ONNX", "PyTorch", "ONNX Runtime", "OpenVINO")
+MARK, SUPPORT_MARK = "<!-- findings: make docs -->\n", "<!-- support: make docs -->\n"
+EXPORTS_HEADING, EXPORTS_MARK = "\n## Export bugs\n", "<!-- export findings: make docs -->\n"
 
 Evidence = Literal["crash", "forward", "rerun", "float64", "spelling", "own", "documented", "second"]
 EVIDENCE: dict[Evidence, str] = {
@@ -70,6 +81,22 @@ class Finding:
         return not (self.release or self.same_cause_as)
 
 
+@dataclass(frozen=True)
+class ExportFinding:
+    """The [finding] table of a case file in data/cases/exports."""
+
+    what: str
+    target: str  # the route that shows it
+    eager: str
+    routed: str  # what the route gives
+    fault: Literal["crash", "export", "error"]  # opdiff blames nobody for an error
+    project: str
+    newest: str  # the target with that project's newest release
+    is_fixed: bool = False  # there
+    cured_without: str = ""  # a pass
+    same_cause_as: str = ""  # the name of the row that is counted for both
+
+
 def catalogue(operator: Operator) -> Iterator[Iterable[str]]:
     inputs = [*operator.inputs, *(f"[{name}]" for name in operator.optional_inputs)]
     attrs = [f"**{name}**" if default is REQUIRED else name for name, default in operator.attrs.items()]
@@ -105,15 +132,92 @@ def rewritten(page: str) -> str:
 
 
 def findings() -> dict[Path, Finding]:
-    """The [finding] table of each case file that has one."""
-    documents = {
-        path: tomllib.loads(path.read_text(encoding="utf-8")) for path in sorted(CASES.rglob("*.toml"))
-    }
+    """The [finding] table of each case file that has one, but for those of export routes."""
+    documents = {path: _read(path) for path in sorted(CASES.rglob("*.toml")) if path.parent != EXPORTS}
     return {
         path: Finding(**{"what": each.get("title"), "thread": each.get("source")} | each["finding"])
         for path, each in documents.items()
         if "finding" in each
     }
+
+
+def export_findings() -> dict[Path, ExportFinding]:
+    documents = {path: _read(path) for path in sorted(EXPORTS.glob("*.toml"))}
+    return {path: ExportFinding(each["title"], **each["finding"]) for path, each in documents.items()}
+
+
+def _read(path: Path) -> dict:
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def _table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [columns := list(columns), ["---"] * len(columns), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def export_row(path: Path, finding: ExportFinding) -> list[str]:
+    file = f"../data/cases/exports/{path.stem}"
+    what = finding.what + (f". Cured without `{finding.cured_without}`" if finding.cured_without else "")
+    what += f". Counted with {finding.same_cause_as}" if finding.same_cause_as else ""
+    newest = "**fixed**" if finding.is_fixed else "still there"
+    links = f"[{path.stem}]({file}.toml), [script]({file}.py)"
+    return [links, what, f"`{finding.target}`", finding.eager, finding.routed, finding.project, newest]
+
+
+def of_exports() -> str:
+    found = export_findings()
+    counted = [each for each in found.values() if not each.same_cause_as]
+    chosen = {name: [x for x in counted if x.fault == key] for key, name in EXPORT_SECTIONS.items()}
+    chosen |= {"In all": counted, "Of those, already fixed": [each for each in counted if each.is_fixed]}
+    counts = (
+        (name, *(sum(each.project == project for each in own) for project in PROJECTS), len(own))
+        for name, own in chosen.items()
+    )
+    text = "\n" + _table(["Export bugs", *PROJECTS, "All"], counts)
+    for key, heading in EXPORT_SECTIONS.items():
+        own = sorted(
+            (x for x in found.items() if x[1].fault == key), key=lambda x: PROJECTS.index(x[1].project)
+        )
+        columns = ["Case", "What", "Route", "Eager", "On the route", "Project", "In its newest release"]
+        text += f"\n### {heading}\n\n" + _table(columns, (export_row(*each) for each in own))
+    return text
+
+
+def take_support(folders: Iterable[str]) -> None:
+    """Keeps the cells of these sweeps, by framework, step and target."""
+    held: dict = {}
+    for folder in folders:
+        sweep = json.loads(Path(folder, "sweep.json").read_text(encoding="utf-8"))
+        for cell in sweep["matrix"]:
+            own = held.setdefault(
+                re.split(r"\W", cell["target"])[0], {"chains": {}, "layers": {}, "functions": {}}
+            )
+            own["chains"][cell["target"]] = sweep["cases"]
+            troubles = (": ".join(filter(None, each.values())) for each in cell["troubles"])
+            words = "; ".join(dict.fromkeys(troubles)) or cell["standing"]
+            own["layers" if cell["is_layer"] else "functions"].setdefault(cell["step"], {})[
+                cell["target"]
+            ] = words
+    SUPPORT.write_text(json.dumps(held, indent=1) + "\n", encoding="utf-8")
+
+
+def with_support(page: str) -> str:
+    text = ""
+    for framework, own in json.loads(SUPPORT.read_text(encoding="utf-8")).items():
+        targets, title = list(own["chains"]), backends.framework(framework).title
+        drawn = ", ".join(f"{count:,} on `{target}`" for target, count in own["chains"].items())
+        text += f"\n## {title}\n\nChains drawn: {drawn}.\n"
+        for kind in ("layers", "functions"):
+            steps = sorted(own[kind], key=str.lower)
+            rows = {step: [own[kind][step].get(each, "untried") for each in targets] for step in steps}
+            right = [
+                step for step in steps if kind == "functions" and set(rows[step]) <= {"right", "untried"}
+            ]
+            shown = ([f"`{step}`", *rows[step]] for step in steps if step not in right)
+            text += f"\n### {title}'s {kind}\n\n" + _table(["Step", *(f"`{x}`" for x in targets)], shown)
+            if right:
+                text += f"\nRight wherever they were tried: {', '.join(f'`{step}`' for step in right)}.\n"
+    return page.partition(SUPPORT_MARK)[0] + SUPPORT_MARK + text
 
 
 def row(path: Path, finding: Finding) -> str:
@@ -141,9 +245,13 @@ def with_findings(page: str) -> str:
         columns = ["Case", "What", "PyTorch", "Paddle", "Verdict", *(["At fault", "Evidence"] if key else [])]
         text += f"\n## {heading}\n\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|\n"
         text += "".join(row(path, each) for path, each in found.items() if each.section == key)
-    return page.partition(MARK)[0] + MARK + text
+    prose = page.partition(MARK)[0], page.partition(EXPORTS_HEADING)[2].partition(EXPORTS_MARK)[0]
+    return f"{prose[0]}{MARK}{text}{EXPORTS_HEADING}{prose[1]}{EXPORTS_MARK}{of_exports()}"
 
 
 if __name__ == "__main__":
-    for name, rewrite in {"operators.md": rewritten, "findings.md": with_findings}.items():
+    if sys.argv[1:]:
+        take_support(sys.argv[1:])
+    pages = {"operators.md": rewritten, "findings.md": with_findings, "support.md": with_support}
+    for name, rewrite in pages.items():
         (DOCS / name).write_text(rewrite((DOCS / name).read_text(encoding="utf-8")), encoding="utf-8")

@@ -12,6 +12,7 @@ from opdiff.core.target import REFERENCE
 from opdiff.execution import runner
 
 TABLES = runpy.run_path(ROOT / "docs/tables.py")
+EXPORTS = TABLES["export_findings"]()
 SHOWN_BY_A_FAULT = {
     "crash": "crash",
     "forward": "gradient",
@@ -32,8 +33,38 @@ def test_the_page_follows_the_case_files():
     assert TABLES["with_findings"](page) == page, "run 'make docs'"
 
 
+def test_the_support_matrix_follows_its_data():
+    page = (ROOT / "docs/support.md").read_text(encoding="utf-8")
+    assert TABLES["with_support"](page) == page, "run 'make docs'"
+
+
+def test_each_export_bug_has_its_script_and_is_counted_under_its_own_project():
+    for path, finding in EXPORTS.items():
+        assert "opdiff" not in path.with_suffix(".py").read_text(encoding="utf-8").partition("import ")[2]
+        counted = EXPORTS[path.with_stem(finding.same_cause_as or path.stem)]
+        assert counted.project == finding.project and not counted.same_cause_as
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
+def test_each_export_bug_shows_on_its_route_and_is_its_projects(path):
+    finding = EXPORTS[path]
+    target = parse_target(finding.target)
+    result = opdiff.check(path, [target.via("eager"), target])
+    assert result.runs[0].outcome.ok
+    if finding.fault == "error":
+        assert result.runs[1].outcome.status == "error"
+    else:
+        assert (finding.fault, finding.project) in [(each.kind, each.project) for each in result.at_fault]
+    if finding.cured_without:
+        cured = replace(result.case, without_passes=(finding.cured_without,))
+        assert opdiff.check(cured, [target.via("eager"), target]).verdict == "agree"
+    if (newest := parse_target(finding.newest)) != target:
+        assert (opdiff.check(path, [newest.via("eager"), newest]).verdict == "agree") == finding.is_fixed
+
+
 def test_each_case_in_a_family_has_its_row():
-    assert set(TABLES["CASES"].glob("*/*.toml")) <= TABLES["findings"]().keys()
+    assert set(TABLES["CASES"].glob("*/*.toml")) <= {*TABLES["findings"](), *EXPORTS}
 
 
 def test_a_shared_cause_is_counted_under_a_row_that_blames_the_same_side():

@@ -1,0 +1,61 @@
+# A reproduction, written by opdiff.
+# Each section runs where its framework is installed.
+from importlib.util import find_spec
+
+if find_spec("paddle"):
+    import numpy as np
+    import paddle
+    paddle.set_device("cpu")
+    np.random.seed(0)
+    paddle.seed(0)
+    print("--- paddle, eager, cpu", flush=True)
+    x = paddle.to_tensor(np.array([-0.5, 0.5, 1.5], 'float32'))
+    out = paddle.sinc(x)
+    print('out =', out.numpy())
+else:
+    print("--- paddle is not installed here")
+
+if find_spec("paddle"):
+    import numpy as np
+    import paddle
+    paddle.set_device("cpu")
+    np.random.seed(0)
+    paddle.seed(0)
+    path = "./paddle_model"
+    feed = {'x': np.array([-0.5, 0.5, 1.5], 'float32')}
+    spec = [paddle.static.InputSpec([3], 'float32', 'x')]
+    def call(x):
+        return paddle.sinc(x)
+    class Model(paddle.nn.Layer):
+        def forward(self, x):
+            return call(x)
+    model = paddle.jit.to_static(Model(), input_spec=spec, full_graph=True)
+    paddle.jit.save(model, path)
+    import os
+    import paddle2onnx
+    opset = 19
+    paddle2onnx.export(path + (".json" if os.path.exists(path + ".json") else ".pdmodel"), path + ".pdiparams" if os.path.exists(path + ".pdiparams") else "", path + ".onnx", opset_version=opset, optimize_tool=None)
+else:
+    print("--- paddle is not installed here")
+
+if find_spec("openvino"):
+    import os
+    import numpy as np
+    import openvino
+    path = "./paddle_model"
+    if os.path.exists(path + ".onnx"):
+        print("--- paddle, openvino, cpu", flush=True)
+        feed = {'x': np.array([-0.5, 0.5, 1.5], 'float32')}
+        model = openvino.Core().compile_model(path + ".onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        renamed = [x for x in feed if not any(x in port.get_names() for port in model.inputs)]
+        names = [min(port.get_names() & feed.keys() or [renamed.pop(0)]) for port in model.inputs]
+        fetched = model([feed[name] for name in names])
+        outs = [np.array(fetched[port]) for port in model.outputs]
+        print('out =', outs[0])
+else:
+    print("--- openvino is not installed here")
+
+# paddle gave:
+# out = [ 0.63661975  0.63661975 -0.21220659]
+# paddle:openvino gave:
+# out = [0. 0. 0.]
