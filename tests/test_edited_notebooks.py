@@ -386,6 +386,20 @@ def test_the_export_of_another_warp(edits):
     assert ("To reproduce" in section.text) == (not edits)
 
 
+@slow
+@pytest.mark.parametrize("builds", [[NEW], [OLD, NEW]], ids=len)
+def test_an_export_that_differs_whether_or_not_anybody_is_at_fault(builds):
+    options = {"padding_mode": "reflection", "align_corners": False, "shape": [1, 3, 8, 12]}
+    section = Section(GRID, "openvino-mismatch", targets=[TORCH, *builds], **options)
+    for result in section["exports"].values():
+        eager, exported = result.runs
+        differs = (eager["out"] != exported["out"]).any(1)
+        assert f"{differs.sum()} of {differs.size} points differ in {exported.name}" in section.said
+    faults = tuple(fault.target for each in section["exports"].values() for fault in each.at_fault)
+    assert (section.finding.status, section.finding.at_fault, section.finding.fix) == (SEEN, faults, "")
+    assert section.finding.whose == ("framework" if faults else "nobody") and section.printed
+
+
 @pytest.mark.parametrize(
     ("row", "pixel", "padding", "slopes"),
     rows(

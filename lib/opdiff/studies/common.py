@@ -7,6 +7,7 @@ import numpy as np
 
 from ..analysis.diagnosis import Run
 from ..core import arrays, dtypes
+from ..core.case import Case
 from ..core.errors import InputError
 from ..core.tensors import OUT
 from ..render import tables
@@ -36,9 +37,10 @@ def eager_twin(result: Result, run: Run) -> Run:
     return result[run.outcome.target.via("eager")]
 
 
-def is_close(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether two arrays have one shape, and agree within the default tolerance of the first one's dtype."""
-    return a.shape == b.shape and agree(a, b, Tolerance.of(a.dtype))
+def is_close(a: np.ndarray, b: np.ndarray, case: Case | None = None) -> bool:
+    """Whether two arrays have one shape, and agree within the case's tolerance or else the dtype's."""
+    tolerance = Tolerance.of(a.dtype, case.rtol, case.atol) if case else Tolerance.of(a.dtype)
+    return a.shape == b.shape and agree(a, b, tolerance)
 
 
 def largest_gap(a: np.ndarray, b: np.ndarray) -> float:

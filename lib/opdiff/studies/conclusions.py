@@ -73,10 +73,22 @@ def differing(result: Result, but: Sequence[Run] = ()) -> list[Run]:
 
 
 def leaving_eager(result: Result, but: Sequence[Run] = ()) -> list[Run]:
-    """The routes that give another result than their own build does eagerly, or that fail where it runs."""
-    working = {run.outcome.target for run in result.runs if run.outcome.ok}
-    failed = [run for run in result.failed if run.outcome.target.via("eager") in working]
-    return [run for run in result.runs if run in (*result.blamed("export"), *failed) and run not in but]
+    """The routes that give another result than their own build does eagerly, or that fail where it runs.
+
+    Nobody need be at fault for that.
+    """
+    eager = {run.outcome.target: run for run in result.runs if run.outcome.ok}
+
+    def leaves(run: Run) -> bool:
+        twin = eager.get(run.outcome.target.via("eager"))
+        if run in result.blamed("export") or (twin and run in result.failed):
+            return True
+        if not twin or not (run.diverges or twin.diverges):
+            return False
+        shared = run.outcome.tensors.keys() & twin.outcome.tensors.keys()
+        return not all(is_close(twin[name], run[name], result.case) for name in shared)
+
+    return [run for run in result.runs if run not in but and leaves(run)]
 
 
 def gives(study: Study, case: Case, runs: Sequence[Run], expected: np.ndarray) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import operators
+from ..analysis import wording
 from ..analysis.diagnosis import Run
 from ..core.case import Case
+from ..core.tensors import OUT
 from ..core.words import listing, number
 from ..notebook import Study
 from ..result import Result
@@ -52,6 +54,22 @@ def at_ties(result: Result, run: Run) -> str:
         f"{lead}: {exact:,} at an exact tie, {near:,} within a few ulps of one, where two correct kernels "
         f"may part, and {total - exact - near:,} elsewhere."
     )
+
+
+def exported(result: Result, run: Run) -> str:
+    """How a runtime's run departs from the baseline, which is its own build run eagerly."""
+    if not run.outcome.ok:
+        return f"{run.name}: {run.outcome.status}: {run.outcome.detail.rstrip('.')}."
+    if run in rounding_otherwise(result):
+        eagerly = f"{rounding(result.baseline)} in the same build run eagerly"
+        return f"Ties round {rounding(run)} in {run.name}, and {eagerly}."
+    if result.case.attrs.get("mode") == "nearest" and warp.is_compared(result, run.name):
+        said = at_ties(result, run)
+    else:
+        said = f"{run.name}: {wording.judgement(run.tensors[OUT])}."
+    if any(fault.target == run.name for fault in result.at_fault):
+        return said
+    return f"{said} {'Nobody is' if result.is_blameless else 'Nobody is shown to be'} at fault there."
 
 
 def point(case: Case) -> str:
