@@ -200,6 +200,20 @@ def pack(*words):
     Packer(words)(torch.tensor(drawn(0, 2, 4, 4)))
 
 
+def learn(*words):
+    """Four steps of training. Validation comes after each, or not at all."""
+    net = torch_sorter(["learning"]).train()
+    net[6].p = 0.0
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    for step in range(4):
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(net(torch.tensor(photo(step, ()))), torch.zeros(1, 5)).backward()
+        optimizer.step()
+        if "validates" in words:
+            net.eval()(torch.tensor(photo(9, ())))
+            net.train("forgets" not in words)
+
+
 def kernel(*words):
     """Stands for a device whose kernels are not the CPU's. The recorder sees them under their usual names."""
     functions, linear, elu = torch.nn.functional, torch.nn.functional.linear, torch.nn.functional.elu

@@ -64,6 +64,7 @@ SLOW = [
     ("relay plainly", "relay plainly slope scaled", [SLOPE, ("input", "", "255 times too large")]),
     (SORT, "sort torch exported unloaded", [UNLOADED]),
     (SORT, "sort torch again", []),
+    ("learn", "learn validates", []),
     ("relay", "relay bgr", [BGR]),
     ("read", "read padded", [("input", "", "padded on the right")]),
     ("read padded masked", "read padded", [("input", "", "not given the baseline's mask")]),
@@ -73,7 +74,15 @@ SLOW = [
     (SORT, "sort torch compiled", []),
     (SORT, "sort paddle compiled", []),
 ]
-OTHERS = ["sort torch fewer", "relay extra", "kernel unordered", "read", "kernel wrong"]
+OTHERS = [
+    "learn",
+    "learn validates forgets",
+    "sort torch fewer",
+    "relay extra",
+    "kernel unordered",
+    "read",
+    "kernel wrong",
+]
 
 
 def recorded(folder, names):
@@ -110,6 +119,11 @@ def test_each_mistake_is_one_place(quick, baseline, other, expected):
 @pytest.mark.parametrize(("baseline", "other", "expected"), SLOW, ids=[f"{x[0]}, {x[1]}" for x in SLOW])
 def test_each_mistake_is_one_place_in_more_programs(slow, baseline, other, expected):
     assert_places(opdiff.locate(slow(baseline), slow(other)), expected)
+
+
+def test_a_step_of_training_in_eval_mode_is_told_to_train(quick):
+    place = opdiff.locate(quick("learn"), quick("learn validates forgets"))[0]
+    assert (place.stage, place.call) == ("mode", 1) and "train() on the model" in place.fix.words()
 
 
 def test_an_exporter_leaves_no_calls_behind(quick):

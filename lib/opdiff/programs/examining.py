@@ -221,6 +221,8 @@ def _stage_of(cause: Fact) -> Stage | None:
 
 def _by_stage(places: Sequence[Place], pair: CallPair) -> list[Place]:
     found = [replace(part, call=pair.index) for place in places for part in _split(place)]
+    if any(place.stage == "weights" for place in found):  # other weights leave other statistics
+        found = [x for x in found if not all(isinstance(cause, hints.StateDiffers) for cause in x.causes)]
     return merged(found, _layers_with_weights(pair.baseline))
 
 

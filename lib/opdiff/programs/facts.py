@@ -139,6 +139,22 @@ class NoWeightInCommon(Hint):
 
 
 @dataclass(frozen=True)
+class SetMode(Fix):
+    """In a step of training, where the baseline's mode is the one that was meant."""
+
+    training: bool
+    layers: tuple[str, ...] = ()  # empty for the whole model
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        which = (
+            f"the layer{'s' * (len(self.layers) > 1)} {abridged(self.layers)}" if self.layers else "the model"
+        )
+        return (
+            f"call {'train' if self.training else 'eval'}() on {which} before this step, as the baseline does"
+        )
+
+
+@dataclass(frozen=True)
 class OutputsDiffer(Hint):
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return "its outputs differ on equal inputs"

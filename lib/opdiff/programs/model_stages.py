@@ -198,7 +198,21 @@ class ModelStages:
             return place.stage if place.stage == "mode" else (place.stage, place.layer, place.causes)
 
         told = set(map(key, self.places))
-        self.places += [replace(x, model=self.name, call=pair.index) for x in places if key(x) not in told]
+        self.places += [
+            _in_training(replace(x, model=self.name, call=pair.index), pair)
+            for x in places
+            if key(x) not in told
+        ]
+
+
+def _in_training(place: Place, pair: CallPair) -> Place:
+    """The advice to call `eval()` on whichever side is training is for programs that predict."""
+    mode = next((cause for cause in place.causes if isinstance(cause, hints.OtherMode)), None)
+    if not mode or not all(call.is_learnt_from for call in pair.calls):
+        return place
+    is_training, trace = mode.training == "baseline", pair.other.trace
+    is_whole = is_training and trace and not trace.layers[""].training
+    return replace(place, fix=facts.SetMode(is_training, () if is_whole else place.layers))
 
 
 def _how_it_stops(call: Call) -> hints.SideStops | None:

@@ -216,6 +216,10 @@ def _shared(first: Sequence[object], second: Sequence[object]) -> float:
 
 def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
     """In order, once the calls are left out with which one side warms its model up."""
+    if all(any(call.is_learnt_from for call in model.calls) for model in (baseline, other)):
+        return ModelPair(
+            baseline, other, [CallPair(n, *each) for n, each in enumerate(_by_steps(baseline, other))]
+        )
     skipped = 0, 0
     if _is_related(baseline.calls[0], other.calls[0]):
         repeats = [_repeats(model.calls) for model in (baseline, other)]
@@ -230,6 +234,27 @@ def _pair_calls(baseline: RecordedModel, other: RecordedModel) -> ModelPair:
         return ModelPair(baseline, other, list(_by_samples(left, right)), skipped)
     pairs = [CallPair(n, a, b) for n, (a, b) in enumerate(zip(left, right, strict=False))]
     return ModelPair(baseline, other, pairs, skipped)
+
+
+def _by_steps(baseline: RecordedModel, other: RecordedModel) -> Iterator[tuple[Call, Call]]:
+    """The calls that train pair in order. Each program may validate as often as it likes between them."""
+    (ours, our_breaks), (theirs, their_breaks) = map(_with_breaks, (baseline, other))
+    for step, (between, others) in enumerate(zip(our_breaks, their_breaks, strict=False)):
+        is_last = step == min(len(ours), len(theirs))  # a recording may end anywhere
+        for a, b in zip(between, others, strict=False):
+            if (len(between) == len(others) and not is_last) or _is_related(a, b):
+                yield a, b
+        if not is_last:
+            yield ours[step], theirs[step]
+
+
+def _with_breaks(model: RecordedModel) -> tuple[list[Call], list[list[Call]]]:
+    """The calls that train, and the other calls before each of them and after the last."""
+    training, breaks = list[Call](), [list[Call]()]
+    for call in model.calls:
+        (training if call.is_learnt_from else breaks[-1]).append(call)
+        breaks += [[]] if call.is_learnt_from else []
+    return training, breaks
 
 
 def _repeats(calls: Sequence[Call]) -> int:

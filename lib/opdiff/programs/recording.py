@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..formats.typed import conforms
 from ..worker import nested
 from ..worker.measure import limits
-from ..worker.recording import events
+from ..worker.recording import events, training_events
 from ..worker.recording.events import ModelCall, Origin
 from ..worker.recording.reading import RecordingFile, understanding
 from ..worker.recording.stream import Damaged, State
@@ -56,6 +56,11 @@ class Call:
         return [x.file for x in self.weights.values()]
 
     @property
+    def is_learnt_from(self) -> bool:
+        """As against a call for validation."""
+        return (self.about.model, self.about.nth) in self.recording.learnt_from
+
+    @property
     def has_returned(self) -> bool:
         return self.has_ended and not self.about.failure
 
@@ -94,6 +99,7 @@ class Recording:
         self.exit_code: int | None = None  # of a command that has ended
         self.most_calls = 0  # of each model, as `--calls` gave it
         self.others: list[tuple[int, str]] = []  # the position and the kind of each event of training
+        self.learnt_from: set[tuple[str, int]] = set()  # the calls that a backward pass has reached
         with self.reading():
             self.file = RecordingFile(str(self.path))
             self.file.verify()
@@ -152,6 +158,8 @@ class Recording:
                 self.exit_code = int(event["code"])
             else:
                 self.others.append((position, event["kind"]))
+                if event["kind"] == training_events.BACKWARD:
+                    self.learnt_from |= {(each.model, each.nth) for each in event["record"].outputs}
         return list(calls.values())
 
     def _require_sound(self, about: ModelCall) -> None:

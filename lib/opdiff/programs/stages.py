@@ -112,6 +112,8 @@ class Comparison:
     def _is_harmless(self, model: ModelStages, gap: InputGap, agreeing: Outputs | None) -> bool:
         if agreeing and not self.is_training:
             return gap.may_be_meant or agreeing.are_telling or agreeing.are_of_last_positions or not gap.files
+        if agreeing and not gap.files:  # such as the labels, for a model that computes its own loss
+            return True
         # Where the model has a cause of its own, what a correct program may do is taken to be meant.
         is_wrong_layout = model.is_made_for_one_layout and any(
             isinstance(x, OtherLayout) for x in gap.changes

@@ -15,6 +15,7 @@ from ..worker.tracing.spelling import Unspellable
 from ..worker.tracing.trace import FunctionCall, Layer, Tensor, Trace
 from ..worker.weight_names import common_name
 
+_LONGEST_SHOWN = 80  # characters of an array that is written out for a reader
 _BINDS_TIGHTLY = (ast.Call, ast.Subscript)  # a method can follow it without brackets
 
 
@@ -67,7 +68,13 @@ def constructor(layer: Layer) -> str:
 
 def shown(call: FunctionCall, variable: Callable[[str], str]) -> str:
     """A function's call for a reader. An object that source text cannot stand for is shown as its class."""
-    return spelling.call(call.name, call.arguments, spelling.by_key(variable, names_objects=True))
+    by_key = spelling.by_key(variable, names_objects=True)
+
+    def known(value: object) -> str | None:
+        is_long = isinstance(value, spelling.Named) and len(value.source) > _LONGEST_SHOWN
+        return "np.array(…)" if is_long else by_key(value)
+
+    return spelling.call(call.name, call.arguments, known)
 
 
 def obstacle(arguments: dict) -> str:

@@ -229,7 +229,7 @@ class Turned(Habit):
 
     def advice(self) -> str:
         if not self.is_transposed:
-            return "flip it back"
+            return "flip it as the baseline does, and in no other way"
         return "turn it back" if self.flips_rows != self.flips_columns else "swap height and width back"
 
 
