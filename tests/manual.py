@@ -45,7 +45,7 @@ class Block:
         if self.language == "sh":
             return self.text if self.is_run else ""
         if self.is_run:
-            return f"python - <<'END_OF_FILE'\n{self.text}END_OF_FILE\n"
+            return f"cat > block.py <<'END_OF_FILE'\n{self.text}END_OF_FILE\npython block.py\n"
         named = FILE_NAME.match(self.text)
         return f"cat > {named[1]} <<'END_OF_FILE'\n{self.text}END_OF_FILE\n" if named else ""
 
