@@ -145,6 +145,7 @@ def test_the_divisor_by_hand(size, kernel):
     ("parameters", "status", "other"),
     [
         ({"shape": [1, 2, 7, 5]}, SEEN, None),
+        ({"padding": [0, 1, 2, 0]}, SEEN, None),  # no known rule gives the eager divisors
         ({"shape": [1, 1, 6, 6]}, UNSEEN, None),
         ({"ceil_mode": False}, UNSEEN, None),
         ({"kernel_size": 2, "exclusive": True}, NOT_RUN, "error"),

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import api, backends
+from ..analysis import wording
 from ..analysis.diagnosis import Run
 from ..core import words
 from ..core.case import Case
@@ -38,14 +39,17 @@ def settle(
     if not others:
         return []
     names = words.listing(run.name for run in others)
+    if (
+        rule
+        and not by_hand.doubt(result.case, rule)
+        and (unknown := [x.name for x in others if x.unexplained])
+    ):
+        cannot_tell(finding, f"No known variant of the operator reproduces {words.listing(unknown)}.")
     claim = f"{result.case.title or 'The experiment'}: another difference, in {names}"
     other = any_case.finding(study, f"{finding.id}-other", claim, narrowed(result, others), others)
     if set(others) <= set(result.blamed("export")):  # how they stand to the baseline is beside the point
         other.figure = off_eager(result, others)
-        reasons = (fault for fault in narrowed(result, others).at_fault if fault.kind == "export")
-        other.summary = " ".join(
-            f"{each.target}, against its eager result: {each.reason}." for each in reasons
-        )
+        other.summary = " ".join(wording.blame(narrowed(result, others).at_fault))
     if finding.status != "reproduced":
         finding.summary += f" There is another difference, in {names}, which has a finding of its own."
     return [other, _script(study, result, others)]

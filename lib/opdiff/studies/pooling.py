@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import api, dumps, operators
+from .. import api, dumps
 from ..analysis import attributes, wording
 from ..analysis.diagnosis import Run
 from ..core import words
@@ -24,7 +24,11 @@ from ..worker.measure import Tolerance
 from . import by_hand
 from .common import eager_twin, is_close, require_image_shape, size
 
-_DIVISORS = {"kernel": "the whole kernel", "clipped": "the clipped window"}
+_DIVISORS = {
+    "kernel": "the whole kernel",
+    "clipped": "the clipped window",
+    "": "one that no known rule gives",
+}
 
 
 def draw(shape: list[int], seed: int) -> np.ndarray:
@@ -33,22 +37,43 @@ def draw(shape: list[int], seed: int) -> np.ndarray:
     return np.random.RandomState(seed).uniform(-10, 10, shape)
 
 
+def divisors(case: Case, run: Run) -> np.ndarray | None:
+    """Each window's sum over what the run returned for it: the median over samples and channels."""
+    summing = replace(case.widened(), attrs={**case.attrs, "divisor_override": 1})
+    for total in by_hand.outputs(summing, "last_window").values() if run.outcome.ok else ():
+        if total.shape == run[OUT].shape:
+            with np.errstate(all="ignore"):
+                ratios = np.where(total == 0, np.nan, total / run[OUT].astype(float))
+            return np.ma.median(np.ma.masked_invalid(ratios), (0, 1)).filled(np.nan)
+    return None
+
+
 def divides_otherwise(result: Result, run: Run) -> bool:
-    """Whether a route is reproduced by another divisor than its build's eager run."""
-    return {each.explained_by.get("divisor") for each in (run, eager_twin(result, run))} == _DIVISORS.keys()
+    """Whether a route's output is its build's eager one, but for other whole divisors in some windows."""
+    twin = eager_twin(result, run)
+    own, eager = divisors(result.case, run), divisors(result.case, twin)
+    if own is None or eager is None or own.shape != eager.shape:
+        return False
+    with np.errstate(all="ignore"):
+        factors = eager.round() / own.round()
+    is_known = np.broadcast_to(np.isfinite(factors), run[OUT].shape)
+    rescaled = (twin[OUT] * factors).astype(run[OUT].dtype)
+    is_otherwise = not is_close(twin[OUT][is_known], run[OUT][is_known], result.case)
+    return is_otherwise and is_close(rescaled[is_known], run[OUT][is_known])
 
 
 def describe_divisors(result: Result, runs: Sequence[Run]) -> str:
-    own, eager = (each.explained_by["divisor"] for each in (runs[0], eager_twin(result, runs[0])))
+    own, eager = (each.explained_by.get("divisor", "") for each in (runs[0], eager_twin(result, runs[0])))
     onednn = (
         ", with oneDNN on by default,"
         if all(run.outcome.artifacts.get("onednn", False) for run in runs)
         else ""
     )
-    alike = (
-        f", as does {result.baseline.name}" if result.baseline.explained_by.get("divisor") == eager else ""
+    is_alike = eager and result.baseline.explained_by.get("divisor") == eager
+    names, alike = (
+        words.listing(run.name for run in runs),
+        f", as does {result.baseline.name}" if is_alike else "",
     )
-    names = words.listing(run.name for run in runs)
     return f"In {names}{onednn} the divisor is {_DIVISORS[own]}. Eager Paddle uses {_DIVISORS[eager]}{alike}."
 
 
@@ -193,20 +218,8 @@ def without_cudnn(study: Study, case: Case) -> Block:
 
 
 def divisor_picture(result: Result) -> Picture | Block:
-    """Each window's sum over what a target returned for it: the median over samples and channels."""
-    case = result.case
-    if not any(run.outcome.ok for run in result.runs) or case.inputs["x"].ndim != 4:
-        return remark("The divisors are drawn for images that some target has pooled.")
-    summing = replace(case.widened(), attrs={**case.attrs, "divisor_override": 1})
-    sums = [operators.evaluate(summing, {"last_window": rule})[OUT] for rule in ("drop", "keep")]
-    panels = {}
-    for run in (run for run in result.runs if run.outcome.ok):
-        for total in (each for each in sums if each.shape == run["out"].shape):
-            with np.errstate(all="ignore"):
-                divisors = np.ma.masked_invalid(
-                    np.where(total == 0, np.nan, total / run["out"].astype(float))
-                )
-            panels[run.name] = np.ma.median(divisors, (0, 1)).filled(np.nan).round(1)
+    found = {run.name: divisors(result.case, run) for run in result.runs}
+    panels = {name: each.round(1) for name, each in found.items() if each is not None and each.ndim == 2}
     if not panels:
         return remark("No target returned windows whose divisors could be worked out.")
     title = "The divisor of each window: its sum ÷ the output"
