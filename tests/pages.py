@@ -128,8 +128,9 @@ class Report:
         assert not self.to_act_on or self.findings[first] in self.to_act_on
         for finding in self.to_act_on:
             shown = " ".join(self.row(finding["id"]).inner_text().split())
-            for field in ("place", "fix", "blame"):
-                assert finding[field] and " ".join(finding[field].split()) in shown, (finding["id"], field)
+            # An investigation is about one operator, so its headlines say where.
+            for text in (finding["place"] or finding["claim"], finding["fix"], finding["blame"]):
+                assert text and " ".join(text.split()) in shown, finding["id"]
             if finding["whose"] == "framework":
                 assert any(part["isScript"] for part in self.below(finding["id"])["parts"]), finding["id"]
         assert "Not confirmed" not in self.page.locator("body").text_content()

@@ -273,7 +273,7 @@ def test_a_report_says_what_to_do(report_of, page, name, width):
     assert [phrase for phrase in example.first if phrase not in first] == []
     if example.bugs is not None:
         assert {each["id"] for each in shown.to_act_on} == example.bugs
-        assert all(shown.is_on_first_screen(shown.row(id)) for id in example.bugs)
+    assert all(shown.is_on_first_screen(shown.row(each["id"])) for each in shown.to_act_on)
     shown.assert_sound()
 
 

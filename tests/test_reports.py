@@ -10,6 +10,7 @@ import pytest
 from helpers import NEW, OLD, ROOT, TORCH, assert_refused, cli, findings_of
 from opdiff.backends.targets import parse_target
 from opdiff.execution import scripts
+from pages import Report
 
 NOTEBOOKS = ("poolop_export", "warpctc_grad", "grid_sample_border")
 # The status, who is at fault, and what the key figure and the summary must say.
@@ -156,6 +157,11 @@ def test_each_script_runs_as_copied_in_a_new_process(reports, page, name):
         transcript = scripts.run(block.locator(".source pre").text_content(), target)
         assert transcript.text.endswith(block.locator("pre.printed").text_content().strip())
     assert len(blocks) >= 3
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_report_is_sound_on_a_phone(reports, page, name):
+    Report(page, reports, name, min(WIDTHS)).assert_sound()
 
 
 def test_figures_enlarge_and_are_described(reports, page):

@@ -176,6 +176,8 @@ class Study:
                 id, claim, "reproduced", said, figure(), blame_for(faults) or blame, at_fault, **live
             )
             found.project = project_of(faults)
+            if faults and found.live is not False:  # a notebook that has tested a way round puts that here
+                found.fix = f"Report it to {found.project or words.listing(at_fault)}, with its script."
             showing = [each for each in results if any(run in each.runs for run in seen)]
             if showing and all(each.is_blameless and not each.failed for each in showing):
                 found.whose, found.blame = "nobody", "Nobody"

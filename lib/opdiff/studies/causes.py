@@ -113,7 +113,7 @@ def findings(study: Study, results: Sequence[Located], yours: str) -> list[Shown
 def evidence(group: Sequence[Sighting], is_drawn: bool = True) -> Iterator[Block | Picture]:
     """Gives what was measured at each place of a cause, and a heatmap of the first."""
     columns = {
-        "Layer": [", ".join(map(title, each.place.layers)) for each in group],
+        "Layer": [", ".join(map(title, each.place.layers)) * each.place.is_in_model for each in group],
         "Target": [each.target for each in group],
         "Line": [each.place.source or "" for each in group],
         "Error": [_error(each.place) for each in group],

@@ -73,11 +73,16 @@ def _mark_places(axes: Axes, survey: Survey, low: float, high: float) -> None:
     """Draws one red point for each place, and a ring at each further layer that has the same cause."""
     positions = {step.layer: n for n, step in reversed(list(enumerate(survey.steps)))}
     repeats, taken = list[tuple[int, float]](), list[Bbox]()
-    for number, place in enumerate(survey.places):
+    places = [place for place in survey.places if place.is_in_model]
+    for number, place in enumerate(places):
         is_forward = place.direction == "forward"
         first = positions.get(place.layer, len(survey.steps) - 1)
         point = first, float(np.clip(place.error or high, low, high / 8))
-        label = None if number else words.count(len(survey.places), "place")
+        label = (
+            None
+            if number
+            else words.count(len(places), "place") + " in the model" * (len(places) < len(survey.places))
+        )
         axes.plot(*point, "o" if is_forward else "v", color=style.RED, ms=7, label=label)
         if number < _LABELLED:
             _name(axes, _label(survey, place), point, taken)

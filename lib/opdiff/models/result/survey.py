@@ -57,6 +57,11 @@ class Place:
         return tuple(cause.words() for cause in self.causes)
 
     @property
+    def is_in_model(self) -> bool:
+        """Whether it lies in a layer or in the model's own code, unlike a program's input or its loss."""
+        return bool(self.layer) or self.stage in (None, "model", "weights", "mode", "state")
+
+    @property
     def layers(self) -> tuple[str, ...]:
         return (self.layer, *self.also)
 
