@@ -165,3 +165,5 @@ class Report:
         assert self.page.evaluate(_BARE_ADDRESSES) == []
         if self.width == min(WIDTHS):
             assert self.page.evaluate(_CUT_OFF_REASONS) == []
+            hidden = "all => all.filter(x => x.scrollWidth > x.clientWidth).map(x => x.textContent)"
+            assert self.page.eval_on_selector_all(".scrolls", hidden) == []

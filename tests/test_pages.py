@@ -3,6 +3,7 @@
 import json
 import re
 from collections import namedtuple
+from dataclasses import replace
 
 import nbformat
 import numpy as np
@@ -14,7 +15,7 @@ from opdiff.backends.targets import parse_target
 from opdiff.execution import scripts
 from opdiff.formats.findings import MIME_TYPE
 from opdiff.models.result import fixes, hints, narrowing
-from opdiff.models.result.located import Located, Place
+from opdiff.models.result.located import Located, Place, Step
 from opdiff.notebook import Study, table
 from opdiff.notebook.finding import Finding
 from opdiff.render import report
@@ -67,7 +68,9 @@ def test_one_converter_bug_is_one_finding_that_says_that_it_varies():
     assert finding.headline == "Paddle2ONNX: LeakyReLU gives another result"
     assert finding.at_fault == ("paddle:onnx", "paddle:openvino")
     assert (finding.figure, "3e+09" in repr(evidence)) == ("changes from run to run", False)
-    assert finding.fix == "Use paddle:reload, which agrees. Report it to Paddle2ONNX."
+    assert (
+        finding.fix == "Use paddle.jit.save and load (paddle:reload), which agrees. Report it to Paddle2ONNX."
+    )
     assert export.headline(results) == "2 of 3 routes do not give the results of paddle: 1 cause"
 
 
@@ -82,6 +85,24 @@ def test_a_port_that_stops_names_its_side_and_is_laid_on_no_release():
     )
     panels = {axis.get_title(): axis.texts[0].get_text() for axis in port.key_picture(result).axes}
     assert ("crashes" in panels["torch"], "crashes" in panels["paddle"]) == (True, False)
+
+
+def test_a_route_that_raises_is_said_not_to_run_and_gets_a_line_to_type():
+    place = Place("2", "2", causes=(hints.SideStops("raises", "NotImplementedError", "paddle:predictor"),))
+    stopped = replace(located("paddle:predictor", place), steps=[Step("2", "2", "Upsample")])
+    results = {each.targets[1]: each for each in (stopped, located("paddle:predictor-plain"))}
+    finding, _ = export.findings(Study({"targets": ["paddle"]}), results)
+    assert export.headline(results) == "1 of 2 routes cannot run the model: 1 cause"
+    assert finding.place == "In layer 2 (Upsample), on paddle:predictor"
+    assert (finding.figure, finding.blame) == ("does not run", "Paddle: a bug or a limit of paddle:predictor")
+    assert "config.disable_mkldnn()" in finding.fix
+
+
+def test_the_key_figure_is_that_of_the_worst_layer():
+    result = located("paddle", Place("a", "a", error=0.04, also=("b",), is_users=True))
+    result = replace(result, steps=[Step("a", "a", local=0.04), Step("b", "b", local=0.24)])
+    finding, evidence = port.findings(Study({"targets": ["paddle"]}), result)
+    assert (finding.figure, "0.04 in a, 0.24 in b" in repr(evidence)) == ("error up to 0.24", True)
 
 
 def test_two_mistakes_in_one_layer_stay_two_findings():
@@ -173,7 +194,14 @@ EXAMPLES = {
     "export, wrong": Example(
         "export_model",
         {"targets": NEW},
-        ["3 of 5 routes", "brightness.average", "delete_pass", "Paddle2ONNX: LeakyReLU", "from run to run"],
+        [
+            "1 of 5 routes cannot run the model, and 2 do not",
+            "brightness.average",
+            "disable_mkldnn()",
+            "delete_pass",
+            "Paddle2ONNX: LeakyReLU",
+            "from run to run",
+        ],
         {"Paddle-AvgPool2D", "Paddle-Conv2D-LeakyReLU", "Paddle2ONNX-LeakyReLU"},
     ),
     "export, correct": Example(

@@ -70,7 +70,7 @@ def test_the_heatmap_has_a_cell_for_each_operator_and_target(catalogue):
     assert len(cells) == len(catalogue.tally)
     assert (cells["grid_sample"][1], cells["prod"]) == (
         "crash",
-        ["", "gradient"],
+        ["", "wrong gradient"],
     )  # the baseline's comes first
     assert cells["maximum"] == ["", f"0 of {catalogue.tally['maximum', NEW]['agree']}"]
     assert cells["rnnt_loss"] == ["", "not compared"]

@@ -5,12 +5,14 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from ..formats.findings import MIME_TYPE
 from . import html
 
 UNWRAPPED = 10_000
+_PHONE, _GAP = 46, 2  # characters across a phone's screen, and between two columns
 _SHORT = 34  # characters. A cell with fewer is never wrapped, and a table with a longer one holds reasons
 
 
@@ -42,9 +44,11 @@ class Block:
     alarm: str = "bad"  # the tone of a grave verdict in its table, which is red only for somebody's fault
 
     @property
-    def has_reasons(self) -> bool:
-        """Whether its table holds sentences. A phone then shows each row as a card."""
-        return not all(self.is_short(cell) for row in self.rows for cell in row)
+    def is_wide(self) -> bool:
+        """Whether its table holds sentences, or is too wide for a phone. That then shows its rows as cards."""
+        columns = zip_longest(self.columns, *self.rows, fillvalue="")
+        widths = [max(len(str(cell)) for cell in column) for column in columns]
+        return max(widths, default=0) >= _SHORT or sum(widths) + _GAP * len(widths) > _PHONE
 
     @staticmethod
     def is_short(cell: object) -> bool:

@@ -90,7 +90,11 @@ class Picture(Figure):
             "Legend: ": [text.get_text() for legend in legends for text in legend.get_texts()],
         }
         said = {lead: "; ".join(dict.fromkeys(filter(None, texts))) for lead, texts in parts.items()}
-        return " ".join(f"{lead}{text}." for lead, text in said.items() if text).replace("\n", ", ")
+        return (
+            " ".join(f"{lead}{text}." for lead, text in said.items() if text)
+            .replace(",\n", "\n")
+            .replace("\n", ", ")
+        )
 
 
 @contextmanager

@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 from .. import api
 from ..analysis import wording
+from ..backends import projects, route_of
 from ..backends.targets import parse_target
 from ..core import progress, words
 from ..core.case import Case
 from ..core.errors import InputError
+from ..core.target import Target
 from ..core.vocabulary import Whose
 from ..models import Located, Place
 from ..models.exports import standalone
 from ..models.result import advice, hints
-from ..models.result.survey import Stage, abridged, title
+from ..models.result.survey import Stage, abridged
 from ..notebook import Study, liveness
 from ..notebook.finding import Finding
 from ..render.blocks import Block, remark, table
@@ -94,13 +96,15 @@ def counted(results: Sequence[Located]) -> str:
 
 def findings(study: Study, results: Sequence[Located], yours: str) -> list[Shown]:
     """Gives a finding for each cause, followed by its evidence. `yours` names the user's side in a blame."""
-    sound = [located.targets[1] for located in results if located.verdict == "agree"]
+    sound = [_parsed(located.targets[1]) for located in results if located.verdict == "agree"]
     shown: list[Shown] = []
     ids: list[str] = []
     for number, group in enumerate(progress.counted(grouped(results), "causes")):
         script = _script(study, group[0])
         finding = _finding(study, group, yours, names_targets=len(results) > 1)
-        finding.fix = advice.what_to_change(group[0].place, sound, has_script=bool(script and script.code))
+        otherwise = advice.way_round([_parsed(each.target) for each in group], sound) if sound else None
+        has_script = bool(script and script.code)
+        finding.fix = advice.what_to_change(group[0].place, otherwise, _whom_to_tell(group[0]), has_script)
         ids.append(finding.id)
         if (repeats := ids.count(finding.id)) > 1:
             finding.id += f"--{repeats}"
@@ -113,10 +117,12 @@ def findings(study: Study, results: Sequence[Located], yours: str) -> list[Shown
 def evidence(group: Sequence[Sighting], is_drawn: bool = True) -> Iterator[Block | Picture]:
     """Gives what was measured at each place of a cause, and a heatmap of the first."""
     columns = {
-        "Layer": [", ".join(map(title, each.place.layers)) * each.place.is_in_model for each in group],
+        "Layer": [
+            ", ".join(map(each.located.label, each.place.layers)) * each.place.is_in_model for each in group
+        ],
         "Target": [each.target for each in group],
         "Line": [each.place.source or "" for each in group],
-        "Error": [_error(each.place) for each in group],
+        "Error": [_errors(each) for each in group],
         "Why": ["; ".join(each.place.hints) for each in group],
     }
     used = {name: cells for name, cells in columns.items() if any(cells)}
@@ -142,7 +148,11 @@ def slug(text: str) -> str:
 
 def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets: bool) -> Finding:
     place, whose = group[0].place, advice.whose(group[0].place)
-    named = [place.project, _operator(group[0])] if place.project else [place.stage, title(place.layer)]
+    named = (
+        [place.project, _operator(group[0])]
+        if place.project
+        else [place.stage, group[0].located.label(place.layer)]
+    )
     backward = place.direction == "backward" and "backward"
     if topic := _topic(place):
         named, backward = [place.stage, topic.removeprefix("the "), place.layer], False
@@ -154,7 +164,7 @@ def _finding(study: Study, group: Sequence[Sighting], yours: str, names_targets:
         _claim(group[0], whose),
         "reproduced",
         _summary(place),
-        "changes from run to run" if any(advice.varies(each.place) for each in group) else _figure(place),
+        _figure(group),
         _blame(group, whose, yours),
         blamed,
         whose=whose,
@@ -176,7 +186,7 @@ def _how_it_stops(seen: Sighting) -> str:
 def _claim(seen: Sighting, whose: Whose) -> str:
     """A bug is named as its project would name it, and any other place as the user's model does."""
     place, how = seen.place, _how_it_stops(seen)
-    subject = place.layer or "The model"
+    subject = _capitalised(seen.located.label(place.layer)) if place.layer else "The model"
     if whose == "framework" or (how and whose != "user"):
         subject = _operator(seen) or subject
     lead = f"{place.project}: " if place.project else ""
@@ -212,7 +222,13 @@ def _operator(seen: Sighting) -> str:
 
 def _where(group: Sequence[Sighting], names_targets: bool) -> str:
     place = group[0].place
-    layers = list(dict.fromkeys(layer or "the model itself" for each in group for layer in each.place.layers))
+    layers = list(
+        dict.fromkeys(
+            each.located.label(layer) if layer else "the model itself"
+            for each in group
+            for layer in each.place.layers
+        )
+    )
     is_of_training = place.stage in ("loss", "gradient", "update")
     if is_of_training and not place.layer:
         layers = [f"the {place.stage}"]
@@ -226,6 +242,8 @@ def _where(group: Sequence[Sighting], names_targets: bool) -> str:
 
 
 def _blame(group: Sequence[Sighting], whose: Whose, yours: str) -> str:
+    if group[0].stops_on_one_target and (maker := _whom_to_tell(group[0])):
+        return f"{maker}: a bug or a limit of {words.listing(each.stopping for each in group)}"
     if whose != "framework":
         return {"user": yours, "nobody": "Nobody"}.get(whose, "Undecided")
     project = group[0].place.project
@@ -233,21 +251,57 @@ def _blame(group: Sequence[Sighting], whose: Whose, yours: str) -> str:
     return f"{project}, on {targets}" if project and project.lower() != targets else project or targets
 
 
-def _figure(place: Place) -> str:
-    if place.error is not None and not math.isfinite(place.error):
+def _whom_to_tell(seen: Sighting) -> str:
+    """Names the project at fault, or that of a route which cannot run what the baseline runs.
+
+    Where a converter and a runtime both take part, an error does not tell which of them it is.
+    """
+    if seen.place.blamed:
+        return seen.place.project or f"the makers of {words.listing(seen.place.blamed)}"
+    if seen.stops_on_one_target and not route_of(target := _parsed(seen.stopping)).export:
+        return projects.of(target).name
+    return ""
+
+
+def _parsed(target: str) -> Target:
+    return parse_target(target, for_files=True)
+
+
+def _figure(group: Sequence[Sighting]) -> str:
+    """Gives the largest error of all the layers that have this cause."""
+    if any(advice.varies(each.place) for each in group):
+        return "changes from run to run"
+    errors = [error for each in group for error in _measured(each).values()]
+    if not errors:
+        return "does not run" if advice.stops(group[0].place) else ""
+    if not all(map(math.isfinite, errors)):
         return "NaN or infinity"
-    return f"error {_error(place)}" if _error(place) else ""
+    spelt = {words.number(error, 2) for error in errors}
+    return f"error {'up to ' if len(spelt) > 1 else ''}{words.number(max(errors), 2)}"
 
 
-def _error(place: Place) -> str:
-    if advice.varies(place):
+def _measured(seen: Sighting) -> dict[str, float]:
+    """Gives the error of each of a place's layers that was measured. The place's own is its first layer's."""
+    place = seen.place
+    is_local = place.direction == "forward" and place.stage in (None, "model")
+    steps = (step for step in reversed(seen.located.steps) if is_local and step.layer in place.also)
+    errors = {place.layer: place.error} | {step.layer: step.local for step in steps}
+    return {layer: errors[layer] or 0.0 for layer in place.layers if errors.get(layer) is not None}
+
+
+def _errors(seen: Sighting) -> str:
+    """Spells those errors, and says whose they are if the place has several layers."""
+    if advice.varies(seen.place):
         return "varies"
-    return "" if place.error is None else words.number(place.error, 2)
+    spelt = {layer: words.number(error, 2) for layer, error in _measured(seen).items()}
+    if not seen.place.also or not seen.place.is_in_model:
+        return "".join(spelt.values())
+    return ", ".join(f"{error} in {seen.located.label(layer)}" for layer, error in spelt.items())
 
 
 def _capitalised(text: str) -> str:
     """Only a plain word gets a capital, since a name such as `epsilon=1e-05` would become another."""
-    return re.sub(r"^(it|its|the|no|each|only|one|an?)(?= )", lambda word: word[0].capitalize(), text)
+    return re.sub(r"^(it|its|layer|the|no|each|only|one|an?)(?= )", lambda word: word[0].capitalize(), text)
 
 
 def _script(study: Study, seen: Sighting) -> Block | None:
@@ -283,7 +337,7 @@ def _script_of_files(study: Study, seen: Sighting) -> Block:
         )
     name = place.blamed[-1]
     version = dict(zip(located.targets, located.versions, strict=True)).get(name)
-    script = standalone.run(place, parse_target(name, for_files=True), version, study.timeout)
+    script = standalone.run(place, _parsed(name), version, study.timeout)
     ran = (
         "The script was run, and shows it."
         if script.confirmed

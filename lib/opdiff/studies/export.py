@@ -19,6 +19,7 @@ from ..models import Located, Place
 from ..models.exports import loading
 from ..models.request import inputs as model_inputs
 from ..models.request.given import read_model
+from ..models.result import advice
 from ..models.result.survey import abridged, title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
@@ -170,10 +171,17 @@ def headline(results: Mapping[Target, Located]) -> str:
     unsure = sum(located.verdict == "incomplete" for located in everything)
     is_one = len(everything) == 1
     if diverging:
-        subject = other if is_one else f"{len(diverging)} of {len(everything)} routes"
-        verb = "does" if len(diverging) == 1 else "do"
-        count = words.count(len(causes.grouped(diverging)), "cause")
-        return f"{subject} {verb} not give the results of {baseline}: {count}"
+        stopping = sum(map(advice.stops_the_route, diverging))
+        differing, clauses = len(diverging) - stopping, []
+        if stopping:
+            clauses.append(
+                f"{other if is_one else f'{stopping} of {len(everything)} routes'} cannot run the model"
+            )
+        if differing:
+            subject = other if is_one else f"{differing} of {len(everything)} routes"
+            verb = "does" if differing == 1 else "do"
+            clauses.append(f"{differing if stopping else subject} {verb} not give the results of {baseline}")
+        return f"{', and '.join(clauses)}: {words.count(len(causes.grouped(diverging)), 'cause')}"
     if unsure:
         subject = other if is_one else f"{unsure} of {len(everything)} routes"
         return f"{subject} could not be fully compared with {baseline}"

@@ -9,7 +9,6 @@ from matplotlib.patches import Patch, Rectangle
 from ..core import words
 from ..models import Located, Place
 from ..models.result import advice
-from ..models.result.survey import title
 from ..render import style
 from ..render.style import Picture
 
@@ -42,7 +41,9 @@ def draw(results: Sequence[Located]) -> Picture:
         axis.set(xlim=(-0.5, len(results) - 0.5), ylim=(len(layers) - 0.5, -0.5))
         names = [style.shortened(each.targets[1], 40).replace(":", ":\n", 1) for each in results]
         axis.set_xticks(range(len(results)), names)
-        axis.set_yticks(range(len(layers)), [style.shortened(title(layer), 44) for layer in layers])
+        axis.set_yticks(
+            range(len(layers)), [style.shortened(results[0].label(layer), 44) for layer in layers]
+        )
         axis.tick_params(length=0, labeltop=True, labelbottom=False)
         axis.spines[:].set_visible(False)
         more = f" Not drawn: {words.count(left_out, 'deeper layer')}." if left_out else ""
@@ -55,7 +56,7 @@ def draw(results: Sequence[Located]) -> Picture:
 def output_error(located: Located) -> str:
     """The error of the model's output, unless that is another number in each run."""
     if located.error is None:
-        return ""
+        return "does not run" if advice.stops_the_route(located) else ""
     return "varies" if any(map(advice.varies, located.places)) else words.number(located.error, 2)
 
 

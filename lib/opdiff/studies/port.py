@@ -8,7 +8,7 @@ import numpy as np
 from ..core import words
 from ..core.errors import InputError
 from ..models import Located
-from ..models.result import advice, figures
+from ..models.result import advice, figures, notes
 from ..models.result.survey import abridged, title
 from ..notebook import Study, liveness, parameters
 from ..notebook.finding import Finding, blame_for
@@ -44,7 +44,9 @@ def finding(study: Study, located: Located, sides: str = "The two models", id: s
         return Finding(id, claim, "reproduced", summary, count, blame, at_fault, **live)
     if located.omissions:
         return Finding(id, claim, "not_run", f"Not run: {'; '.join(located.not_run)}.")
-    return Finding(id, claim, "not_reproduced", " ".join(located.notes[:_NOTES_IN_A_SUMMARY]), denial=denial)
+    first, rest = located.remarks[:_NOTES_IN_A_SUMMARY], located.remarks[_NOTES_IN_A_SUMMARY:]
+    said = [*first, *(each for each in rest if isinstance(each, notes.LocalRounding))]  # the backward pass's
+    return Finding(id, claim, "not_reproduced", " ".join(each.words() for each in said), denial=denial)
 
 
 def findings(

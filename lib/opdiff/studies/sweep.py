@@ -19,6 +19,7 @@ from ..sweeps.bugs import Row, Section
 from ..sweeps.divergences import FAULTS, Kind
 
 _NAMED = 8  # operators that the table of what did not run names
+_SPELT_OUT = 2  # rows, up to which a finding quotes them
 _PLACES = 4  # operators that a finding names
 _OPEN_ROWS = 40  # a longer table of minor rows is folded
 _scratch: list[tempfile.TemporaryDirectory[str]] = []  # kept until the kernel ends
@@ -147,7 +148,6 @@ def _finding(found: Sweep, section: Section, rows: list[Row]) -> Finding:
     blamed = tuple(dict.fromkeys(name for row in rows for name in views.at_fault(row)))
     projects = list(dict.fromkeys(name for row in rows for name in views.projects(row)))
     (figure,), whose = views.tallied(rows), _whose(section)
-    ops = list(dict.fromkeys(views.short(op) for row in rows for op in row.ops))
     said = [f"{words.count(sum(row.count for row in rows), 'case')}."]
     if section == "rejected":  # each side has a table of its own
         sides = Counter(words.listing(row.lead.suspects or ["one side"]) for row in rows)
@@ -162,9 +162,21 @@ def _finding(found: Sweep, section: Section, rows: list[Row]) -> Finding:
         blamed,
         whose=whose,
         project=words.listing(projects) if projects else "",
-        place=f"In {abridged(ops, _PLACES)}",
+        place=_place(found, rows),
         fix=_next_step(rows, projects, has_scripts=bool(confirmed)),
         **_liveness(found, rows, blamed),
+    )
+
+
+def _place(found: Sweep, rows: Sequence[Row]) -> str:
+    """Says what each row needs if there are few, and else names their operators."""
+    if len(rows) > _SPELT_OUT:
+        return (
+            f"In {abridged(list(dict.fromkeys(views.short(op) for row in rows for op in row.ops)), _PLACES)}"
+        )
+    return ". ".join(
+        f"In {abridged(list(map(views.short, row.ops)), _PLACES)}, {views.finding(found, row)}"
+        for row in rows
     )
 
 
@@ -176,11 +188,12 @@ def _next_step(rows: Sequence[Row], projects: Sequence[str], has_scripts: bool) 
         return ""
     if not has_scripts:
         return "Sweep again with shrink set, to confirm each row and get its script."
+    whom = " or ".join(projects) or "those at fault"
     passes = [group.cured_without for row in rows for group in row.groups if group.cured_without]
-    step = "Avoid the calls that the table describes"
+    step = "Avoid such calls" if len(rows) <= _SPELT_OUT else "Avoid the calls in the table below"
     if passes:
         step += f", or switch off {'the pass that it names' if len(set(passes)) > 1 else passes[0]}"
-    return f"{step}. Send each script to {' or '.join(projects) or 'those at fault'}."
+    return f"{step}. Send the {'script' if len(rows) == 1 else 'scripts'} to {whom}."
 
 
 def _liveness(found: Sweep, rows: list[Row], blamed: tuple[str, ...]) -> liveness.Liveness:

@@ -31,6 +31,14 @@ _FACES = {
     "no fault shown": "#f3f5f7",
     "not compared": "white",
 }
+_FAULT_LABELS: dict[Kind, str] = {
+    "gradient": "wrong gradient",
+    "documented": "against its docs",
+    "consistency": "contradicts itself",
+    "export": "unlike eager",
+    "precision": "loses precision",
+    "reference": "unlike NumPy",
+}
 # What came of an operator, from the gravest.
 _STANDINGS = ("fault", "differs", "one side rejects", "noise only", "agrees", "not compared")
 
@@ -144,14 +152,15 @@ def _draw_operators(summary: Summary) -> "Picture":
     rows = math.ceil(len(ops) / panels)
     cut = f", the gravest {len(ops)} of {len(everything)}" if len(ops) < len(everything) else ""
     heading = f"Who is at fault in each operator{cut}"
-    width = max(panels * inches, 5.5)
+    width = max(panels * inches, 6)
     with style.picture(width, 1.25 + 0.24 * rows, heading) as figure:
         used = set()
         for panel, axes in enumerate(figure.subplots(1, panels, squeeze=False)[0]):
             used |= _draw_cells(axes, summary, ops[panel * rows : (panel + 1) * rows], targets)
             axes.set(xlim=(-0.5, len(targets) - 0.5), ylim=(rows - 0.5, -0.5), frame_on=False)
         keys = [Patch(facecolor=_FACES[x], edgecolor=style.GREY, label=x) for x in _FACES if x in used]
-        note = f"A number counts the cases that diverge from {style.shortened(targets[0], 30)}"
+        baseline = style.shortened(targets[0], 20)
+        note = f"Where nobody is blamed, a number counts the cases that diverge from {baseline}"
         figure.legend(handles=keys, loc="outside lower center", ncols=int(width / 2.4), title=note)
     return figure
 
@@ -165,7 +174,9 @@ def _draw_cells(axes: "Axes", summary: Summary, ops: Sequence[str], targets: Seq
     used, faults = set(), _faults(summary)
     for (row, op), (column, target) in itertools.product(enumerate(ops), enumerate(targets)):
         look, label = (
-            ("at fault", faults[op, target]) if (op, target) in faults else _blameless(summary, op, target)
+            ("at fault", _FAULT_LABELS.get(faults[op, target], faults[op, target]))
+            if (op, target) in faults
+            else _blameless(summary, op, target)
         )
         used.add(look)
         axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=_FACES[look], edgecolor="white"))

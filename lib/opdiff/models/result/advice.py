@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...analysis.facts import OWN_VOICE, Voice
+from ...backends import paddle, projects
+from ...core.target import Target
 from ...core.vocabulary import Whose
-from ...core.words import listing
 from . import fixes, hints, narrowing, of_files
 from .fixes import Fix
 from .survey import Place, Survey
 
+_WITHOUT_ONEDNN = "predictor-plain"
 # What every correct implementation does in that precision, or on such an input.
 _NOBODYS = (
     hints.RoundsDifferently,
@@ -43,12 +45,18 @@ class AddTheCall(Fix):
 
 
 @dataclass(frozen=True)
+class SwitchOffOnednn(Fix):
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return f"call {voice.code('config.disable_mkldnn()')}, with which the whole model agrees"
+
+
+@dataclass(frozen=True)
 class UseAnotherTarget(Fix):
-    targets: tuple[str, ...]
+    target: str
+    mode: str  # what the framework's own users call its route
 
     def clause(self, voice: Voice = OWN_VOICE) -> str:
-        names = " or ".join(map(voice.target, self.targets))
-        return f"use {names}, which {'agrees' if len(self.targets) == 1 else 'agree'}"
+        return f"use {self.mode} ({voice.target(self.target)}), which agrees"
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class ReportTheBug(Fix):
     has_script: bool
 
     def clause(self, voice: Voice = OWN_VOICE) -> str:
-        return f"{'send its script' if self.has_script else 'report it'} to {self.project}"
+        return f"report it to {self.project}{', with the script below' if self.has_script else ''}"
 
 
 def whose(place: Place) -> Whose:
@@ -93,17 +101,29 @@ def varies(place: Place) -> bool:
     return any(isinstance(cause, changing) for cause in place.causes)
 
 
-def what_to_change(place: Place, sound: Sequence[str] = (), has_script: bool = False) -> str:
+def stops_the_route(survey: Survey) -> bool:
+    """Whether the other side gives no result for the whole model."""
+    return survey.error is None and any(stops(x) and side_that_stops(survey, x) for x in survey.places)
+
+
+def way_round(failing: Sequence[Target], sound: Sequence[Target]) -> Fix | None:
+    """Gives the smallest change that leads from these targets to one on which the whole model agreed."""
+    if all(each.route in paddle.ONEDNN and each.via(_WITHOUT_ONEDNN) in sound for each in failing):
+        return SwitchOffOnednn()
+    # By default the routes begin with those nearest to eager mode, and the last is the one to deploy.
+    return UseAnotherTarget(str(sound[-1]), projects.mode(sound[-1]).replace("`", "")) if sound else None
+
+
+def what_to_change(
+    place: Place, otherwise: Fix | None = None, tell: str = "", has_script: bool = False
+) -> str:
     """Gives the place's fix, or else the next best step, in words. It is empty if none is known.
 
-    `sound` are the targets on which the whole model gave the baseline's results.
+    `otherwise` gets round a cause that is not the user's, and `tell` is who should hear of it.
     """
-    steps = [place.fix or _for_a_call(place)]
-    if not steps[0] and sound and whose(place) != "user":
-        steps = [UseAnotherTarget(tuple(sound))]
-    if place.blamed:
-        steps.append(ReportTheBug(place.project or f"the makers of {listing(place.blamed)}", has_script))
-    return " ".join(step.words() for step in steps if step)
+    step = place.fix or _for_a_call(place) or (otherwise if whose(place) != "user" else None)
+    report = ReportTheBug(tell, has_script) if tell else None
+    return " ".join(each.words() for each in (step, report) if each)
 
 
 def _for_a_call(place: Place) -> Fix | None:

@@ -94,7 +94,7 @@ def _mark_places(axes: Axes, survey: Survey, low: float, high: float) -> None:
 
 
 def _label(survey: Survey, place: Place) -> str:
-    name = style.shortened(title(place.layer), 28)
+    name = style.shortened(survey.label(place.layer), 28)
     if how := advice.stops(place):
         return f"{name}: {side_names(survey.targets)[advice.side_that_stops(survey, place)]} {how}"
     is_off_the_scale = place.error is None or not math.isfinite(place.error)
@@ -131,7 +131,9 @@ def of_place(place: Place) -> Picture:
     if place.stage == "update":
         return side_by_side(dict(place.tensors), f"The update in step {place.call}, from the same gradients")
     fed = ", on the baseline's inputs" if place.stage in (None, "model") else ""
-    return side_by_side(dict(place.tensors), f"{title(place.layer)}: {role}{fed}")
+    return side_by_side(
+        dict(place.tensors), f"{'Layer ' * place.layer[:1].isdigit()}{title(place.layer)}: {role}{fed}"
+    )
 
 
 def of_stop(survey: Survey) -> Picture | None:

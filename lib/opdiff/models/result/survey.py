@@ -158,6 +158,13 @@ class Survey:
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
 
+    def label(self, layer: str) -> str:
+        """A layer's path for a reader. One that is only a number, as in a Sequential, gets its class."""
+        kind = next((step.kind for step in self.steps if step.layer == layer), "")
+        if not layer.replace(".", "").isdigit():
+            return title(layer)
+        return f"layer {layer} ({kind})" if kind else f"layer {layer}"
+
     def __getitem__(self, layer: str | int) -> Place:
         """A place, by its position or by a layer's name."""
         if isinstance(layer, int):
