@@ -55,6 +55,7 @@ def test_the_audit_of_a_pipeline_names_nothing(recorded):
 
 
 def test_rapidocr_on_two_engines(recorded):
+    """Its detector's probabilities are 2e-4 apart, which only a nudge of its weights shows to be rounding."""
     baseline = recorded("read.py", "onnxruntime")
     located = opdiff.locate(baseline, recorded("read.py", "openvino"))
     assert located.verdict == "agree" and len({cell.model for cell in located.stages}) == 3, located

@@ -16,7 +16,9 @@ from ..core.target import Target
 from ..execution import runner
 from ..formats.saved import files as saved_files
 from ..formats.saved.graph import SavedModel
-from ..models.exports import files, saved
+from ..models.exports import saved
+from ..models.exports.cuts import SavedProgram
+from ..models.exports.program import Bench
 from ..models.request.given import Model
 from ..worker import measure
 from ..worker.measure import limits
@@ -77,13 +79,10 @@ class Replays:
         )
 
     def outputs(self, call: Call, nudge: float = 0.0, seed: int = 0) -> dict[str, np.ndarray]:
-        """On its recorded inputs. A nudge moves those, and a rebuilt model's weights, by that share."""
+        """On its recorded inputs. A nudge moves those, and the weights, by that share."""
         target = self.target(call)
         if is_saved(call):
-            generator = np.random.RandomState(seed)
-            given = call.inputs()
-            moved = {key: measure.nudge(x, nudge, generator) if nudge else x for key, x in given.items()}
-            return self._of_saved(call, moved, target)
+            return self._of_saved(call, target, nudge, seed)
         _require_a_trace(call)
         arguments = {"path": str(call.recording.path), "position": call.position}
         reply = runner.ask(target, "recording.audit.run", self.timeout, nudge=nudge, seed=seed, **arguments)
@@ -109,7 +108,6 @@ class Replays:
                 return False
             is_fraction = bool(limits.precision_of(y.dtype))
             tails = measure.saturation_error(np.ones(1), precision) if ends_flat and is_fraction else 0.0
-            x = measure.without_logit_rounding(y, x, precision) if ends_flat else x
             reruns = measure.Reruns((precision, precision), nudged=partial(nudged, key), tails=tails)
             tolerance = measure.Tolerance.of(precision if is_fraction else y.dtype, atol=0)
             if measure.judge(y, x, tolerance, reruns).kind == "value":
@@ -121,15 +119,17 @@ class Replays:
             return "".join(each.kind for each in saved_files.read(self._path(call)).operators[-1:])
         return "".join(each.name for each in trace.function_calls[-1:]) if (trace := call.trace) else ""
 
-    def _of_saved(self, call: Call, inputs: Arrays, target: Target) -> dict[str, np.ndarray]:
+    def _of_saved(self, call: Call, target: Target, nudge: float, seed: int) -> dict[str, np.ndarray]:
         try:
             model = saved_files.read(self._path(call))
-            outcome = files.run(model, None, saved.bound(model, inputs), target, self.timeout)
+            inputs = saved.bound(model, call.inputs())
+            program = SavedProgram(Bench((target, target), self.timeout, []), model, inputs)
         except InputError as error:
             raise NotReplayed(self.without_folder(str(error))) from None
-        if not outcome.ok:
-            raise NotReplayed(f"it does not run again on {target}: {outcome.detail}")
-        results = list(outcome.outputs.values())
+        if not (results := program.nudged(program.all, inputs, 0, nudge, seed) if nudge else []):
+            if not (outcome := program.run(program.all, target, inputs)).ok:
+                raise NotReplayed(f"it does not run again on {target}: {outcome.detail}")
+            results = list(outcome.outputs.values())
         by_name = dict(zip(map(model.name, model.outputs), results, strict=False))
         keys = call.about.outputs  # a program may ask for only some of them
         return {key: by_name.get(key, y) for key, y in zip(keys, results, strict=False)}

@@ -2,7 +2,7 @@
 
 import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -53,10 +53,13 @@ class Cut(NamedTuple):
     examples: Mapping[str, np.ndarray] = {}  # of the outputs, where they are known
     ballast: bool = False  # keep one parameter, even if nothing reads it
     is_temporary: bool = False  # nobody keeps it, so its weights may be stored in the quickest way
+    # For a format that takes no weights as inputs: what to make of each float32 weight as it is written.
+    change: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 class SavedModel(ABC):
     suffix: ClassVar[str]
+    takes_weights_as_inputs: ClassVar[bool] = False  # a cut of it can be fed a constant
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -31,7 +31,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 class Onnx(SavedModel):
-    suffix = ".onnx"
+    suffix, takes_weights_as_inputs = ".onnx", True
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -29,7 +29,7 @@ _OF_A_MODULE = "__module."  # how the PyTorch frontend begins a layer's name
 class OpenVinoIr(SavedModel):
     """A value is an output port of a layer: `LAYER:PORT`, by their ids."""
 
-    suffix = ".xml"
+    suffix, takes_weights_as_inputs = ".xml", True
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -5,10 +5,12 @@ import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from ...core import dtypes
 from ...core.errors import InputError
 from ...core.words import count
-from .graph import Declared, free_sizes, mapped
+from .graph import SHOWN_ELEMENTS, Cut, Declared, free_sizes, mapped
 from .protobuf import Message
 
 SUFFIX = ".pdiparams"
@@ -51,11 +53,20 @@ def read(path: Path, expected: Mapping[str, Declared]) -> dict[str, memoryview]:
     return {name: raw for name, (_, raw) in zip(sorted(expected), stored, strict=True)}
 
 
-def write(model: Path, weights: Mapping[str, memoryview]) -> None:
+def write(model: Path, weights: Mapping[str, memoryview], cut: Cut) -> None:
     model.with_suffix(SUFFIX).unlink(missing_ok=True)
     if weights:
         with model.with_suffix(SUFFIX).open("wb") as file:
-            file.writelines(weights[name] for name in sorted(weights))
+            file.writelines(part for name in sorted(weights) for part in _changed(weights[name], cut))
+
+
+def _changed(raw: memoryview, cut: Cut) -> list[memoryview]:
+    """A stored tensor ends with its values."""
+    ((tensor, _),) = _tensors(raw)
+    if not cut.change or tensor.dtype != "float32" or _size(tensor) <= SHOWN_ELEMENTS:
+        return [raw]
+    start = len(raw) - 4 * _size(tensor)
+    return [raw[:start], cut.change(np.frombuffer(raw[start:], "float32")).data]
 
 
 def _size(tensor: Declared) -> int:

@@ -91,7 +91,7 @@ class Pdmodel(SavedModel):
         ]
         blocks = [field(_BLOCKS, *block), *(field(_BLOCKS, each.raw) for each in inner_blocks)]
         path.write_bytes(b"".join([*blocks, self._program.without([_BLOCKS])]))
-        pdiparams.write(path, {name: raw for name, raw in self._weights.items() if name in used})
+        pdiparams.write(path, {name: raw for name, raw in self._weights.items() if name in used}, cut)
 
 
 def _arguments(operator: Message, side: int) -> list[str]:

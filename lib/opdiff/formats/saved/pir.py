@@ -93,7 +93,9 @@ class Pir(SavedModel):
         region = self._document["program"]["regions"][0] | {"blocks": [self._block | {"ops": entries}]}
         path.write_text(json.dumps(self._document | {"program": {"regions": [region]}}))
         pdiparams.write(
-            path, {name: self._weights[name] for name in map(self.name, weights) if name in self._weights}
+            path,
+            {name: self._weights[name] for name in map(self.name, weights) if name in self._weights},
+            cut,
         )
 
     def _data(self, value: str) -> dict:

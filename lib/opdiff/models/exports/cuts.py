@@ -1,17 +1,24 @@
 """A saved model as a program, whose parts are cut out of its file."""
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from ...core.outcome import Outcome
 from ...core.target import Target
 from ...core.words import count
-from ...formats.saved.graph import Cut, SavedModel, SavedOperator
+from ...formats.saved.graph import SHOWN_ELEMENTS, Cut, SavedModel, SavedOperator
 from ...formats.saved.trace import trace_of
+from ...worker import measure
 from ...worker.measure import limits
 from . import draws, files
-from .probes import Arrays
-from .program import Bench, Program, Span
+from .probes import Arrays, Results
+from .program import Bench, Program, Span, nudged
+
+_MOST_NUDGED = 1 << 25  # elements of all weights. Each draw holds a copy of them
 
 
 class Stage(NamedTuple):
@@ -90,6 +97,37 @@ class SavedProgram(Program[Stage]):
         if target == self.bench.targets[0] and all(x is self._values[value] for value, x in inputs.items()):
             self._remember(self.outputs(span), outcome)
         return outcome
+
+    def nudged(self, span: Span, inputs: Arrays, side: int, size: float, seed: int) -> Results:
+        """After the first draw, a whole model's weights move too, as a live model's do.
+
+        A nudge of a large picture averages out in the first convolution. Rounding does not, since a plain
+        region rounds alike in every pixel.
+        """
+        declared = self.model.weights.values()
+        is_float = self.precision == "float32" and not any(x.dtype in ("int8", "uint8") for x in declared)
+        is_small = sum(math.prod(n or 1 for n in each.shape or ()) for each in declared) <= _MOST_NUDGED
+        if seed and span == self.all and is_float and is_small and not self.drawing:
+            generator = np.random.RandomState(seed)
+            fed = nudged({**inputs, **self._weights}, size, seed)
+            cut = self.cut(span, fed)._replace(change=lambda x: measure.nudge(x, size, generator))
+            if (moved := files.run(self.model, cut, fed, self.bench.targets[side], self.bench.timeout)).ok:
+                return [*moved.tensors.values()]
+        return super().nudged(span, inputs, side, size, seed)
+
+    @cached_property
+    def _weights(self) -> dict[str, np.ndarray]:
+        """The float32 weights that the steps read, if the format lets a run be fed them."""
+        if not self.model.takes_weights_as_inputs:
+            return {}
+        read = (value for step in self.steps for operator in step.operators for value in operator.inputs)
+        wanted = [x for x in dict.fromkeys(read) if x in self.model.weights or x in self._makers]
+        # A runtime takes no model without inputs, so one step runs beside them.
+        inputs, outputs = self.feed(self.all[:1]) or {}, [*self.steps[0].outputs[:1], *wanted]
+        cut = self.cut(self.all[:1], inputs, outputs)
+        outcome = files.run(self.model, cut, inputs, self.bench.targets[0], self.bench.timeout)
+        found = zip(wanted, [*outcome.outputs.values()][1:], strict=False)
+        return {value: x for value, x in found if x.dtype == "float32" and x.size > SHOWN_ELEMENTS}
 
     def describe(self, span: Span) -> str:
         if span in (self.all, self.whole):

@@ -163,8 +163,6 @@ def _answer(position: int, results: tuple[Results, Results], evidence: PartEvide
             expected, actual, Tolerance(0, 0), measure.Reruns((precision, precision), in_float64)
         )
     tails = _FLUSHED
-    if evidence.saturates == "last" and expected.size == actual.size:
-        actual = measure.without_logit_rounding(expected, actual, precision)
     if evidence.saturates != "never":
         tails += measure.saturation_error(np.ones(1) if evidence.saturates == "last" else expected, precision)
     reruns = measure.Reruns(

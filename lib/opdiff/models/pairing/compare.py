@@ -177,7 +177,7 @@ def _follow(trail: Trail, whole: Outputs, found: Findings) -> set[str]:
             found.remarks += [] if part.is_narrowed else [of_files.MoreMayHide()]
             # With the right weights, the same steps may show a second cause.
             mended = reasons.mended
-            if file.can_be_mended and mended and mended.keys().isdisjoint(file.mended):
+            if file.model.takes_weights_as_inputs and mended and mended.keys().isdisjoint(file.mended):
                 file.mended |= mended
                 continue
         trail.close(part)

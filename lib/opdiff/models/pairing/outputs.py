@@ -111,7 +111,6 @@ def only_rounds(
     if any(measure.saturates(step.kind) for step in file.steps):
         is_last = measure.saturates(file.steps[-1].kind)
         tails += measure.saturation_error(np.ones(1) if is_last else expected, precision)
-        actual = measure.without_logit_rounding(expected, actual, precision) if is_last else actual
     reruns = measure.Reruns((precision, precision), nudged=lambda side, size: movements(size), tails=tails)
     answer = measure.judge(expected, actual, Tolerance.of(precision, atol=0.0), reruns)
     return answer.kind in ("agree", "rounding")

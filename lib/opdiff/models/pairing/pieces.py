@@ -16,7 +16,6 @@ from ...core.target import Target
 from ...formats.saved import files as saved_files
 from ...formats.saved.graph import SavedOperator
 from ...formats.saved.onnx import Onnx
-from ...formats.saved.openvino import OpenVinoIr
 from ...worker.measure import limits
 from ..exports import files, loading, saved
 from ..exports.cuts import SavedProgram
@@ -50,11 +49,6 @@ class SavedSide:
     def precision(self) -> str:
         """The narrowest type that it holds or computes in. Any quantisation counts as int8."""
         return "int8" if self.quantises(self.model.operators) else limits.narrowest([self.program.precision])
-
-    @property
-    def can_be_mended(self) -> bool:
-        """Whether its format lets a piece be fed a constant."""
-        return isinstance(self.model, Onnx | OpenVinoIr)
 
     def quantises(self, operators: Sequence[SavedOperator]) -> bool:
         """Whether any of them is made for quantised numbers, or reads a matrix of 8-bit weights."""

@@ -76,7 +76,7 @@ class Reasons:
         """The file's square constant whose transpose makes the two agree here, which is tried."""
         file, found = self.file, self.found
         healthy = healthy_error(outputs.precision_of(self.original, file))
-        if not file.can_be_mended or not found.twin.layout or not found.twin.error > healthy:
+        if not file.model.takes_weights_as_inputs or not found.twin.layout or not found.twin.error > healthy:
             return None
         fed = {x: found.values[x] for x in file.reads(found.span) if x in found.values}
         others = tuple(n for n in range(len(file.steps)) if n not in found.span)

@@ -23,7 +23,6 @@ from .rounding import (
     nudge,
     saturates,
     saturation_error,
-    without_logit_rounding,
 )
 from .sizes import relative_error, typical_size
 
@@ -48,5 +47,4 @@ __all__ = [
     "saturates",
     "saturation_error",
     "typical_size",
-    "without_logit_rounding",
 ]

@@ -96,22 +96,6 @@ def saturation_error(expected: np.ndarray, precision: str) -> float:
     return limits.SATURATION_ULPS * PRECISIONS[precision].eps * sizes.largest_ordinary(expected)
 
 
-@np.errstate(all="ignore")
-def without_logit_rounding(expected: np.ndarray, actual: np.ndarray, precision: str) -> np.ndarray:
-    """For the result of a sigmoid: `actual`, with `expected` wherever their logits are all but equal.
-
-    A logit near 0 is what is left of far larger terms, so it has the rounding of the typical logit. A
-    probability does not show that size.
-    """
-    if expected.dtype.kind != "f" or not expected.size or not 0 <= expected.min() <= expected.max() <= 1:
-        return actual
-    eps, step = PRECISIONS[precision].eps, PRECISIONS[precision].step
-    shares, actual = np.clip(expected.astype(float), eps, 1 - eps), actual.reshape(expected.shape)
-    logits = np.abs(np.log(shares / (1 - shares)))
-    reach = shares * (1 - shares) * step * (logits + sizes.typical_size(logits))
-    return np.where(np.abs(actual - expected) <= reach, expected, actual)
-
-
 def allowance(exact: np.ndarray, precision: str, typical: float | np.ndarray, atol: float) -> np.ndarray:
     """The error at which half of the digits survive."""
     return math.sqrt(PRECISIONS[precision].eps) * (sizes.magnitudes(exact) + typical) + atol
