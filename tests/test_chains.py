@@ -107,6 +107,29 @@ def test_a_converter_that_aborts_on_what_it_does_not_support_is_not_blamed():
     assert (result.runs[1].outcome.status, result.at_fault) == ("unsupported", ())
 
 
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("call", "x", "route", "projects"),
+    [
+        # The file holds log(sigmoid(x)), which leaves float32 on any runtime once x is far enough below 0.
+        ("F.log_sigmoid(x)", [-20.0], "onnx", [None]),
+        ("F.log_sigmoid(x)", [-120.0], "onnx", ["Paddle2ONNX"]),
+        # The file has a stride of 0, on which ONNX Runtime 1.24.4 divides by zero.
+        ("F.adaptive_avg_pool1d(x, 5)", [[[1.0, 2.0, 3.0]]], "onnx", [None]),
+        # The file counts the padding, as OpenVINO does. Only ONNX Runtime 1.24.4 leaves some of it out.
+        (
+            "F.avg_pool2d(x, 2, padding='SAME', exclusive=False)",
+            np.ones((1, 1, 3, 3)),
+            "openvino",
+            ["Paddle2ONNX"],
+        ),
+    ],
+)
+def test_a_runtime_is_not_blamed_for_a_bad_file(call, x, route, projects):
+    result = opdiff.check(opdiff.call(paddle=call, x=np.array(x, "float32")), [NEW, f"{NEW}:{route}"])
+    assert [fault.project for fault in result.at_fault] == projects
+
+
 def test_each_route_gets_its_own_builds_eager_result():
     listed = running.with_baselines([parse_target(each) for each in (ONNX, "torch", NEW, "torch:eager")])
     assert list(map(str, listed)) == [NEW, ONNX, "torch", "torch:eager"]
@@ -136,6 +159,7 @@ def test_a_small_sweep_finds_the_fusion_crash_with_its_pass(tmp_path):
     assert (crash.op, crash.kind, crash.project) == ("Conv2D+LeakyReLU", "crash", "Paddle")
     assert crash.cured_without == "conv_activation_onednn_fuse_pass"
     cells = {step: found.matrix.cells[step, PREDICTOR].words() for step in ("ReLU", "LeakyReLU")}
+    assert found.matrix.cells["Conv2D", PREDICTOR].words().startswith("crashes: in Conv2D+LeakyReLU")
     assert cells == {"ReLU": "right", "LeakyReLU": "crashes: in Conv2D+LeakyReLU"}
     assert "| `LeakyReLU` | crashes: in Conv2D+LeakyReLU |" in (tmp_path / "support.md").read_text()
     assert found.heatmap().axes

@@ -10,7 +10,7 @@ if find_spec("paddle"):
     np.random.seed(0)
     paddle.seed(0)
     print("--- paddle, eager, cpu", flush=True)
-    x = paddle.to_tensor(np.array([-20.0, -17.0, -8.0], 'float32'))
+    x = paddle.to_tensor(np.array([-120.0], 'float32'))
     out = F.log_sigmoid(x)
     print('out =', out.numpy())
 else:
@@ -24,8 +24,8 @@ if find_spec("paddle"):
     np.random.seed(0)
     paddle.seed(0)
     path = "./paddle_model"
-    feed = {'x': np.array([-20.0, -17.0, -8.0], 'float32')}
-    spec = [paddle.static.InputSpec([3], 'float32', 'x')]
+    feed = {'x': np.array([-120.0], 'float32')}
+    spec = [paddle.static.InputSpec([1], 'float32', 'x')]
     def call(x):
         return F.log_sigmoid(x)
     class Model(paddle.nn.Layer):
@@ -47,7 +47,7 @@ if find_spec("onnxruntime"):
     path = "./paddle_model"
     if os.path.exists(path + ".onnx"):
         print("--- paddle, onnx, cpu", flush=True)
-        feed = {'x': np.array([-20.0, -17.0, -8.0], 'float32')}
+        feed = {'x': np.array([-120.0], 'float32')}
         model = onnxruntime.InferenceSession(path + ".onnx", providers=["CPUExecutionProvider"])
         outs = model.run(None, {port.name: feed[port.name] for port in model.get_inputs()})
         print('out =', outs[0])
@@ -55,6 +55,6 @@ else:
     print("--- onnxruntime is not installed here")
 
 # paddle gave:
-# out = [-20.       -17.        -8.000336]
+# out = [-120.]
 # paddle:onnx gave:
-# out = [      -inf -16.230066  -8.000112]
+# out = [-inf]

@@ -72,6 +72,7 @@ class Fault:
     part: str | None = None  # of a model, where the fault was found by cutting one up
     project: str | None = None  # the name of the one whose step goes wrong; None if that could not be told
     cured_without: str | None = None  # an optimisation pass, where one was looked for and found
+    witness: str | None = None  # the other runtime whose result, from the same file, told the project
 
     @property
     def reason(self) -> str:

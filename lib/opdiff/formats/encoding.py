@@ -82,7 +82,9 @@ def decode_case(entry: Entry) -> Case:
 
 
 def encode_fault(fault: Fault) -> Entry:
-    return {**fault.to_json(), "why": factfields.encode(fault.why), "part": fault.part}
+    return {**fault.to_json(), "why": factfields.encode(fault.why), "part": fault.part} | (
+        {"witness": fault.witness} if fault.witness else {}
+    )
 
 
 def decode_fault(entry: Entry) -> Fault:
@@ -91,7 +93,7 @@ def decode_fault(entry: Entry) -> Fault:
         why, part = StoredReason(entry["reason"], entry.get("expected")), None  # those words name the part
         factfields.require_typed(why)
     tensor = tensors.parse(entry["tensor"]) if entry["tensor"] else None
-    where = entry.get("function"), part, entry.get("project"), entry.get("pass")
+    where = entry.get("function"), part, entry.get("project"), entry.get("pass"), entry.get("witness")
     return Fault(entry["target"], entry["kind"], why, tensor, *where)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..analysis.diagnosis import Judgement, Run, alike_faults
 from ..analysis.facts import Voice
 from ..analysis.facts.remarks import CallTranslated
+from ..backends import route_of, runtimes
 from ..core import words
 from ..core.case import call_key
 from ..core.outcome import Outcome
@@ -76,7 +77,8 @@ def _origin(report: Report, heading: str) -> Iterator[str]:
 
 def _environment(report: Report, outcome: Outcome) -> str:
     facts = [f"{key} {code(value)}" for key, value in outcome.environment.items()]
-    facts += [f"runtime {code(outcome.runtime_version)}"] if outcome.runtime_version else []
+    if outcome.runtime_version and (export := route_of(outcome.target).export):
+        facts.append(f"runtime {code(f'{export.runtime.module} {outcome.runtime_version}')}")
     facts += [f"exporter {code(exporter)}"] if (exporter := outcome.artifacts.get("exporter")) else []
     device = outcome.artifacts.get("gpu") or outcome.target.device.upper()
     return f"{_capital(report.name(outcome))}: {', '.join([*facts, f'on {device}'])}"
@@ -113,6 +115,8 @@ def _findings(report: Report) -> Iterator[str]:
         yield from _printed(report, "Actual, in" if report.faults else "In", side)
         if frames := side.outcome.frames[:_FRAMES]:
             yield from ("Its C++ stack, innermost frame first:", fenced("\n".join(frames)))
+        if side.varies:
+            yield "These values change with each export, so another run may print others."
     for side in report.others:
         lead = "Also wrong, in" if str(side.outcome.target) in report.accused else "For comparison, in"
         yield from _printed(report, lead if report.faults else "In", side)
@@ -172,9 +176,14 @@ def _reasons(report: Report) -> Iterator[str]:
     for alike in alike_faults(report.faults):
         names = words.listing(report.names[fault.target] for fault in alike)
         # A side is named after its framework and its route, and the fault may lie in a step between them.
-        is_named = alike[0].project and not names.startswith(f"{alike[0].project} ")
+        is_named = alike[0].project and (alike[0].witness or not names.startswith(f"{alike[0].project} "))
         where = f"{alike[0].project}, and shows in {names}" if is_named else names
         yield f"The fault is in {where}. {_capital(alike[0].words(report.voice))}."
+        if witness := alike[0].witness:
+            if any(each.project.name == alike[0].project for each in runtimes.READ_ONNX):
+                yield f"The exported file is not the cause: {witness} gives the eager result from it."
+            else:
+                yield f"The runtime is not the cause: {witness} gives the same wrong result from the file."
         if alike[0].cured_without:
             yield f"It goes away when the pass {code(alike[0].cured_without)} is switched off."
     told = {fault.target for fault in report.faults}

@@ -21,11 +21,13 @@ def remarks(report: Report) -> Iterator[str]:
     target = report.subject.target
     framework, export = backends.framework(target.framework), backends.route_of(target).export
     kin = [side.outcome for side in report.sides if side.outcome.target.framework == target.framework]
-    if framework.wheels:
+    is_the_runtimes = bool(export and report.faults and report.project.name == export.runtime.project.name)
+    if framework.wheels and not is_the_runtimes:
         yield from _untried(framework.title, _newest(framework.name), [each.version for each in kin])
-    if export and target.runtime_release:
+    if export and (target.runtime_release or is_the_runtimes):
+        newest = (is_the_runtimes and export.runtime.witness_release) or export.runtime.default_release
         tried = [each.runtime_version for each in kin if each.target.route == target.route]
-        yield from _untried(export.runtime.module, export.runtime.default_release, tried)
+        yield from _untried(export.runtime.module, newest, tried)
     yield from _unaffected(report)
 
 

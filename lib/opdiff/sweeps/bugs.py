@@ -94,6 +94,8 @@ def _identity(group: Group) -> Hashable:
     """Gives a key that is equal for the groups of one bug."""
     function = _function(group.op)
     if group.chain:
+        if group.verdict == "error" and group.project and group.why.traits:  # one attribute breaks the file
+            return group.project, frozenset(each.name.rpartition(".")[2] for each in group.why.traits)
         steps = tuple(map(_function, group.op.split("+")))
         attributes = frozenset(each._replace(name=each.name.rpartition(".")[2]) for each in _needs(group))
         if (

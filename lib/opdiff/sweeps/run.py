@@ -113,7 +113,7 @@ def sweep(
         total = (cases or default_cases) if subjects and len(options.targets) > 1 else 0
         run = Screening(options, subjects, total, held, executor)
         run.screen(progress.counter("Screened", total, "cases"))
-        clusters = run.group(_announce)
+        clusters = run.group(search.announce)
         examples = [Example(run.key(each.cause.example.number), each.cause, budget) for each in clusters]
         groups = _finished(
             run, [_group(run, each) for each in clusters], reproductions.reproduce, examples, wishes
@@ -155,9 +155,10 @@ def _of_chains(
         stocks = {name: steps.stock(name, chosen) for name in dict.fromkeys(x.framework for x in routes)}
         held.require_same({"steps": search.digest(steps.fingerprint(each) for each in stocks.values())})
         run = ChainScreening(options, [], cases if routes else 0, held, executor, stocks)
+        progress.say(f"Drawing chains from {words.count(sum(len(x.forms) for x in stocks.values()), 'step')}")
         run.screen(progress.counter("Screened", run.cases, "chains"))
         agreements = run.agreements(run.cases)
-        clusters = run.clusters(run.cases, agreements, _announce)
+        clusters = run.clusters(run.cases, agreements, search.announce)
         merged = chain_groups.merged(run, clusters)
         examples = [Example(None, each.example, wishes.budget, each.cause.cured_without) for each in merged]
         groups = _finished(
@@ -185,10 +186,6 @@ def _begun(
     held.require_same({"versions": [[target.framework, versions[str(target)]] for target in options.targets]})
     held.forget_verdicts_before(RULES_OF_BLAME)
     return options, versions, skipped
-
-
-def _announce(count: int) -> None:
-    progress.say(f"Finding the cause of {words.count(count, 'divergence')}")
 
 
 def _finished(
@@ -347,7 +344,7 @@ def _is_shrunk(group: Group, shrink: bool | None) -> bool:
 def _reproduced(group: Group, written: Written) -> Group:
     faults = tuple(map(encoding.decode_fault, written.get("at_fault", ())))
     group = replace(group, case=written.get("case"), faults=faults, confirmed=written.get("confirmed", False))
-    if not group.case:
+    if not group.case or (group.chain and group.verdict == "error" and not faults):
         return group
     # The full check of the shrunk case has the last word on blame.
     if not group.blamed:
@@ -355,5 +352,5 @@ def _reproduced(group: Group, written: Written) -> Group:
         group = replace(group, kind=next(proven, "undecided" if group.kind in FAULTS else group.kind))
     own = [fault for fault in faults if fault.kind == group.kind]
     projects = {fault.project for fault in own}
-    cured_without = own[0].cured_without if own else group.cured_without
+    cured_without = own[0].cured_without if own else None
     return replace(group, project=projects.pop() if len(projects) == 1 else None, cured_without=cured_without)

@@ -7,6 +7,7 @@ from functools import partial
 
 from .. import operators
 from ..analysis.edits import keywords
+from ..core import progress, words
 from ..formats import casefile
 from . import causes, grouping, tasks
 from .executors import InProcess
@@ -100,6 +101,11 @@ class Screening:
         for record in records:
             if (needed := self.journal.recall(name(record))) is not None:
                 yield IsolatedCause(causes.decode_marks(needed), record)
+
+
+def announce(count: int) -> None:
+    """Says how many causes are being looked for."""
+    progress.say(f"Finding the cause of {words.count(count, 'divergence')}")
 
 
 def spans(cases: int, shortest: int, longest: int) -> Iterator[tuple[int, int]]:

@@ -67,6 +67,7 @@ class Group:
     # Only a chain has these.
     cured_without: str | None = None  # an optimisation pass
     chain: str = ""  # the source of its steps
+    input_shape: tuple[int, ...] = ()  # of its example
     history: tuple[Mapping[str, Any], ...] = ()  # runs of `releases`, each with their `verdict`
 
     @property

@@ -40,7 +40,10 @@ def find_faults(evidence: Evidence, rulings: Rulings) -> tuple[list[Fault], list
 
 def attributed(evidence: Evidence, fault: Fault) -> Fault:
     """Gives the fault with its project, which on an export route takes further runs."""
-    return fault if fault.project else _with_project(fault, whose.found(evidence, fault))
+    if fault.project:
+        return fault
+    project, witness = whose.found(evidence, fault)
+    return replace(_with_project(fault, project), witness=witness)
 
 
 def _with_project(fault: Fault, project: Project | None) -> Fault:

@@ -33,13 +33,15 @@ def draw(matrix: Matrix, most_rows: int = MOST_ROWS) -> "Picture":
     hues = (style.RED, style.ORANGE, style.PINK, style.PINK, style.GREY, style.BLUE, "white")
     right = len(everything) - len(troubled)
     heading = f"Right on every route: {right:,} of {words.count(len(everything), 'step')}"
+    note = "A darker cell fails whatever the attributes are."
     if len(steps) < len(everything):
-        heading += f"\nShown: {len(steps)} steps, with the layers that fail first"
-    with style.picture(2 + _COLUMN_INCHES * len(targets), 1.3 + _ROW_INCHES * len(steps), heading) as figure:
+        note = f"These are {len(steps)} steps, with the layers that fail first.\n{note}"
+    with style.picture(2 + _COLUMN_INCHES * len(targets), 1.6 + _ROW_INCHES * len(steps), heading) as figure:
         axes = figure.subplots()
+        axes.set_xlabel(note)
         for row, step in enumerate(steps):
             for column, cell in enumerate(matrix.row(step)):
-                is_plain = cell.troubles and not cell.troubles[0].condition()
+                is_plain = any(x.is_always and not (x.needs or x.beside) for x in cell.troubles[:1])
                 depth = 0.12 if cell.standing == "right" else 0.6 if is_plain else 0.3
                 fill = to_rgba(hues[STANDINGS.index(cell.standing)], depth)
                 axes.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=fill, edgecolor="white"))

@@ -11,7 +11,7 @@ from ..grouping import Cluster, IsolatedCause
 from ..summary import Group
 from . import NAME, matrix, running
 from .matrix import Matrix, Trouble
-from .search import Agreements, ChainScreening, steps_of
+from .search import SETTLED, Agreements, ChainScreening, steps_of
 from .tasks import ChainCause
 
 
@@ -68,6 +68,7 @@ def group(run: ChainScreening, each: Merged) -> Group:
         project=project,
         cured_without=cured_without,
         chain="\n".join([*setup, *call]),
+        input_shape=chain.input.shape,
     )
 
 
@@ -82,7 +83,7 @@ def tally(run: ChainScreening) -> dict[tuple[str, str], Counter[Tally]]:
 
 
 def support(run: ChainScreening, clusters: Sequence[Cluster], agreements: Agreements) -> Matrix:
-    """A cause of several steps is noted at the last of them."""
+    """A cause of several steps is noted at each of them."""
     names = [str(target) for target in run.options.targets]
     right = Counter(
         (step, names[record.target])
@@ -97,9 +98,10 @@ def support(run: ChainScreening, clusters: Sequence[Cluster], agreements: Agreem
         assert cause
         needs = tuple(sorted(causes.by_kind(marks)[0] - steps_of(marks)))
         beside = cause.chain.name if len(cause.chain.steps) > 1 else ""
-        trouble = Trouble(
-            matrix.standing_of(cause.divergence), needs, beside, agreements.is_sufficient(cluster.cause)
-        )
-        troubles[cause.chain.steps[-1].name, names[record.target]].append(trouble)
+        is_always = agreements.is_sufficient(cluster.cause)
+        shape = () if is_always and cluster.cases >= SETTLED else cause.chain.input.shape
+        trouble = Trouble(matrix.standing_of(cause.divergence), needs, beside, is_always, shape)
+        for step in {each.name for each in cause.chain.steps}:
+            troubles[step, names[record.target]].append(trouble)
     layers = (name for stock in run.stocks.values() for name in stock.forms if stock.is_layer(name))
     return matrix.of(right, troubles, names, layers)

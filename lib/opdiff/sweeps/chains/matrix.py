@@ -24,10 +24,15 @@ class Trouble(NamedTuple):
     is_always: bool = (
         True  # false if a chain with the same attributes was right, so a shape or a size matters
     )
+    shape: tuple[
+        int, ...
+    ] = ()  # of the input that it was seen on, unless enough chains show that any will do
 
     def condition(self) -> str:
         parts = [*([f"in {self.beside}"] if self.beside else []), *map(_attribute, self.needs)]
-        return ", ".join(parts or ([] if self.is_always else ["some arguments"]))
+        if parts or not self.shape:
+            return ", ".join(parts)
+        return f"{'tried on' if self.is_always else 'at times, as on'} {shape_in_words(self.shape)}"
 
     def words(self) -> str:
         return f"{self.standing}: {condition}" if (condition := self.condition()) else self.standing
@@ -98,7 +103,7 @@ def of(
     order = {target: position for position, target in enumerate(targets)}
     cells = {}
     for key in sorted({*right, *troubles}, key=lambda key: (order[key[1]], key[0])):
-        own = set(troubles.get(key, ()))
+        own = {each._replace(shape=()): each for each in reversed(list(troubles.get(key, ())))}.values()
         gravest_first = sorted(
             own, key=lambda each: (STANDINGS.index(each.standing), bool(each.beside), each)
         )
@@ -114,6 +119,10 @@ def standing_of(divergence: Divergence) -> SupportLevel:
     if divergence.verdict == "unsupported":
         return "unsupported"
     return "wrong" if divergence.kind in FAULTS else "differs"
+
+
+def shape_in_words(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))
 
 
 def _attribute(trait: Trait) -> str:

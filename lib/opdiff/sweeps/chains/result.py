@@ -1,18 +1,20 @@
 """What a sweep of chains returns, and its tables."""
 
+import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from ...analysis.edits import Trait
 from ...core import words
 from ...render.blocks import Block, table
 from .. import bugs, views
 from ..bugs import Row
-from ..divergences import Kind
+from ..divergences import FAULTS, Kind
 from ..result import Sweep
 from ..summary import Group
 from . import figure
-from .matrix import STANDINGS, Matrix
+from .matrix import STANDINGS, Matrix, shape_in_words
 
 if TYPE_CHECKING:
     from ...render.style import Picture
@@ -97,7 +99,7 @@ def _of_rows(section: bugs.Section, rows: Sequence[Row], linked: Collection[str]
     }
     shown = {name: cells for name, cells in columns.items() if any(cells)}
     heading = f"{_HEADINGS.get(section, views.HEADINGS[section])} ({len(rows):,})"
-    unchecked = sum(bool(row.lead.project and not row.example) for row in rows)
+    unchecked = sum(bool(row.section in FAULTS and not row.example) for row in rows)
     doubt = [f"{unchecked:,} of these were checked once: no script was run."] if unchecked else []
     return Block(heading, list(shown), list(zip(*shown.values(), strict=True)), doubt, wide_only=["chains"])
 
@@ -109,7 +111,17 @@ def history(group: Group) -> str:
 def _finding(row: Row) -> str:
     lead = row.lead
     needs = replace(lead.why, signal="", error="", raised_by="")
+    if "+" not in lead.op:  # the row may stand for several steps
+        needs = replace(
+            needs, traits=_unqualified(needs.traits), alternatives=_unqualified(needs.alternatives)
+        )
     symptom = lead.why.signal or _SYMPTOMS.get(lead.verdict, "other values")
     if lead.verdict in ("error", "timeout"):
-        symptom = bugs.message(lead)[:_MESSAGE] or lead.verdict
-    return f"{symptom}: {needs.words()}" if needs.traits else symptom
+        symptom = textwrap.shorten(bugs.message(lead), _MESSAGE, placeholder=" …").rstrip(".") or lead.verdict
+    if needs.traits:
+        return f"{symptom}, with {needs.words()}"
+    return f"{symptom}, as on {shape_in_words(lead.input_shape)}" if lead.input_shape else symptom
+
+
+def _unqualified(traits: frozenset[Trait]) -> frozenset[Trait]:
+    return frozenset(each._replace(name=each.name.rpartition(".")[2]) for each in traits)

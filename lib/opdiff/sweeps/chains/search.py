@@ -13,7 +13,7 @@ from ..causes import Mark
 from ..divergences import Divergence, Observation
 from ..grouping import Cluster, IsolatedCause
 from ..journal import decode_divergence
-from ..search import Screening, spans
+from ..search import Screening, announce, spans
 from ..tasks import CaseKey, CaseRecord
 from . import plans, running, tasks
 from .steps import Stock
@@ -21,7 +21,7 @@ from .tasks import ChainCause, Lessons, Planned
 
 _SHORTEST_ROUND, _LONGEST_ROUND = 100, 1000  # chains
 _BATCH = 100
-_SETTLED = 3  # failures of a step alone, after which it is not tried again
+SETTLED = 3  # failures of a step alone, after which it is not tried again
 _COMPARED_STEPS = 2  # a cause of more steps is too rare to meet a chain that is just like it
 
 
@@ -104,9 +104,9 @@ class ChainScreening(Screening):
         name = f"known {cases}"
         if self.journal.recall(name) is None:
             agreements = self.agreements(cases)
-            clusters = self.clusters(cases, agreements, lambda count: None)
+            clusters = self.clusters(cases, agreements, announce)
             failing = [
-                [each.cause.example.target, causes.encode_marks(each.cause.marks), each.cases >= _SETTLED]
+                [each.cause.example.target, causes.encode_marks(each.cause.marks), each.cases >= SETTLED]
                 for each in clusters
                 if agreements.is_sufficient(each.cause)
             ]

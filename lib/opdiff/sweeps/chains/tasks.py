@@ -1,5 +1,6 @@
 """The pieces of work that a sweep of chains hands out. Each is a plain function of plain data."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from ...analysis.check import diagnose, weigh
 from ...analysis.diagnosis import Diagnosis, Fault
 from ...analysis.edits import Trait
 from ...analysis.evidence import Evidence
+from ...backends import projects
 from ...core.case import Case
 from ...core.target import Target
 from ...core.tensors import OUT
@@ -27,6 +29,7 @@ from ..tasks import CaseKey, CaseRecord, Options
 from . import NAME, running
 
 _PROVEN_PACK, _UNTRIED_PACK = 32, 4  # chains in one model
+_INVALID_FILE = re.compile(r"Load model from .*[Ii]nvalid model\.")  # as ONNX Runtime says it
 _DRAWS = 4  # of a chain whose drawing ends the process
 
 
@@ -178,7 +181,7 @@ def _shows(options: Options, record: CaseRecord, case: Case) -> bool | None:
 
 def _checked(options: Options, record: CaseRecord, case: Case) -> ChainCause | Observation:
     assert case.chain
-    if record.divergence == running.RAISES:  # that blames nobody, so its words and its pass will do
+    if record.divergence == running.RAISES:  # no fault, so its words and its pass will do
         baseline, target = record.pair(options)
         (failed,) = runner.run_sharing(case, [target], options.timeout)
         seen = divergences.observe(case, runner.run(case, baseline, options.timeout), failed, options.timeout)
@@ -187,7 +190,9 @@ def _checked(options: Options, record: CaseRecord, case: Case) -> ChainCause | O
         name = passes.curing(
             target, partial(_is_cured, options, record, case), failed.detail, options.timeout
         )
-        return ChainCause(case.chain, seen.divergence, None, name)
+        is_malformed = not name and _INVALID_FILE.search(failed.detail)
+        project = projects.converter(target.framework).name if is_malformed else None
+        return ChainCause(case.chain, seen.divergence, project, name)
     evidence = Evidence(case, record.pair(options), options.timeout)
     eager, outcome = evidence.listed
     if not eager.ok or outcome.status not in ("ok", "crash"):
