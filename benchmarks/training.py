@@ -20,7 +20,7 @@ BATCH, SIZE, STEPS = 8, 224, 20
 
 
 def train(framework: str, model: str, steps: int) -> None:
-    """Prints the seconds of each step."""
+    """Prints each step's seconds of CPU time, which other work on the machine hardly changes."""
     m, draw = __import__(framework), np.random.default_rng(0)
     if model == "resnet":
         net = runpy.run_path(str(Path(__file__).with_name("locate_models.py")))[f"{framework}_resnet"](18)
@@ -41,12 +41,12 @@ def train(framework: str, model: str, steps: int) -> None:
     times = []
     for _ in range(steps):
         x, y = tensor(draw.standard_normal(shape, "float32")), tensor(draw.integers(0, classes, shape[0]))
-        started = time.perf_counter()
+        started = time.process_time()
         loss = m.nn.functional.cross_entropy(net(x), y)
         optimizer.zero_grad() if framework == "torch" else optimizer.clear_grad()
         loss.backward()
         optimizer.step()
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     print(json.dumps(times))
 
 
@@ -75,13 +75,13 @@ def ran(target: str, model: str, steps: int, recorded: int = 0) -> tuple[float, 
     return time.perf_counter() - started, json.loads(done.stdout)
 
 
-def compared() -> tuple[float, float]:
+def compared(prefix: str = "") -> tuple[float, float]:
     """Seconds, and the peak megabytes of opdiff's own process."""
     from common import OPDIFF
 
     started = time.perf_counter()
     process = subprocess.Popen(
-        [*OPDIFF, "locate", "torch.opdiff", "paddle.opdiff"], stdout=subprocess.DEVNULL
+        [*OPDIFF, "locate", f"{prefix}torch.opdiff", f"{prefix}paddle.opdiff"], stdout=subprocess.DEVNULL
     )
     _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) == 0, "the correct port does not agree"
@@ -94,14 +94,20 @@ def main() -> None:
     both = 0.0
     for target in (TORCH, PADDLE):
         whole, plain = ran(target, "resnet", STEPS)
-        _, steps = ran(target, "resnet", 2 * STEPS, recorded=STEPS)
+        _, recorded = ran(target, "resnet", STEPS, recorded=STEPS)
+        os.rename(f"{target.partition('=')[0]}.opdiff", f"resnet-{target.partition('=')[0]}.opdiff")
         both += whole
+        # What the idle hooks cost is lost in the noise of so long a step, so it is measured on a short one.
+        small = [ran(target, "small", 25 * STEPS, recorded=each)[1] for each in (0, STEPS)]
+        without, later = (median(each[STEPS:]) for each in small)
         print(
-            f"ResNet-18 on {target}: a step takes {median(plain):.2f} s; a recorded one "
-            f"{sum(steps[:STEPS]) / sum(plain):.2f} times as long, and a later one "
-            f"{median(steps[STEPS:]) / median(plain):.3f} times"
+            f"{target}: a step of ResNet-18 takes {median(plain):.2f} s, and a recorded one "
+            f"{sum(recorded) / sum(plain):.2f} times as long. A step of 137,000 parameters takes "
+            f"{1000 * without:.2f} ms, a recorded one {1000 * median(small[1][:STEPS]):.1f} ms, "
+            f"and a later one {1000 * later:.2f} ms",
+            flush=True,
         )
-    seconds, megabytes = compared()
+    seconds, megabytes = compared("resnet-")
     print(
         f"ResNet-18, {STEPS} steps: both programs take {both:.0f} s, and comparing them "
         f"{seconds / both:.2f} times as long, in {megabytes:.0f} MB"

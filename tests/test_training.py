@@ -49,6 +49,11 @@ CORRECT = [
     ("torch clips scales", "paddle clips"),
     ("torch sometimes", "paddle sometimes"),
     ("torch sometimes Adam", "paddle sometimes Adam to_none"),
+    ("torch freezes", "paddle leaves_out_bias"),
+    ("torch penalty_for_decay", "paddle SGD(weight_decay=0.1)"),
+    ("torch smoothing", "paddle smoothing_as_a_term"),
+    ("torch drops", "paddle drops scales_by_hand"),
+    ("torch penalty_later", "paddle penalty_later"),
     ("torch nll", "paddle unreduced"),
     ("torch smoothing", "paddle soft_labels"),
     ("torch smoothing", "paddle smoothing_by_hand"),
@@ -88,6 +93,8 @@ WRONG = [
     ("torch two_terms", "paddle two_equal_terms", ("loss", 0, "term mse_loss is 2 times", "by 0.5")),
     ("torch", "paddle penalty", ("loss", 0, "adds something", None)),
     ("torch loss_by_hand", "paddle squared_by_hand", ("loss", 0, "by no rule that opdiff knows", None)),
+    ("torch", "paddle relabels_later", ("loss", 2, "other labels", "labels")),
+    ("torch penalty_later", "paddle penalty_sooner", ("loss", 1, "by no rule that opdiff knows", None)),
     ("torch", "paddle stale", STALE),
     ("torch", "paddle clears_late", ("gradient", 0, "before the optimizer has used them", "clear_grad()")),
     ("torch accumulates halved", "paddle accumulates", ("gradient", 0, "2 times the baseline's", "by 0.5")),
@@ -188,6 +195,8 @@ WRONG = [
 LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine clips long")
 # Through `opdiff.locate`, which rebuilds the models too.
 WHOLE = [
+    *("torch validates", "paddle in_halves", "torch batch_norm validates", "paddle batch_norm stays_in_eval"),
+    "paddle cuts_later",
     *("torch bce_logits from_zero", "paddle bce_logits from_zero"),
     *("torch as_translated", "paddle as_translated"),
     *("torch dropping language", "paddle dropping language", "paddle dropping_more language"),
@@ -376,6 +385,7 @@ def test_initial_weights_are_one_place_with_their_distributions(located):
         ("torch batch_norm", "paddle batch_norm_as_in_torch", "state", "momentum"),
         ("torch ties", "paddle copies", "gradient", "share one parameter"),
         ("torch", "paddle detaches", "gradient", "get no gradient"),
+        ("torch", "paddle cuts_later", "gradient", ""),
         ("torch", "paddle hooked", "gradient", "3 times"),
     ],
 )
@@ -389,6 +399,19 @@ def test_a_difference_is_one_place_of_the_whole_comparison(located, baseline, ot
 def test_dropout_batch_norm_and_shared_weights_agree(located, options):
     result = located(f"torch {options}", f"paddle {options}")
     assert result.verdict == "agree", str(result)
+
+
+@slow
+@pytest.mark.parametrize("names", [("torch validates", "paddle"), ("torch", "paddle in_halves")])
+def test_calls_that_change_no_update_are_no_place(located, names):
+    result = located(*names)
+    assert result.verdict == "agree", str(result)
+
+
+@slow
+def test_a_port_that_stays_in_eval_mode_is_told_to_train(located):
+    [(stage, _, _, fix)] = said(located("torch batch_norm validates", "paddle batch_norm stays_in_eval"))
+    assert stage == "mode" and "Call train()" in fix
 
 
 @slow

@@ -186,6 +186,50 @@ class Run:
     def pads(self):
         self.label = lambda y: np.where(y == 1, -100, y)
 
+    def relabels_later(self):
+        self.label = lambda y: y[::-1].copy() if self.step > 1 else y
+
+    def penalty_later(self):
+        loss = self.loss
+        self.loss = lambda out, y: loss(out, y) + self.step / 10 * (out**2).mean()
+
+    def penalty_sooner(self):
+        loss = self.loss
+        self.loss = lambda out, y: loss(out, y) + self.step / 5 * (out**2).mean()
+
+    def penalty_for_decay(self):
+        loss = self.loss
+        self.loss = lambda out, y: loss(out, y) + 0.05 * sum((x**2).sum() for x in self.net.parameters())
+
+    def smoothing_as_a_term(self):
+        self.loss = lambda out, y: (
+            0.9 * self.F.cross_entropy(out, y) - 0.1 * self.F.log_softmax(out, 1).mean()
+        )
+
+    def scales_by_hand(self):
+        self.backward = lambda loss: (loss * 1024).backward()
+        self.before_step = lambda: [self.scale(each.grad, 1 / 1024) for each in self.net.parameters()]
+
+    def in_halves(self):
+        whole, self.passes = self.batch, 2
+        self.batch = lambda n: [each[n % 2 * BATCH // 2 : (n % 2 + 1) * BATCH // 2] for each in whole(n // 2)]
+        self.halved()
+
+    def validates(self, then="train"):
+        def validate():
+            self.net.eval()
+            with self.m.no_grad():
+                self.net(self.batch(99)[0])
+            getattr(self.net, then)()
+
+        self.after_step = validate
+
+    def stays_in_eval(self):
+        self.validates("eval")
+
+    def cuts_later(self):
+        self.inner = lambda x: x if self.step < 2 else x / 2 + (x / 2).detach()
+
     def rolls(self):
         self.label = lambda y: np.roll(y, -1)
 
@@ -271,6 +315,11 @@ class Run:
                 self.optimizer = self.optimizer_of()
 
         self.after_step = renew
+
+    def leaves_out_bias(self):
+        self.optimizer_of = lambda: self.sgd_of(
+            [x for x in self.net.parameters() if x is not self.net.first.bias]
+        )
 
     def forgets_norm(self):
         self.optimizer_of = lambda: self.sgd_of(

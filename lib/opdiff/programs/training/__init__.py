@@ -8,6 +8,7 @@ gradients   the stage `gradient`
 updates     the stage `update`. `rules` are the optimizers, `dialects` the frameworks' names for them, and
             `clipping` comes before them. `fitting` finds a side's own, and `replay` checks each element.
             `rule_changes`, `clip_changes` and `schedules` say how the two sides' differ
+compensation  differences that undo each other
 nans        where a run's first NaN was made
 curves      how the runs drift apart, which `figures` draws
 initial     for the stage `weights`: how two initial weights were drawn

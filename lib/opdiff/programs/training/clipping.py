@@ -201,6 +201,8 @@ def _suggested(gradients: Gradients, update: Update) -> Iterator[Clip]:
     digits = {clip: digits_of(clip.limit, slack) for clip in found}
     if factor:  # one over the number of accumulated batches
         digits[found[-1]] = min(digits[found[-1]], digits_of(1 / factor, slack))
+        if abs(math.log2(factor) - round(math.log2(factor))) < slack:  # or over a loss scale
+            yield replace(found[-1], limit=2.0 ** round(math.log2(factor)))
     for clip in sorted(found, key=digits.__getitem__):
         yield replace(clip, limit=shortest(clip.limit, slack / 2))
 

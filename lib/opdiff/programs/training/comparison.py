@@ -10,16 +10,18 @@ import numpy as np
 from ...analysis.facts import Fact
 from ...models.result.fixes import SIDES
 from ...models.result.survey import Place, Stage, StageCell
+from ...worker.measure import limits
 from ...worker.recording import training_events
 from ...worker.recording.events import ModelCall
 from ...worker.recording.reading import understanding
-from ..pairing import ModelPair
+from ..pairing import CallPair, ModelPair
 from ..recording import RecordedModel, Recording
 from ..weights import Weight, WeightLink
-from . import curves, gradients, losses, nans, notes, update_hints, updates
+from . import compensation, curves, gradients, losses, nans, notes, update_hints, updates
 from .findings import Observation, ParameterPair, TwoRuns
 from .run import Key, TrainingRun
 
+_MOST_SEARCHED = 2_000_000  # weights of a model that is run backward without a plain reason
 _FEWEST_DRAWN = 16  # elements
 _STAGES: tuple[Stage, ...] = ("loss", "gradient", "update")
 # These show only in some parameters, such as those with large gradients, and are set for all.
@@ -35,7 +37,8 @@ class Training:
     omissions: Sequence[Fact] = ()
     stages: Sequence[StageCell] = ()
     curves: Mapping[str, Any] = field(default_factory=dict)
-    doubted: Sequence[ModelPair] = ()  # whose gradients the recordings alone do not show to be right
+    doubted: Mapping[ModelPair, CallPair] = field(default_factory=dict)  # to be run backward in float64
+    is_split: bool = False  # one side accumulates parts of the other's batch, to the same effect
 
 
 @np.errstate(all="ignore")
@@ -65,18 +68,40 @@ def compare(
     _note_what_is_left(comparison)
 
     names = {call.about.model: titles[model.baseline] for model in models for call in model.baseline.calls}
-    places, drawn = _places(comparison, names), curves.of(comparison, names)
+    drawn = curves.of(comparison, names)
+    is_split = compensation.excuse(comparison, drawn)
+    drawn["marks"], places = curves.marks(comparison), _places(comparison, names)
     if not (places or earlier or comparison.omissions) and (rounding := curves.as_rounding(drawn)):
         has_draws = any(call.baseline.draws for model in models for call in model.calls)
         comparison.remarks.append(notes.DriftIsRandom(rounding.steps) if has_draws else rounding)
-    cells = _cells(comparison, places, next(iter(names.values()), ""))
-    doubts = {
-        pair.baseline.model
-        for pair in comparison.pairs
-        if pair not in comparison.cleared and all(map(TrainingRun.gets_gradient, runs, pair.keys))
-    }
-    doubted = [model for model in models if _owner(model.baseline, runs[0]) in doubts]
-    return Training(places, comparison.remarks, comparison.omissions, list(cells), drawn, doubted)
+    cells = list(_cells(comparison, places, next(iter(names.values()), "")))
+    doubted = {model: call for model in models if (call := _doubted_call(model, comparison))}
+    return Training(places, comparison.remarks, comparison.omissions, cells, drawn, doubted, is_split)
+
+
+def _doubted_call(model: ModelPair, comparison: TwoRuns) -> CallPair | None:
+    """The call that is to be run backward in float64, if the recorded gradients leave a doubt.
+
+    That takes several times as long as a step. In a large model some ReLU always decides otherwise on the two
+    sides, so it is searched only for a plain difference.
+    """
+    owner = _owner(model.baseline, comparison.baseline)
+    pairs = (pair for pair in comparison.pairs if pair.baseline.model == owner)
+    if not any(all(map(TrainingRun.gets_gradient, comparison.runs, pair.keys)) for pair in pairs):
+        return None
+    is_large = sum(x.fingerprint.size for x in model.calls[0].baseline.weights.values()) > _MOST_SEARCHED
+    if owner not in comparison.gradient_errors:
+        if is_large:
+            reason = (
+                "it is large, and the two sides' gradients could not be set side by side to raise a doubt"
+            )
+            comparison.remarks.append(notes.BackwardNotSearched(model.baseline.name, reason))
+        return None if is_large else model.calls[0]
+    errors = comparison.gradient_errors[owner]
+    least = gradients.PLAINLY_OTHER if is_large else 0.0
+    plain = [nth for nth, error in errors.items() if error > max(least, limits.PLAIN_ERROR)]
+    chosen = min(plain or [nth for nth, error in errors.items() if error > least], default=None)
+    return next((call for call in model.calls if call.baseline.about[:2] == (owner, chosen)), None)
 
 
 def _run_of(recording: Recording) -> TrainingRun:

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from ...models.result.fixes import CallEval
 from ...models.result.survey import Place, Survey
+from ...worker.recording.training_events import STEP
 from .. import examining, facts
-from ..pairing import ModelPair
+from ..pairing import CallPair, ModelPair
 from ..recording import RecordedModel, Recording
 from ..replays import NotReplayed, Replays
 from . import batches, comparison, dropout, hints, initial, notes
@@ -25,7 +27,10 @@ def completed(
     training = comparison.compare(*recordings, models, result.places, names)
     result = replace(
         result,
-        places=[*result.places, *training.places],
+        places=[
+            *(x for x in result.places if not (training.is_split and x.stage == "input")),
+            *training.places,
+        ],
         remarks=[*training.remarks, *result.remarks],
         omissions=[*result.omissions, *training.omissions],
         stages=[*result.stages, *training.stages],
@@ -35,8 +40,9 @@ def completed(
         result = _with_initial_weights(result, model, names[model.baseline])
         result = _with_batches(result, model, names[model.baseline])
         result = _with_dropouts(result, model, names[model.baseline])
-        if model in training.doubted:
-            result = _with_backward_search(result, model, names[model.baseline], replays)
+        result = _with_modes(result, model, names[model.baseline])
+        if call := training.doubted.get(model):
+            result = _with_backward_search(result, call, names[model.baseline], replays)
     return result
 
 
@@ -64,8 +70,16 @@ def _with_dropouts(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
 def _with_initial_weights(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
     """Weights that each side has drawn itself are one place, however many layers have them."""
     old = [x for x in result.places if (x.stage, x.model, x.call) == ("weights", name, 0)]
-    weights = initial.compared(model) if old else []
-    if not (causes := initial.hints(weights)):
+    if not old:
+        return result
+    weights = initial.compared(model)
+    first_call = model.calls[0].baseline
+    has_stepped = any(at < first_call.began and kind == STEP for at, kind in first_call.recording.others)
+    if has_stepped and not any(call.baseline.is_trained for call in model.calls) and initial.are_near(model):
+        return _replaced(
+            result, old, [replace(old[0], causes=(initial.MovedByTheProgram(),), fix=None, is_users=True)]
+        )
+    if initial.are_near(model) or not (causes := initial.hints(weights)):
         return result
     layers = list(dict.fromkeys(each.name.rpartition(".")[0] for each in weights))
     if len(layers) == 1 and any(place.fix and not _asks_to_load(place) for place in old):
@@ -78,11 +92,25 @@ def _with_initial_weights(result: Surveyed, model: ModelPair, name: str) -> Surv
         for x in weights
     ]
     curves = {**result.curves, "initial": [*result.curves.get("initial", ()), *rows]}
+    # Statistics of other activations differ too. A state's place with a known cause has a fix.
+    old += [x for x in result.places if (x.stage, x.model) == ("state", name) and not x.fix]
     return replace(_replaced(result, old, [place]), curves=curves)
 
 
 def _asks_to_load(place: Place) -> bool:
     return any(isinstance(cause, (*examining.NOT_LOADED, facts.ManyWeightsDiffer)) for cause in place.causes)
+
+
+def _with_modes(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
+    """Where the baseline trains in training mode, it is not the baseline that should change."""
+    trained = {call.index for call in model.calls if call.baseline.is_trained}
+    places = [
+        replace(x, fix=dropout.TrainTheLayer())
+        if (x.model, x.fix) == (name, CallEval(("baseline",))) and x.call in trained
+        else x
+        for x in result.places
+    ]
+    return replace(result, places=places)
 
 
 def _with_batches(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
@@ -96,12 +124,12 @@ def _with_batches(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
     return _replaced(result, old, [replace(old[0], causes=(hint,), fix=hint.fix())])
 
 
-def _with_backward_search(result: Surveyed, model: ModelPair, name: str, replays: Replays) -> Surveyed:
+def _with_backward_search(result: Surveyed, call: CallPair, name: str, replays: Replays) -> Surveyed:
     """Run both rebuilt models backward in float64, which finds a wrong kernel and makes a case of it."""
     own = [place for place in result.places if place.model == name]
-    copies_weights = any(place.stage == "weights" for place in own)
+    copies_weights = call.index > 0 or any(place.stage == "weights" for place in own)
     try:
-        found = examining.examine(model.calls[0], replays, grad=True, copies_weights=copies_weights).located
+        found = examining.examine(call, replays, grad=True, copies_weights=copies_weights).located
     except NotReplayed as reason:
         return replace(result, remarks=[*result.remarks, notes.BackwardNotSearched(name, str(reason))])
     # The search sees a frozen parameter and a detached tensor too, and adds nothing to what is known of them.
@@ -116,6 +144,9 @@ def _with_backward_search(result: Surveyed, model: ModelPair, name: str, replays
     ]
     if not new:
         return result
-    vague = [x for x in own if x.causes and x.causes[0] == hints.OtherGradients(is_at_the_loss=False)]
+    symptoms = hints.OtherGradients | hints.GradientsScaled
+    vague = [
+        x for x in own if x.causes and isinstance(x.causes[0], symptoms) and not x.causes[0].is_at_the_loss
+    ]
     faults = [*result.at_fault, *(fault for fault in found.at_fault if fault not in result.at_fault)]
     return replace(_replaced(result, vague, new), at_fault=faults)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...worker.measure import limits
 from . import notes
-from .findings import TwoRuns
+from .findings import ParameterPair, TwoRuns
 from .run import TrainingRun
 
 
@@ -16,12 +17,14 @@ def of(comparison: TwoRuns, names: Mapping[str, str]) -> dict[str, Any]:
     """Plain arrays and names, which a saved result keeps. A distance is relative to the baseline's norm."""
     baseline, other = comparison.runs
     steps = min(baseline.steps, other.steps)
-    pairs = [x for x in comparison.pairs if x.baseline in baseline.moves and x.other in other.moves]
-    gaps, sizes = np.full((2, len(pairs), steps), np.nan)
+    pairs = _updated(comparison)
+    gaps, sizes, ways = np.full((3, len(pairs), steps), np.nan)
     for row, pair in enumerate(pairs):
+        start = pair.link.baseline.cut(baseline.values(baseline.moves[pair.baseline][0].before))
         for a, b in zip(baseline.moves[pair.baseline], other.moves[pair.other], strict=False):
             if a.update.step < steps:
                 expected = pair.link.baseline.cut(baseline.values(a.after))
+                ways[row, a.update.step] = np.linalg.norm(expected - start)
                 gap = expected - pair.link.as_baseline(other.values(b.after))
                 gaps[row, a.update.step], sizes[row, a.update.step] = (
                     np.linalg.norm(gap),
@@ -29,7 +32,6 @@ def of(comparison: TwoRuns, names: Mapping[str, str]) -> dict[str, Any]:
                 )
     has_several = len({pair.baseline.model for pair in pairs}) > 1
     owners = [f"{names.get(x.baseline.model, '')} " * has_several for x in pairs]
-    firsts = {x.pair: x.step for x in sorted(comparison.findings, key=lambda each: -each.step)}
     return {
         "losses": [_losses(run) for run in comparison.runs],
         "parameters": [
@@ -37,9 +39,21 @@ def of(comparison: TwoRuns, names: Mapping[str, str]) -> dict[str, Any]:
         ],
         "distances": np.where(gaps == 0, 0, gaps / sizes),
         "distance": np.sqrt(np.nansum(gaps**2, 0) / np.nansum(sizes**2, 0)),
-        # The first step in which a cause was found at each parameter, or -1.
-        "marks": np.array([firsts.get(pair, -1) for pair in pairs], int),
+        "travelled": np.sqrt(
+            np.nansum(ways**2, 0) / np.nansum(sizes**2, 0)
+        ),  # by the baseline, from its start
     }
+
+
+def marks(comparison: TwoRuns) -> np.ndarray:
+    """The first step in which a cause was found at each of those parameters, or -1."""
+    firsts = {x.pair: x.step for x in sorted(comparison.findings, key=lambda each: -each.step)}
+    return np.array([firsts.get(pair, -1) for pair in _updated(comparison)], int)
+
+
+def _updated(comparison: TwoRuns) -> list[ParameterPair]:
+    baseline, other = comparison.runs
+    return [x for x in comparison.pairs if x.baseline in baseline.moves and x.other in other.moves]
 
 
 def _losses(run: TrainingRun) -> np.ndarray:
@@ -57,4 +71,6 @@ def as_rounding(curves: Mapping[str, Any]) -> notes.DriftIsRounding | None:
         return None
     steps = np.flatnonzero(distance > 0)
     growth = np.polyfit(np.log(steps + 1), np.log(distance[steps]), 1)[0] if steps.size > 1 else 0.0
-    return notes.DriftIsRounding(distance.size, float(distance[0]), float(distance[-1]), float(growth))
+    before = np.maximum(np.r_[0, distance[:-1]], limits.PRECISIONS["float32"].eps)
+    jump = next(map(int, np.flatnonzero(distance > limits.NUDGE_FACTOR * before)), None)
+    return notes.DriftIsRounding(distance.size, float(distance[0]), float(distance[-1]), float(growth), jump)

@@ -63,7 +63,7 @@ class SetDropoutRate(Fix):
 @dataclass(frozen=True)
 class TrainTheLayer(Fix):
     def clause(self, voice: Voice = OWN_VOICE) -> str:
-        return "call train() on the layer"
+        return "call train() on the layer or the model, also after each validation"
 
 
 def places(pair: CallPair, model: str) -> list[Place]:

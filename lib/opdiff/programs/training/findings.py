@@ -55,7 +55,8 @@ class TwoRuns:
     remarks: list[Fact] = field(default_factory=list)
     omissions: list[Fact] = field(default_factory=list)
     uncompared: set[Stage] = field(default_factory=set)  # the stages that those omissions are in
-    cleared: set[ParameterPair] = field(default_factory=set)  # whose gradients were seen to be alike
+    # By the baseline's model, if its gradients could be set side by side: each call's error, if any.
+    gradient_errors: dict[str, dict[int, float]] = field(default_factory=dict)
 
     @property
     def runs(self) -> tuple[TrainingRun, TrainingRun]:

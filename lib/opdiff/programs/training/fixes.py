@@ -104,7 +104,10 @@ class SetGroupRate(Fix):
     factor: float
 
     def clause(self, voice: Voice = OWN_VOICE) -> str:
-        return f"set the group's learning_rate to {shown(self.factor)}, since Paddle takes it as a factor"
+        return (
+            f"set the learning_rate of their group or ParamAttr to {shown(self.factor)}, "
+            "since Paddle takes it as a factor"
+        )
 
 
 @dataclass(frozen=True)

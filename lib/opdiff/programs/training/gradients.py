@@ -18,7 +18,8 @@ from .findings import Observation, ParameterPair, TwoRuns
 from .run import Backward, Key, Move, TrainingRun
 
 # In float32, a ReLU that flips or a batch norm's cancellation moves a right gradient by up to a few percent.
-_PLAINLY_OTHER = 10 * limits.PLAIN_ERROR
+PLAINLY_OTHER = 10 * limits.PLAIN_ERROR
+_FEWEST_FOR_A_FACTOR = 16  # elements
 
 
 def compare(comparison: TwoRuns) -> None:
@@ -28,9 +29,12 @@ def compare(comparison: TwoRuns) -> None:
         _compare_reach(comparison, pair, passes)
         _compare_clearing(comparison, pair)
     _compare_sharing(comparison, *passes[0])
-    explained = {each.pair for each in comparison.findings[before:] if not each.step}
-    if comparison.has_same_inputs(passes[0][0]) and comparison.has_same_outputs(0):
-        _compare_values(comparison, *passes[0], has_cause=bool(explained))
+    has_cause = any(not each.step for each in comparison.findings[before:]) or comparison.has_other_model
+    for position, (first, second) in enumerate(passes):
+        if comparison.has_same_inputs(first) and comparison.has_same_outputs(position):
+            factor = _compare_sent(comparison, first, second)
+            if factor and not has_cause:
+                _compare_values(comparison, first, second, factor)
 
 
 def _found(comparison: TwoRuns, pair: ParameterPair | None, backward: Backward, hint: Hint) -> None:
@@ -49,6 +53,8 @@ def _compare_reach(
             if (is_frozen or is_never_reached) and keys[having] in each[having].reached:
                 if not is_frozen and _is_noise(runs[having], each[having], keys[having]):
                     continue
+                if runs[having].moves and keys[having] not in runs[having].moves:  # no optimizer uses them
+                    return
                 hint = hints.GetsNoGradient(runs[1].framework, SIDES[lacking], is_frozen)
                 _found(comparison, pair, each[1], hint)
                 return
@@ -101,50 +107,61 @@ def _is_whole(pair: ParameterPair) -> bool:
     return pair.link.baseline.block == pair.link.other.block
 
 
-def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, has_cause: bool) -> None:
-    """In the first pass the sides have the same outputs, so their gradients can be set side by side."""
-    baseline, other = comparison.runs
+def _precision(*passes: Backward) -> str:
+    return limits.narrowest(output.value.dtype for each in passes for output in each.outputs)
+
+
+def _compare_sent(comparison: TwoRuns, first: Backward, second: Backward) -> float | None:
+    """The factor between the gradients that the two losses send to equal outputs. None if there is none."""
     sent = [
         np.concatenate([run.values(each.gradient).ravel() for each in backward.outputs]) / backward.scale
-        for run, backward in ((baseline, first), (other, second))
+        for run, backward in zip(comparison.runs, (first, second), strict=True)
     ]
     factor, rest = _fitted(*sent)
-    precision = limits.narrowest(x.value.dtype for x in (*first.outputs, *second.outputs))
-    plain = max(_PLAINLY_OTHER, limits.lost_digits(precision))
+    rounding = limits.lost_digits(_precision(first, second))
     has_other_loss = any(each.stage == "loss" or not each.pair for each in comparison.findings)
-    if not has_other_loss and (rest > plain or abs(factor - 1) > plain):
-        calls = terms.terms_of(other, second)
+    # After the first step the runs have drifted, which can turn the sign of an absolute error's gradient.
+    if not (second.step or has_other_loss) and max(rest, abs(factor - 1)) > max(PLAINLY_OTHER, rounding):
+        calls = terms.terms_of(comparison.other, second)
         case = terms.case_of(calls[0]) if len(calls) == len(first.calls) == 1 else None
-        source, at_loss = (
-            calls[0].source if case else second.source,
-            hints.OtherGradients(is_at_the_loss=True),
-        )
-        comparison.findings.append(Observation("gradient", second.step, at_loss, source=source, case=case))
-    if not rest <= limits.lost_digits(precision) or not factor or has_cause or comparison.has_other_model:
-        return
+        source, hint = calls[0].source if case else second.source, hints.OtherGradients(is_at_the_loss=True)
+        comparison.findings.append(Observation("gradient", second.step, hint, source=source, case=case))
+    return factor if rest <= rounding else None
+
+
+def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, factor: float) -> None:
+    """Equal outputs were sent gradients that differ only by that factor, so the parameters' should too."""
+    baseline, other = comparison.runs
+    rounding = limits.lost_digits(_precision(first, second))
+    calls = {output.model: output.nth for output in reversed(first.outputs)}
     for pair in comparison.pairs:
         is_reached = pair.baseline in first.reached and pair.other in second.reached
         if not is_reached or pair.baseline in first.carried or pair.other in second.carried:
             continue
-        expected = pair.link.baseline.cut(baseline.values(first.gradients[pair.baseline])) * (
-            factor / first.scale
-        )
+        expected = pair.link.baseline.cut(baseline.values(first.gradients[pair.baseline])) / first.scale
         actual = pair.link.as_baseline(other.values(second.gradients[pair.other])) / second.scale
         ratio, left = _fitted(expected.ravel(), actual.ravel())
-        error = math.hypot(ratio - 1, left * ratio)
-        if error <= limits.lost_digits(precision) or _is_noise(
-            baseline, first, pair.baseline, expected / factor
-        ):
-            comparison.cleared.add(pair)
+        error = math.hypot(ratio / factor - 1, left * ratio / factor)
+        errors = comparison.gradient_errors.setdefault(pair.baseline.model, {})
+        if error <= rounding or _is_noise(baseline, first, pair.baseline, expected):
             continue
-        hint: Hint = hints.OtherGradients(is_at_the_loss=False)
-        least = max(limits.PLAIN_ERROR, limits.JUMP * left) if expected.size > 1 else plain
-        if abs(ratio - 1) > least and left < limits.PLAIN_ERROR:
-            hint = hints.GradientsScaled(shortest(ratio, max(left, limits.lost_digits(precision))), False)
-        elif not left > plain:
-            continue
-        found = Observation("gradient", second.step, hint, pair, second.source, error, (expected, actual))
-        comparison.findings.append(found)
+        if (nth := calls.get(pair.baseline.model)) is not None:
+            errors[nth] = max(errors.get(nth, 0.0), error)
+        if hint := _hint(ratio / factor, left, expected.size, rounding, is_first=not second.step):
+            tensors = expected * factor, actual
+            comparison.findings.append(
+                Observation("gradient", second.step, hint, pair, second.source, error, tensors)
+            )
+
+
+def _hint(ratio: float, left: float, size: int, rounding: float, is_first: bool) -> Hint | None:
+    """Once the runs have drifted, a ReLU may decide otherwise. Then only a clean factor shows a cause."""
+    plain = max(PLAINLY_OTHER, rounding)
+    least = max(limits.PLAIN_ERROR, limits.JUMP * left) if size > 1 else plain
+    is_clean = left < limits.PLAIN_ERROR if is_first else left < rounding and size >= _FEWEST_FOR_A_FACTOR
+    if abs(ratio - 1) > least and is_clean:
+        return hints.GradientsScaled(shortest(ratio, max(left, rounding)), is_at_the_loss=False)
+    return hints.OtherGradients(is_at_the_loss=False) if is_first and left > plain else None
 
 
 def _fitted(expected: np.ndarray, actual: np.ndarray) -> tuple[float, float]:

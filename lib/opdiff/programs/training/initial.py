@@ -20,6 +20,7 @@ _NORMAL = np.array([NormalDist().inv_cdf(share) for share in _SHARES])
 _MOST_SAMPLED = 1 << 14
 _FEWEST_FOR_A_SHAPE = 64  # values. Fewer cannot tell a uniform distribution from a normal one
 _MOST_NAMED = 4
+_NEAR = 0.5  # relative distance. That of two draws is about 1.4
 
 
 @dataclass(frozen=True)
@@ -92,18 +93,41 @@ class OtherInitialWeights(Hint):
         return StartFromSameWeights(bool(self.otherwise))
 
 
+@dataclass(frozen=True)
+class MovedByTheProgram(Hint):
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            "no optimizer trains these weights, "
+            "and the program has moved them otherwise, as by another moving average"
+        )
+
+
+def are_near(model: ModelPair) -> bool:
+    """Whether the weights that differ are still much like each other, which two draws never are."""
+    gaps = sizes = 0.0
+    for _, expected, actual in _differing(model):
+        gaps, sizes = (
+            gaps + float(np.square(expected - actual).sum()),
+            sizes + float(np.square(expected).sum()),
+        )
+    return gaps < _NEAR**2 * sizes
+
+
 def compared(model: ModelPair) -> list[DrawnOtherwise]:
     """The distributions of each weight that differs in the first call, whether they are alike or not."""
+    return [
+        DrawnOtherwise(path, described(actual), described(expected))
+        for path, expected, actual in _differing(model)
+    ]
+
+
+def _differing(model: ModelPair) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     first = model.calls[0]
-
-    def found() -> Iterator[DrawnOtherwise]:
-        for link in model.weights:
-            expected = link.baseline.cut(first.baseline.recording[first.baseline.weights[link.baseline.path]])
-            actual = link.as_baseline(first.other.recording[first.other.weights[link.other.path]])
-            if expected.dtype.kind == "f" and not is_close(expected, actual):
-                yield DrawnOtherwise(link.baseline.path, described(actual), described(expected))
-
-    return list(found())
+    for link in model.weights:
+        expected = link.baseline.cut(first.baseline.recording[first.baseline.weights[link.baseline.path]])
+        actual = link.as_baseline(first.other.recording[first.other.weights[link.other.path]])
+        if expected.dtype.kind == "f" and not is_close(expected, actual):
+            yield link.baseline.path, expected, actual
 
 
 def hints(weights: list[DrawnOtherwise]) -> list[Hint]:

@@ -72,7 +72,7 @@ class _Losses:
         self.factors: dict[tuple[int, int, str], list[Measured]] = defaultdict(list)  # by a term's position
         self.by_hand: dict[str, list[Measured]] = defaultdict(list)
         self.unexplained: Observation | None = None
-        self.passes = self.known_passes = self.direct_passes = 0
+        self.passes = self.covered_passes = 0
 
     def compare(self) -> None:
         comparison, before = self.comparison, len(self.comparison.findings)
@@ -85,9 +85,10 @@ class _Losses:
             return
         if self.unexplained:
             comparison.findings.append(self.unexplained)
-        elif self.known_passes < self.passes and (self.direct_passes or self.known_passes):
-            comparison.remarks += [notes.LossComparedOnce()] if not self.known_passes else []
-        elif self.known_passes < self.passes:
+        elif self.covered_passes:
+            if self.covered_passes < self.passes:
+                comparison.remarks.append(notes.LossComparedInPart(self.covered_passes, self.passes))
+        elif self.passes:
             comparison.omissions.append(notes.LossNotCompared())
             comparison.uncompared.add("loss")
 
@@ -99,42 +100,65 @@ class _Losses:
     def _compare_pass(self, position: int, expected: Loss, loss: Loss) -> None:
         self.passes += 1
         has_same_inputs = self.comparison.has_same_inputs(expected.backward)
-        is_direct = not loss.backward.step and has_same_inputs and self.comparison.has_same_outputs(position)
-        if is_direct:
-            self._compare_directly(expected, loss)
+        is_direct = has_same_inputs and self.comparison.has_same_outputs(position)
+        differs = self._compare_directly(expected, loss) if is_direct else None
+        is_known = False
         if expected.terms and len(expected.terms) == len(loss.terms):
-            self.known_passes += expected.is_known and loss.is_known
-            for place, pair in enumerate(zip(expected.terms, loss.terms, strict=True)):
-                for hint in _differences(*pair, expected, loss, has_same_inputs, is_direct):
-                    self._found(loss.backward, hint, pair[1].source)
-                if (factor := _factor(*pair)) is not None:
-                    slack = abs(factor) * max(term.slack for term in pair)
-                    key = place, len(loss.terms), pair[1].function
-                    self.factors[key].append(
-                        Measured(factor, slack, loss.backward, pair[1].source, is_direct)
-                    )
-            if expected.has_more != loss.has_more:
-                self._found(loss.backward, hints.ExtraTerm(SIDES[loss.has_more]))
+            is_known = expected.is_known and loss.is_known
+            pairs = list(zip(expected.terms, loss.terms, strict=True))
+            found = [
+                (hint, b.source)
+                for a, b in pairs
+                for hint in _differences(a, b, expected, loss, has_same_inputs, is_direct)
+            ]
+            factors = [_factor(*pair) for pair in pairs]
+            is_alike = not found and all(each is not None and math.isclose(each, 1) for each in factors)
+            # What only one side adds by hand may make up for its other terms, as a smoothing by hand does.
+            if expected.has_more == loss.has_more or differs or (is_alike and differs is None):
+                for hint, source in found:
+                    self._found(loss.backward, hint, source)
+                self._note_factors(pairs, factors, loss.backward, is_direct)
+                if expected.has_more != loss.has_more:
+                    self._found(loss.backward, hints.ExtraTerm(SIDES[loss.has_more]))
         elif has_same_inputs and not (expected.terms and loss.terms):
-            self._compare_by_hand(expected, loss)
+            is_known = self._compare_by_hand(expected, loss)
+        self.covered_passes += is_known or differs is not None
 
-    def _compare_directly(self, expected: Loss, loss: Loss) -> None:
-        """What the outputs' own rounding does to the loss is allowed for, through their gradients."""
+    def _note_factors(
+        self,
+        pairs: Sequence[tuple[Term, Term]],
+        factors: Sequence[float | None],
+        backward: Backward,
+        is_direct: bool,
+    ) -> None:
+        for place, ((expected, term), factor) in enumerate(zip(pairs, factors, strict=True)):
+            if factor is not None:
+                slack = abs(factor) * max(expected.slack, term.slack)
+                measured = Measured(factor, slack, backward, term.source, is_direct)
+                self.factors[place, len(pairs), term.function].append(measured)
+
+    def _compare_directly(self, expected: Loss, loss: Loss) -> bool | None:
+        """Whether the losses differ. The outputs' drift is allowed for, through their gradients."""
         first, second = expected.backward, loss.backward
         if first.loss is None or second.loss is None:
-            return
-        self.direct_passes += 1
+            return None
         precision = limits.narrowest(x.value.dtype for x in (*first.outputs, *second.outputs))
-        allowed = limits.JUMP * limits.PRECISIONS[precision].step * abs(first.loss)
+        kept = limits.PRECISIONS[precision]
+        # After the first step, a penalty on the weights has drifted with them.
+        allowed = (limits.lost_digits(precision) if second.step else limits.JUMP * kept.step) * abs(
+            first.loss
+        )
         for output, a, b in zip(second.outputs, expected.outputs, loss.outputs, strict=True):
             gradient = self.comparison.other.values(output.gradient).ravel() / second.scale
             allowed += limits.REACH * float(np.abs(gradient) @ np.abs(a.ravel() - b.ravel()))
+            allowed += limits.SUM_ULPS * kept.eps * float(np.abs(a).max(initial=0))
         if abs(first.loss - second.loss) > allowed and not self.unexplained:
             details = (hints.TwoLosses(second.loss, first.loss),)
             error = abs(first.loss - second.loss) / max(abs(first.loss), abs(second.loss))
             self.unexplained = Observation(
                 "loss", second.step, hints.OtherLoss(), None, second.source, error, (), details
             )
+        return abs(first.loss - second.loss) > allowed
 
     def _report_factors(self) -> None:
         """A factor that a run works out from its own values drifts, so it must be constant, or plain."""
@@ -153,22 +177,21 @@ class _Losses:
 
     # One side calls no loss function of its framework
 
-    def _compare_by_hand(self, expected: Loss, loss: Loss) -> None:
-        """Work the known side's formula out on the outputs of the side that computes its loss by hand."""
+    def _compare_by_hand(self, expected: Loss, loss: Loss) -> bool:
+        """Whether the known side's formula gives the loss of the side that computes its own by hand."""
         known, unknown = (expected, loss) if expected.terms else (loss, expected)
         if len(known.terms) != 1 or not known.is_known or not unknown.backward.loss:
-            return
+            return False
         term = known.terms[0]
         link = terms.link(term, known.outputs) if term.formula else None
         if not term.formula or not term.coefficient or not link or link[0] != "none":
-            return
+            return False
         ways = list(terms.arrangements(term, unknown.outputs[link[1]])) if unknown.outputs[link[1] :] else []
         if not ways[link[2] :]:
-            return
+            return False
         x, weight = ways[link[2]], term.coefficient / term.divisors[term.reduction]
         total, actual = term.formula.total(x), unknown.backward.loss / weight
         allowed = limits.REACH * term.allowance(total)
-        self.known_passes += abs(total - actual) <= allowed
         if total:
             ratio = actual / total if known is expected else total / actual
             self.by_hand["factor"].append(Measured(ratio, abs(ratio * allowed / total), loss.backward))
@@ -180,6 +203,7 @@ class _Losses:
                     Measured((actual - ends[0]) / span, allowed / abs(span), loss.backward)
                 )
                 self.stated_smoothing = rounded(term.formula.settings["label_smoothing"], _DIGITS)
+        return abs(total - actual) <= allowed
 
     def _report_by_hand(self) -> None:
         if factor := _settled(self.by_hand.pop("factor", []), 1.0):

@@ -58,6 +58,7 @@ class DriftIsRounding(Fact):
     first: float  # the weights' relative distance after the first step
     last: float
     growth: float  # it grows as the number of steps to this power
+    jump: int | None = None  # the step in which it grows far more than in any before
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         rules = f"Both sides follow the same rules in all {count(self.steps, 'step')}"
@@ -67,7 +68,14 @@ class DriftIsRounding(Fact):
         if self.steps > 1:
             pace = f"which grows about as the number of steps to the power {self.growth:.1f}"
             distance += f", and {number(self.last, 2)} after the last, {pace}"
-        return f"{rules}, so their drift is rounding: {distance}."
+        drift = f"{rules}, so their drift is rounding: {distance}."
+        if self.jump is None:
+            return drift
+        why = (
+            "as when a ReLU or a maximum decides otherwise, "
+            "or an optimizer magnifies a gradient that is only noise"
+        )
+        return f"{drift} It jumps in step {self.jump}, {why}."
 
 
 @dataclass(frozen=True)
@@ -99,12 +107,25 @@ class BackwardNotSearched(Fact):
 
 
 @dataclass(frozen=True)
-class LossComparedOnce(Fact):
+class LossComparedInPart(Fact):
+    compared: int
+    passes: int
+
     def words(self, voice: Voice = OWN_VOICE) -> str:
+        share = f"in {self.compared:,} of {self.passes:,} backward passes"
         return (
             "A part of the loss follows no formula that opdiff knows, "
-            "so it is compared only in the first step."
+            f"so it was compared only while the outputs were equal: {share}."
         )
+
+
+@dataclass(frozen=True)
+class OtherSpelling(Fact):
+    differences: tuple[Fact, ...]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        said = "; ".join(each.words(voice) for each in self.differences)
+        return f"The two sides get the same update in other ways, so this is no place: {said}."
 
 
 # Omissions

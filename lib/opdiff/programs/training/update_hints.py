@@ -182,7 +182,7 @@ class GroupRateMultiplies(Hint):
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         return (
-            f"the group's learning_rate of {shown(self.stated)} multiplies the optimizer's, which gives "
+            f"their own learning_rate of {shown(self.stated)} multiplies the optimizer's, which gives "
             f"{shown(self.rate)}, where the baseline's rate is {shown(self.rate * self.wanted / self.stated)}"
         )
 
