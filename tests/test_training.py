@@ -196,7 +196,7 @@ LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine 
 # Through `opdiff.locate`, which rebuilds the models too.
 WHOLE = [
     *("torch validates", "paddle in_halves", "torch batch_norm validates", "paddle batch_norm stays_in_eval"),
-    "paddle cuts_later",
+    *("paddle cuts_later", "paddle drops hooked"),
     *("torch bce_logits from_zero", "paddle bce_logits from_zero"),
     *("torch as_translated", "paddle as_translated"),
     *("torch dropping language", "paddle dropping language", "paddle dropping_more language"),
@@ -385,6 +385,7 @@ def test_initial_weights_are_one_place_with_their_distributions(located):
         ("torch batch_norm", "paddle batch_norm_as_in_torch", "state", "momentum"),
         ("torch ties", "paddle copies", "gradient", "share one parameter"),
         ("torch", "paddle detaches", "gradient", "get no gradient"),
+        ("torch drops", "paddle drops hooked", "gradient", "3 times"),
         ("torch", "paddle cuts_later", "gradient", ""),
         ("torch", "paddle hooked", "gradient", "3 times"),
     ],

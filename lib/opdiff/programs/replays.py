@@ -90,6 +90,17 @@ class Replays:
             raise NotReplayed(f"it does not run again on {target}: {reply.detail}")
         return reply.value
 
+    def gradients(self, call: Call, sent: Arrays) -> dict[str, np.ndarray]:
+        """Those that its parameters get, by path, if its outputs are sent these. It keeps its own draws."""
+        _require_a_trace(call)
+        target, arguments = self.target(call), {"path": str(call.recording.path), "position": call.position}
+        reply = runner.ask(
+            target, "recording.training_tasks.gradients", self.timeout, sent=dict(sent), **arguments
+        )
+        if reply.status != "ok":
+            raise NotReplayed(f"it does not run backward again on {target}: {reply.detail}")
+        return reply.value
+
     def is_rounding(
         self, call: Call, outputs: Mapping[str, tuple[np.ndarray, np.ndarray]], precision: str
     ) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...worker.recording.events import ModelCall
 from ...worker.recording.reading import understanding
 from ..pairing import CallPair, ModelPair
 from ..recording import RecordedModel, Recording
+from ..replays import Arrays, NotReplayed, Replays
 from ..weights import Weight, WeightLink
 from . import compensation, curves, gradients, losses, nans, notes, update_hints, updates
 from .findings import Observation, ParameterPair, TwoRuns
@@ -48,8 +50,12 @@ def compare(
     models: Sequence[ModelPair],
     earlier: Sequence[Place],
     titles: Mapping[RecordedModel, str],
+    replays: Replays | None = None,
 ) -> Training:
-    """`earlier` are the places of the other stages. `titles` are the names of the baseline's models."""
+    """`earlier` are the places of the other stages. `titles` are the names of the baseline's models.
+
+    Without `replays`, no framework is run, and the recordings alone are compared.
+    """
     runs = _run_of(baseline), _run_of(other)
     if not all(run.backwards for run in runs):
         trains = [side for side, run in zip(SIDES, runs, strict=True) if run.backwards]
@@ -63,6 +69,8 @@ def compare(
     comparison = TwoRuns(*runs, list(_pairs(models, *runs)), same_inputs, has_other_model)
     losses.compare(comparison)
     gradients.compare(comparison)
+    if replays:
+        gradients.compare_with_replays(comparison, partial(_replayed, comparison, (baseline, other), replays))
     updates.compare(comparison)
     nans.compare(comparison, (_call_of(baseline), _call_of(other)))
     _note_what_is_left(comparison)
@@ -77,6 +85,23 @@ def compare(
     cells = list(_cells(comparison, places, next(iter(names.values()), "")))
     doubted = {model: call for model in models if (call := _doubted_call(model, comparison))}
     return Training(places, comparison.remarks, comparison.omissions, cells, drawn, doubted, is_split)
+
+
+def _replayed(
+    comparison: TwoRuns,
+    recordings: Sequence[Recording],
+    replays: Replays,
+    side: int,
+    model: str,
+    nth: int,
+    sent: Arrays,
+) -> Arrays:
+    call = next(call for call in recordings[side].calls if call.about[:2] == (model, nth))
+    try:
+        return replays.gradients(call, sent)
+    except NotReplayed as reason:
+        comparison.remarks.append(notes.HooksNotChecked(call.about.name, str(reason)))
+        return {}
 
 
 def _doubted_call(model: ModelPair, comparison: TwoRuns) -> CallPair | None:

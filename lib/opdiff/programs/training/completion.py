@@ -24,7 +24,7 @@ def completed(
     replays: Replays,
 ) -> Surveyed:
     """`names` are those that the result has for the baseline's models."""
-    training = comparison.compare(*recordings, models, result.places, names)
+    training = comparison.compare(*recordings, models, result.places, names, replays)
     result = replace(
         result,
         places=[

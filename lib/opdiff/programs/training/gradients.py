@@ -5,7 +5,8 @@ the search of the rebuilt models, which runs them in float64.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,11 @@ from .run import Backward, Key, Move, TrainingRun
 # In float32, a ReLU that flips or a batch norm's cancellation moves a right gradient by up to a few percent.
 PLAINLY_OTHER = 10 * limits.PLAIN_ERROR
 _FEWEST_FOR_A_FACTOR = 16  # elements
+
+# Given a model, the number of its call and its outputs' gradients: its parameters'. None are given if it fails.
+Arrays = Mapping[str, np.ndarray]
+SideReplay = Callable[[str, int, Arrays], Arrays]
+Replay = Callable[[int, str, int, Arrays], Arrays]  # the same, after the side's position
 
 
 def compare(comparison: TwoRuns) -> None:
@@ -152,6 +158,49 @@ def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, fact
             comparison.findings.append(
                 Observation("gradient", second.step, hint, pair, second.source, error, tensors)
             )
+
+
+def compare_with_replays(comparison: TwoRuns, replay: Replay) -> None:
+    """For a model whose two sides had other draws, data or losses: is each side's gradient its own derivative?
+
+    A hook that scales a gradient is in no trace, so it shows as a factor between the two.
+    """
+    done = set(comparison.gradient_errors)
+    for passes in comparison.backward_pairs():
+        for model in {output.model for output in passes[0].outputs} - done:
+            done.add(model)
+            pairs = [pair for pair in comparison.pairs if pair.baseline.model == model]
+            if not pairs:
+                continue
+            factors = [
+                _factors(comparison.runs[n], passes[n], pairs[0].keys[n].model, partial(replay, n))
+                for n in (0, 1)
+            ]
+            for pair in pairs:
+                expected, factor = factors[0].get(pair.baseline), factors[1].get(pair.other)
+                if expected and factor and abs(factor / expected - 1) > PLAINLY_OTHER:
+                    hint = hints.GradientsScaled(
+                        shortest(factor / expected, limits.SAME_GRADIENT), is_at_the_loss=False
+                    )
+                    _found(comparison, pair, passes[1], hint)
+
+
+def _factors(run: TrainingRun, backward: Backward, model: str, replay: SideReplay) -> dict[Key, float]:
+    """Of each recorded gradient to the replayed one, where nothing but a factor sets them apart."""
+    outputs = [output for output in backward.outputs if output.model == model]
+    if len({output.nth for output in outputs}) != 1:
+        return {}
+    replayed = replay(
+        model, outputs[0].nth, {output.key: np.array(run.values(output.gradient)) for output in outputs}
+    )
+    factors = {}
+    for path, gradient in replayed.items():
+        key = Key(model, path)
+        if key in backward.reached and key not in backward.carried and gradient.size >= _FEWEST_FOR_A_FACTOR:
+            ratio, left = _fitted(gradient.ravel(), run.values(backward.gradients[key]).ravel())
+            if left < limits.PLAIN_ERROR:
+                factors[key] = ratio
+    return factors
 
 
 def _hint(ratio: float, left: float, size: int, rounding: float, is_first: bool) -> Hint | None:

@@ -107,6 +107,15 @@ class BackwardNotSearched(Fact):
 
 
 @dataclass(frozen=True)
+class HooksNotChecked(Fact):
+    model: str
+    reason: str
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return f"The gradients of {self.model} were not held against its own derivative: {self.reason}."
+
+
+@dataclass(frozen=True)
 class LossComparedInPart(Fact):
     compared: int
     passes: int
