@@ -227,6 +227,31 @@ class Run:
     def stays_in_eval(self):
         self.validates("eval")
 
+    def never_steps(self):
+        self.update = lambda: None
+
+    def never_backward(self):
+        self.backward = lambda loss: None
+
+    def clamps_later(self):
+        self.net.extra.weight.register_hook(lambda x: x.clip(-0.01, 0.01) if self.step > 1 else x)
+
+    def doubles_later(self):
+        self.inner = lambda x: x * (2 if self.step > 1 else 1)
+
+    def doubles_never(self):
+        self.inner = lambda x: x * 1
+
+    def derives(self):
+        def update(loss):
+            parameters = list(self.net.parameters())
+            gradients = (getattr(self.m, "grad", None) or self.m.autograd.grad)(loss, parameters)
+            with self.m.no_grad():
+                for each, gradient in zip(parameters, gradients, strict=True):
+                    self.assign(each, each - self.rate * gradient)
+
+        self.backward, self.update = update, lambda: None
+
     def cuts_later(self):
         self.inner = lambda x: x if self.step < 2 else x / 2 + (x / 2).detach()
 

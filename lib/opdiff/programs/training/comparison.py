@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, get_args
 
@@ -16,18 +16,16 @@ from ...worker.recording import training_events
 from ...worker.recording.events import ModelCall
 from ...worker.recording.reading import understanding
 from ..pairing import CallPair, ModelPair
-from ..recording import RecordedModel, Recording
+from ..recording import Call, RecordedModel, Recording
 from ..replays import Arrays, NotReplayed, Replays
 from ..weights import Weight, WeightLink
-from . import compensation, curves, gradients, losses, nans, notes, update_hints, updates
+from . import compensation, curves, gradients, hints, losses, nans, notes, update_hints, updates
 from .findings import Observation, ParameterPair, TwoRuns
 from .run import Key, TrainingRun
 
 _MOST_SEARCHED = 2_000_000  # weights of a model that is run backward without a plain reason
 _FEWEST_DRAWN = 16  # elements
 _STAGES: tuple[Stage, ...] = ("loss", "gradient", "update")
-# These show only in some parameters, such as those with large gradients, and are set for all.
-_OF_WHOLE_STEPS = (update_hints.OtherClipping, update_hints.OtherNorm)
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,7 @@ class Training:
     curves: Mapping[str, Any] = field(default_factory=dict)
     doubted: Mapping[ModelPair, CallPair] = field(default_factory=dict)  # to be run backward in float64
     is_split: bool = False  # one side accumulates parts of the other's batch, to the same effect
+    is_alike: bool = False  # the weights have moved alike in every step
 
 
 @np.errstate(all="ignore")
@@ -58,8 +57,7 @@ def compare(
     """
     runs = _run_of(baseline), _run_of(other)
     if not all(run.backwards for run in runs):
-        trains = [side for side, run in zip(SIDES, runs, strict=True) if run.backwards]
-        return Training(remarks=[notes.OnlyOneTrains(side, has_gradients=False) for side in trains])
+        return _one_sided(runs, models, titles)
     same_inputs = {
         (call.baseline.about.model, call.baseline.about.nth): call.has_equal_inputs
         for model in models
@@ -84,7 +82,52 @@ def compare(
         comparison.remarks.append(notes.DriftIsRandom(rounding.steps) if has_draws else rounding)
     cells = list(_cells(comparison, places, next(iter(names.values()), "")))
     doubted = {model: call for model in models if (call := _doubted_call(model, comparison))}
-    return Training(places, comparison.remarks, comparison.omissions, cells, drawn, doubted, is_split)
+    for model in models if not (places or earlier) else ():
+        if model not in doubted and (call := _parted_call(model, comparison, drawn["distance"])):
+            doubted[model] = call
+    is_alike = not places and compensation.move_alike(drawn, len(drawn["distance"]))
+    return Training(
+        places, comparison.remarks, comparison.omissions, cells, drawn, doubted, is_split, is_alike
+    )
+
+
+def _one_sided(
+    runs: Sequence[TrainingRun], models: Sequence[ModelPair], titles: Mapping[RecordedModel, str]
+) -> Training:
+    """A side has no backward pass. That is no fault in a program that only predicts."""
+    if not any(run.backwards for run in runs):
+        return Training()
+    position = int(not runs[1].backwards)
+    side, moves = SIDES[position], runs[position].moves.values()
+    if moves and not any(move.entering for each in moves for move in each):
+        hint, source = hints.NeverCalled(side, "backward"), next(iter(moves))[0].update.source
+        place = Place(
+            "", "", "backward", source=source or None, causes=(hint,), fix=hint.fix(), is_users=True
+        )
+        name = titles[models[0].baseline] if models else ""
+        return Training([replace(place, stage="gradient", call=0, model=name)])
+    calls = [[pair.calls[position] for pair in model.calls] for model in models]
+    if moves or any(_trainable(each[0]) != _trainable(each[-1]) for each in calls):
+        return Training(omissions=[notes.TrainingNotSeen(side)])
+    return Training(remarks=[notes.OnlyOneTrains(SIDES[1 - position], has_gradients=False)])
+
+
+def _trainable(call: Call) -> list[str]:
+    return [weight.file for weight in call.weights.values() if weight.needs_gradient]
+
+
+def _parted_call(model: ModelPair, comparison: TwoRuns, distance: np.ndarray) -> CallPair | None:
+    """The first call whose outputs are much further apart than the weights that made them."""
+    calls = {call.baseline.about[:2]: call for call in model.calls}
+    for position, (first, _) in enumerate(comparison.backward_pairs()):
+        call = next((calls[x[:2]] for x in first.outputs if x[:2] in calls), None)
+        if not call or not 0 < first.step <= len(distance) or call.baseline.draws or call.other.draws:
+            continue
+        if comparison.has_same_inputs(first) and not comparison.has_same_outputs(position):
+            return (
+                call if distance[first.step - 1] < limits.PRECISIONS["float32"].step / limits.JUMP else None
+            )
+    return None
 
 
 def _replayed(
@@ -193,7 +236,12 @@ def _note_what_is_left(comparison: TwoRuns) -> None:
     if all(steps) and steps[0] != steps[1] and not is_cut:
         comparison.remarks.append(notes.UnequalSteps(*steps))
     elif any(steps) and not all(steps) and not is_cut:
-        comparison.remarks.append(notes.OnlyOneTrains(SIDES[bool(steps[1])], has_gradients=True))
+        idle, busy = comparison.runs[:: -1 if steps[0] else 1]
+        if len(idle.backwards) > busy.passes_in(0) + 1:  # so it was not merely cut short
+            hint = hints.NeverCalled(SIDES[bool(steps[0])], "step")
+            comparison.findings.append(Observation("update", 0, hint, source=idle.backwards[0].source))
+        else:
+            comparison.remarks.append(notes.OnlyOneTrains(SIDES[bool(steps[1])], has_gradients=True))
     for position, (side, run) in enumerate(zip(SIDES, comparison.runs, strict=True)):
         paired = {pair.keys[position] for pair in comparison.pairs}
         if left := [key.name for key in run.moves if key not in paired and run.gets_gradient(key)]:
@@ -218,7 +266,7 @@ def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[
     )
     layers, others = [first.layer], [first.layer]
     causes: list[Fact] = [first.hint, *first.details]
-    if pairs and not isinstance(first.hint, _OF_WHOLE_STEPS) and set(pairs) != set(trained):
+    if pairs and not _is_of_whole_steps(first.hint) and set(pairs) != set(trained):
         layers, others = ([*dict.fromkeys(pair.keys[side].layer for pair in pairs)] for side in (0, 1))
         causes.append(notes.OfParameters(tuple(dict.fromkeys(pair.baseline.name for pair in pairs))))
     name = first.pair.other.name if first.pair else ""
@@ -239,6 +287,13 @@ def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[
         case=first.case,
         is_users=not first.case,
     )
+
+
+def _is_of_whole_steps(hint: Fact) -> bool:
+    """A clip shows only in the parameters with large gradients, though it is set for all."""
+    if isinstance(hint, update_hints.OtherClipping):
+        return any(clip.kind != "factor" for clip in (*hint.clips, *hint.expected))
+    return isinstance(hint, update_hints.OtherNorm)
 
 
 def _is_scanty(finding: Observation) -> bool:

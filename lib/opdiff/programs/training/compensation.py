@@ -19,7 +19,7 @@ def excuse(comparison: TwoRuns, curves: Mapping[str, Any]) -> bool:
     own = [each for each in comparison.findings if each.stage in ("loss", "gradient", "update")]
     is_split = any(isinstance(each.hint, hints.OtherAccumulation) for each in own)
     excused = _reciprocal(own)
-    if (is_split or _should_show(own)) and _move_alike(comparison, curves):
+    if (is_split or _should_show(own)) and move_alike(curves, max(each.step for each in own) + 2):
         excused = [x for x in own if x.stage != "update" or (x.error or 0) > limits.PLAIN_ERROR]
         excused = [x for x in own if x.hint in {each.hint for each in excused}]
     if excused:
@@ -34,9 +34,8 @@ def _should_show(findings: list[Observation]) -> bool:
     return is_plain and any(each.stage != "update" for each in findings)
 
 
-def _move_alike(comparison: TwoRuns, curves: Mapping[str, Any]) -> bool:
-    """Whether the weights stay together, measured by how far they have come, up to the last such finding."""
-    steps = max(each.step for each in comparison.findings) + 2
+def move_alike(curves: Mapping[str, Any], steps: int) -> bool:
+    """Whether the weights stay together, measured by how far they have come, in the first steps."""
     gaps, ways = curves["distance"][:steps], curves["travelled"][:steps]
     return bool(ways.any() and np.all(gaps <= limits.SAME_GRADIENT * ways))
 

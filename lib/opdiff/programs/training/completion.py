@@ -11,7 +11,7 @@ from .. import examining, facts
 from ..pairing import CallPair, ModelPair
 from ..recording import RecordedModel, Recording
 from ..replays import NotReplayed, Replays
-from . import batches, comparison, dropout, hints, initial, notes
+from . import batches, comparison, dropout, fixes, hints, initial, notes
 
 Surveyed = TypeVar("Surveyed", bound=Survey)
 
@@ -27,10 +27,7 @@ def completed(
     training = comparison.compare(*recordings, models, result.places, names, replays)
     result = replace(
         result,
-        places=[
-            *(x for x in result.places if not (training.is_split and x.stage == "input")),
-            *training.places,
-        ],
+        places=[*(x for x in result.places if not _is_harmless(x, training)), *training.places],
         remarks=[*training.remarks, *result.remarks],
         omissions=[*result.omissions, *training.omissions],
         stages=[*result.stages, *training.stages],
@@ -44,6 +41,12 @@ def completed(
         if call := training.doubted.get(model):
             result = _with_backward_search(result, call, names[model.baseline], replays)
     return result
+
+
+def _is_harmless(place: Place, training: comparison.Training) -> bool:
+    """Another split of a batch, or labels that only one model takes, if the weights move alike."""
+    is_one_sided = any(isinstance(cause, facts.InputOnOneSide) for cause in place.causes)
+    return place.stage == "input" and (training.is_split or (is_one_sided and training.is_alike))
 
 
 def _replaced(result: Surveyed, old: Sequence[Place], new: Sequence[Place]) -> Surveyed:
@@ -102,15 +105,21 @@ def _asks_to_load(place: Place) -> bool:
 
 
 def _with_modes(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
-    """Where the baseline trains in training mode, it is not the baseline that should change."""
-    trained = {call.index for call in model.calls if call.baseline.is_trained}
-    places = [
-        replace(x, fix=dropout.TrainTheLayer())
-        if (x.model, x.fix) == (name, CallEval(("baseline",))) and x.call in trained
-        else x
-        for x in result.places
-    ]
-    return replace(result, places=places)
+    """In a step of training, a mode is not mended by putting a whole model into eval mode."""
+    better = {CallEval(("baseline",)): dropout.TrainTheLayer(), CallEval(("other",)): fixes.KeepLayerInEval()}
+
+    def mended(place: Place) -> Place:
+        if place.model != name or not isinstance(place.fix, CallEval) or place.fix not in better:
+            return place
+        call = model.calls[place.call or 0].baseline
+        trace = call.trace
+        return (
+            replace(place, fix=better[place.fix])
+            if call.is_trained and trace and trace.layers[""].training
+            else place
+        )
+
+    return replace(result, places=list(map(mended, result.places)))
 
 
 def _with_batches(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
@@ -125,7 +134,7 @@ def _with_batches(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
 
 
 def _with_backward_search(result: Surveyed, call: CallPair, name: str, replays: Replays) -> Surveyed:
-    """Run both rebuilt models backward in float64, which finds a wrong kernel and makes a case of it."""
+    """Run both rebuilt models backward in float64, which finds a wrong kernel or argument, with a case."""
     own = [place for place in result.places if place.model == name]
     copies_weights = call.index > 0 or any(place.stage == "weights" for place in own)
     try:
@@ -140,8 +149,10 @@ def _with_backward_search(result: Surveyed, call: CallPair, name: str, replays: 
     new = [
         replace(place, model=name)
         for place in found.places
-        if place.stage == "gradient" and (place.blamed or not (has_cut or place.layer in told))
+        if (place.stage == "gradient" and (place.blamed or not (has_cut or place.layer in told)))
+        or (place.stage == "model" and not own)
     ]
+    new = [place for place in new if place.stage == "model"] or new  # its gradients follow from that
     if not new:
         return result
     symptoms = hints.OtherGradients | hints.GradientsScaled

@@ -73,4 +73,7 @@ def as_rounding(curves: Mapping[str, Any]) -> notes.DriftIsRounding | None:
     growth = np.polyfit(np.log(steps + 1), np.log(distance[steps]), 1)[0] if steps.size > 1 else 0.0
     before = np.maximum(np.r_[0, distance[:-1]], limits.PRECISIONS["float32"].eps)
     jump = next(map(int, np.flatnonzero(distance > limits.NUDGE_FACTOR * before)), None)
-    return notes.DriftIsRounding(distance.size, float(distance[0]), float(distance[-1]), float(growth), jump)
+    furthest = "" if jump is None else curves["parameters"][np.nanargmax(curves["distances"][:, jump])]
+    return notes.DriftIsRounding(
+        distance.size, float(distance[0]), float(distance[-1]), float(growth), jump, furthest
+    )

@@ -84,3 +84,7 @@ def _mark_first(axes: Axes, survey: Survey, is_labelled: bool) -> None:
     if place := first_place(survey):
         label = f"first step that matters: {place.call or 0}, in the stage {place.stage}"
         axes.axvline(place.call or 0, color=style.RED, lw=1.8, label=label if is_labelled else None)
+        later = sorted({each.call or 0 for each in survey.places} - {place.call or 0})
+        for step in later:
+            name = "a further cause begins" if is_labelled and step == later[0] else None
+            axes.axvline(step, color=style.RED, lw=1.2, ls="--", label=name)

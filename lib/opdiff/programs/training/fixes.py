@@ -135,7 +135,10 @@ class SelectDecay(Fix):
 
     def clause(self, voice: Voice = OWN_VOICE) -> str:
         if self.by_function:
-            return f"have AdamW's apply_decay_param_fun return {bool(self.decay)} for these parameters"
+            return (
+                f"have AdamW's apply_decay_param_fun return {bool(self.decay)} for these parameters; "
+                "it is given each one's .name, such as linear_0.w_0"
+            )
         return f"put these parameters in a group with weight_decay={float(shown(self.decay))}"
 
 
@@ -248,6 +251,30 @@ class ClearGradients(Fix):
             if self.clears
             else f"call {call} only where the baseline clears"
         )
+
+
+@dataclass(frozen=True)
+class ClearAtOtherTime(Fix):
+    has_too_many: bool
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        if self.has_too_many:
+            return "clear these gradients just before their own backward(), since another loss's adds to them"
+        return "clear the gradients only once for each step, and not between the passes that it adds up"
+
+
+@dataclass(frozen=True)
+class CallInEachStep(Fix):
+    function: str
+
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return f"call {'loss' if self.function == 'backward' else 'optimizer'}.{self.function}() in each step"
+
+
+@dataclass(frozen=True)
+class KeepLayerInEval(Fix):
+    def clause(self, voice: Voice = OWN_VOICE) -> str:
+        return "call eval() on this layer alone, after each train() of the model"
 
 
 @dataclass(frozen=True)

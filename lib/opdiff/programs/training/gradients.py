@@ -22,8 +22,8 @@ from .run import Backward, Key, Move, TrainingRun
 PLAINLY_OTHER = 10 * limits.PLAIN_ERROR
 _FEWEST_FOR_A_FACTOR = 16  # elements
 
-# Given a model, the number of its call and its outputs' gradients: its parameters'. None are given if it fails.
 Arrays = Mapping[str, np.ndarray]
+# From a model, the number of its call and its outputs' gradients to its parameters'. Empty if it fails.
 SideReplay = Callable[[str, int, Arrays], Arrays]
 Replay = Callable[[int, str, int, Arrays], Arrays]  # the same, after the side's position
 
@@ -88,7 +88,8 @@ def _compare_clearing(comparison: TwoRuns, pair: ParameterPair) -> None:
         elif is_stale[0] != is_stale[1] and all(move.entering for move in moves):
             hint = hints.NotCleared(framework, SIDES[is_stale[1]])
         elif moves[0].passes and moves[1].passes and moves[0].passes != moves[1].passes:
-            hint = hints.OtherAccumulation(moves[1].passes, moves[0].passes)
+            is_as_often = runs[0].passes_in(first.step) == runs[1].passes_in(second.step)
+            hint = hints.OtherAccumulation(moves[1].passes, moves[0].passes, is_as_often)
         if hint and type(hint) not in seen:
             seen.add(type(hint))
             _found(comparison, pair, second, hint)
@@ -161,46 +162,62 @@ def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, fact
 
 
 def compare_with_replays(comparison: TwoRuns, replay: Replay) -> None:
-    """For a model whose two sides had other draws, data or losses: is each side's gradient its own derivative?
+    """Hold each side's gradients against its own rebuilt model, in which no hook of the program's is.
 
-    A hook that scales a gradient is in no trace, so it shows as a factor between the two.
+    That is done in the first pass of a model whose sides had other draws, data or losses, and else in
+    the first pass in which its gradients differ plainly for no known reason.
     """
-    done = set(comparison.gradient_errors)
+    done = {
+        each.pair.baseline.model for each in comparison.findings if each.pair and each.stage == "gradient"
+    }
+    done &= comparison.gradient_errors.keys()
     for passes in comparison.backward_pairs():
-        for model in {output.model for output in passes[0].outputs} - done:
-            done.add(model)
+        for model, nth, *_ in passes[0].outputs:
+            errors = comparison.gradient_errors.get(model)
             pairs = [pair for pair in comparison.pairs if pair.baseline.model == model]
-            if not pairs:
+            if model in done or not pairs or (errors is not None and errors.get(nth, 0) <= PLAINLY_OTHER):
                 continue
-            factors = [
-                _factors(comparison.runs[n], passes[n], pairs[0].keys[n].model, partial(replay, n))
+            done.add(model)
+            fits = [
+                _fits(comparison.runs[n], passes[n], pairs[0].keys[n].model, partial(replay, n))
                 for n in (0, 1)
             ]
             for pair in pairs:
-                expected, factor = factors[0].get(pair.baseline), factors[1].get(pair.other)
-                if expected and factor and abs(factor / expected - 1) > PLAINLY_OTHER:
-                    hint = hints.GradientsScaled(
-                        shortest(factor / expected, limits.SAME_GRADIENT), is_at_the_loss=False
+                if pair.baseline in fits[0] and pair.other in fits[1]:
+                    hint = _of_fits(
+                        fits[0][pair.baseline], fits[1][pair.other], has_same_loss=errors is not None
                     )
-                    _found(comparison, pair, passes[1], hint)
+                    if hint:
+                        _found(comparison, pair, passes[1], hint)
 
 
-def _factors(run: TrainingRun, backward: Backward, model: str, replay: SideReplay) -> dict[Key, float]:
-    """Of each recorded gradient to the replayed one, where nothing but a factor sets them apart."""
+def _fits(
+    run: TrainingRun, backward: Backward, model: str, replay: SideReplay
+) -> dict[Key, tuple[float, float]]:
+    """Of each replayed gradient to the recorded one, as `_fitted` gives them."""
     outputs = [output for output in backward.outputs if output.model == model]
     if len({output.nth for output in outputs}) != 1:
         return {}
-    replayed = replay(
-        model, outputs[0].nth, {output.key: np.array(run.values(output.gradient)) for output in outputs}
-    )
-    factors = {}
-    for path, gradient in replayed.items():
-        key = Key(model, path)
-        if key in backward.reached and key not in backward.carried and gradient.size >= _FEWEST_FOR_A_FACTOR:
-            ratio, left = _fitted(gradient.ravel(), run.values(backward.gradients[key]).ravel())
-            if left < limits.PLAIN_ERROR:
-                factors[key] = ratio
-    return factors
+    # A model that returns its loss returns what that was computed from too, which must not count twice.
+    outputs = [output for output in outputs if output.value.size == 1] or outputs
+    sent = {output.key: np.array(run.values(output.gradient)) for output in outputs}
+    replayed = {Key(model, path): x for path, x in replay(model, outputs[0].nth, sent).items()}
+    return {
+        key: _fitted(x.ravel(), run.values(backward.gradients[key]).ravel())
+        for key, x in replayed.items()
+        if key in backward.reached - backward.carried.keys() and x.size >= _FEWEST_FOR_A_FACTOR
+    }
+
+
+def _of_fits(expected: tuple[float, float], actual: tuple[float, float], has_same_loss: bool) -> Hint | None:
+    """A penalty on the weights, or a mask that cannot be replayed, spoils a fit too."""
+    lefts = sorted([expected[1], actual[1]])
+    if lefts[1] < limits.PLAIN_ERROR and abs(actual[0] / expected[0] - 1) > PLAINLY_OTHER:
+        return hints.GradientsScaled(
+            shortest(actual[0] / expected[0], limits.SAME_GRADIENT), is_at_the_loss=False
+        )
+    is_one_sided = lefts[0] < limits.SAME_GRADIENT and lefts[1] > limits.PLAIN_ERROR
+    return hints.OtherGradients(is_at_the_loss=False) if has_same_loss and is_one_sided else None
 
 
 def _hint(ratio: float, left: float, size: int, rounding: float, is_first: bool) -> Hint | None:

@@ -77,7 +77,7 @@ class OtherLossWeights(Hint):
         what = f"class weights ({self.argument})" if self.are_of_classes else self.argument
         if self.has_some and self.expects_some:
             return f"the loss has other {what} than the baseline's"
-        own, theirs = ("has", "has none") if self.has_some else ("has no", "has them")
+        own, theirs = ("has", "does not") if self.has_some else ("has no", "does")
         return f"the loss {own} {what}, where the baseline's {theirs}"
 
     def fix(self) -> Fix:
@@ -185,13 +185,15 @@ class ActivationBeforeLoss(Hint):
 class LossScaled(Hint):
     factor: float
     function: str = ""  # of the one term among several
+    is_constant: bool = True
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         subject = f"the term {self.function}" if self.function else "the loss"
-        return f"{subject} is {shown(self.factor)} times what the baseline makes of the same outputs"
+        scaled = f"{subject} is {shown(self.factor)} times what the baseline makes of the same outputs"
+        return scaled if self.is_constant else f"{scaled}, and that factor changes from step to step"
 
-    def fix(self) -> Fix:
-        return fixes.ScaleLoss(1 / self.factor, self.function)
+    def fix(self) -> Fix | None:
+        return fixes.ScaleLoss(1 / self.factor, self.function) if self.is_constant else None
 
 
 @dataclass(frozen=True)
@@ -241,6 +243,20 @@ class NotCleared(Hint):
 
 
 @dataclass(frozen=True)
+class NeverCalled(Hint):
+    side: Side
+    function: Literal["backward", "step"]
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        done = "steps its optimizer" if self.function == "backward" else "computes gradients"
+        left = "runs a backward pass" if self.function == "backward" else "updates a weight"
+        return f"{SIDE_NAMES[self.side]} {done}, but never {left}"
+
+    def fix(self) -> Fix | None:
+        return fixes.CallInEachStep(self.function) if self.side == "other" else None
+
+
+@dataclass(frozen=True)
 class ClearedTooLate(Hint):
     topic = "the clearing of gradients"
     framework: str
@@ -260,12 +276,15 @@ class OtherAccumulation(Hint):
     topic = "the gradient accumulation"
     passes: int
     expected: int
+    is_as_often: bool = False  # both sides run as many passes, and clear the gradients at other times
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         own = f"{self.passes} backward {'pass' if self.passes == 1 else 'passes'}"
         return f"an update uses the gradients of {own}, where the baseline's uses those of {self.expected}"
 
     def fix(self) -> Fix:
+        if self.is_as_often:
+            return fixes.ClearAtOtherTime(self.passes > self.expected)
         return fixes.StepAfter(self.expected)
 
 

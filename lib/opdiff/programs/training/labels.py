@@ -37,6 +37,17 @@ def hint(
     )
 
 
+def are_same_classes(expected: Term, term: Term) -> bool | None:
+    """None if the labels are no classes, or may be a side's own predictions."""
+    if not expected.formula or not term.formula or expected.labels is None or term.labels is None:
+        return None
+    if any(
+        np.all((x.labels == x.x.argmax(1))[x.formula.label != IGNORED]) for x in (expected, term) if x.formula
+    ):
+        return None
+    return np.array_equal(expected.formula.label, term.formula.label)
+
+
 def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     if first.size != second.size:
         return False

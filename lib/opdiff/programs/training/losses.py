@@ -34,6 +34,7 @@ class Measured(NamedTuple):
     backward: Backward  # the other side's
     source: str = ""
     is_direct: bool = False  # the sides had equal outputs
+    is_constant: bool = True
 
 
 class Loss:
@@ -72,6 +73,8 @@ class _Losses:
         self.factors: dict[tuple[int, int, str], list[Measured]] = defaultdict(list)  # by a term's position
         self.by_hand: dict[str, list[Measured]] = defaultdict(list)
         self.unexplained: Observation | None = None
+        # The terms whose labels were equal though the outputs were not, so that they come with the data.
+        self.given_labels: set[int] = set()
         self.passes = self.covered_passes = 0
 
     def compare(self) -> None:
@@ -103,6 +106,8 @@ class _Losses:
         is_direct = has_same_inputs and self.comparison.has_same_outputs(position)
         differs = self._compare_directly(expected, loss) if is_direct else None
         is_known = False
+        if differs is None and not position:
+            differs = False if _are_equal(expected.backward, loss.backward) else None
         if expected.terms and len(expected.terms) == len(loss.terms):
             is_known = expected.is_known and loss.is_known
             pairs = list(zip(expected.terms, loss.terms, strict=True))
@@ -111,6 +116,12 @@ class _Losses:
                 for a, b in pairs
                 for hint in _differences(a, b, expected, loss, has_same_inputs, is_direct)
             ]
+            for place, (a, b) in enumerate(pairs if has_same_inputs and not is_direct else ()):
+                are_same = labels.are_same_classes(a, b)
+                if are_same:
+                    self.given_labels.add(place)
+                elif are_same is False and place in self.given_labels and not found:
+                    found.append((hints.OtherLabels(), b.source))
             factors = [_factor(*pair) for pair in pairs]
             is_alike = not found and all(each is not None and math.isclose(each, 1) for each in factors)
             # What only one side adds by hand may make up for its other terms, as a smoothing by hand does.
@@ -166,12 +177,12 @@ class _Losses:
         found = {key: each for key, each in factors.items() if each}
         is_common = len(found) == len(factors) and len({each.value for each in found.values()}) == 1
         for (_, terms_in_all, function), each in found.items():
-            if is_common:
+            if is_common and each.is_constant:
                 self._found(each.backward, hints.GradientsScaled(each.value, True), stage="gradient")
             else:
                 self._found(
                     each.backward,
-                    hints.LossScaled(each.value, function if terms_in_all > 1 else ""),
+                    hints.LossScaled(each.value, function if terms_in_all > 1 else "", each.is_constant),
                     each.source,
                 )
 
@@ -221,6 +232,12 @@ class _Losses:
                 )
 
 
+def _are_equal(first: Backward, second: Backward) -> bool:
+    """Such first losses vouch for each other, even if their outputs cannot be set side by side."""
+    slack = limits.PRECISIONS[limits.narrowest([first.precision, second.precision])].eps * limits.SUM_ULPS
+    return bool(first.loss and second.loss and math.isclose(first.loss, second.loss, rel_tol=slack))
+
+
 def _settled(series: Sequence[Measured], usual: float) -> Measured | None:
     """The first of them, with its shortest value, if they all show one number that is not the usual one."""
     if not series:
@@ -235,7 +252,7 @@ def _settled(series: Sequence[Measured], usual: float) -> Measured | None:
     value = shortest(best.value, best.slack / abs(best.value)) if abs(best.value) > best.slack else 0.0
     if value and math.isclose(1 / best.value, round(1 / best.value), rel_tol=best.slack / abs(value)):
         value = 1 / round(1 / best.value)
-    return series[0]._replace(value=value)
+    return series[0]._replace(value=value, is_constant=is_constant or len(series) == 1)
 
 
 def _factor(expected: Term, term: Term) -> float | None:

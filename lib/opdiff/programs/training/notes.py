@@ -59,6 +59,7 @@ class DriftIsRounding(Fact):
     last: float
     growth: float  # it grows as the number of steps to this power
     jump: int | None = None  # the step in which it grows far more than in any before
+    furthest: str = ""  # the parameter that is furthest apart then
 
     def words(self, voice: Voice = OWN_VOICE) -> str:
         rules = f"Both sides follow the same rules in all {count(self.steps, 'step')}"
@@ -75,7 +76,7 @@ class DriftIsRounding(Fact):
             "as when a ReLU or a maximum decides otherwise, "
             "or an optimizer magnifies a gradient that is only noise"
         )
-        return f"{drift} It jumps in step {self.jump}, {why}."
+        return f"{drift} It jumps in step {self.jump}, most in {self.furthest}, {why}."
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,17 @@ class LossNotCompared(Omission):
 
     def why(self) -> str:
         return "it follows no formula that opdiff knows, and the sides never compute it from equal outputs"
+
+
+@dataclass(frozen=True)
+class TrainingNotSeen(Omission):
+    side: Side
+
+    def what(self) -> str:
+        return "the stages loss, gradient and update"
+
+    def why(self) -> str:
+        return f"{SIDE_NAMES[self.side]} changes its weights, but by no backward pass that the recorder sees"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Described(NamedTuple):
     rules: Sequence[Rule]
     decays_any: bool  # of its parameters
     group_factor: float
+    is_spared: bool  # by Paddle's apply_decay_param_fun
 
 
 class RuleChange(NamedTuple):
@@ -107,7 +108,9 @@ def _decay(baseline: Described, other: Described, step: int) -> Hint:
         return kind, rounded(getattr(rule, kind), _DIGITS)
 
     (kind, decay), (expected_kind, expected) = strongest(other.rules[step]), strongest(baseline.rules[step])
-    is_selective = (not decay and other.decays_any) or (not expected and baseline.decays_any)
+    is_selective = (not decay and (other.decays_any or other.is_spared)) or (
+        not expected and baseline.decays_any
+    )
     kinds = (kind if decay else expected_kind), (expected_kind if expected else kind)
     family = other.rules[step].family
     return hints.OtherDecay(other.framework, family, kinds[0], decay, kinds[1], expected, is_selective)

@@ -204,6 +204,9 @@ class TrainingRun:
         """A parameter that several layers share goes by the first of its keys."""
         return self._own_keys.get(key, key)
 
+    def passes_in(self, step: int) -> int:
+        return sum(backward.step == step for backward in self.backwards)
+
     def gets_gradient(self, key: Key) -> bool:
         return key in self._with_gradient
 

@@ -165,7 +165,10 @@ class _Updates:
     def _described(self, side: int, key: Key, steps: int) -> Described:
         run = self.runs[side]
         factor = dialects.number(run.moves[key][0].settings, "rate_factor", 1.0)
-        return Described(run.framework, self.fitters[side].rules[key][:steps], self.decays_any[side], factor)
+        is_spared = not run.moves[key][0].settings.get("apply_decay_param_fun", True)
+        return Described(
+            run.framework, self.fitters[side].rules[key][:steps], self.decays_any[side], factor, is_spared
+        )
 
     def _other_clipping(self, pair: ParameterPair, own: Plan) -> Iterator[tuple[Plan, Callable[[int], Hint]]]:
         steps = [(a.update, b.update, pair.other) for a, b in zip(*self._moves(pair), strict=True)]

@@ -51,11 +51,11 @@ class PendingCall:
         }
         return {**named, **given}
 
-    def replace_first(self, value: Any) -> None:
-        if self.args:
-            self.args = (value, *self.args[1:])
+    def replace(self, position: int, value: Any) -> None:
+        if position < len(self.args):
+            self.args = (*self.args[:position], value, *self.args[position + 1 :])
         else:
-            self.kwargs = {**self.kwargs, next(iter(self.named())): value}
+            self.kwargs = {**self.kwargs, list(self.named())[position]: value}
 
 
 def install(
@@ -105,6 +105,8 @@ class TrainingHook:
         trainer = self.trainer
         for owner, name in trainer.backwards:
             self._hook(owner, name, self._backward)
+        for owner, name in trainer.derivers:
+            self._hook(owner, name, self._deriving)
         for owner, name in trainer.clippers:
             self._hook(owner, name, self._clipping)
         for name in list(vars(trainer.functional)):
@@ -247,7 +249,19 @@ class TrainingHook:
         yield
         self._scale = self.trainer.scale_of(call.args[0])
 
-    def _backward(self, call: PendingCall) -> Watching:
+    def _deriving(self, call: PendingCall) -> Watching:
+        """A call that returns the parameters' gradients stands for a backward pass."""
+        named = call.named()
+        asked = list(named.values())[1]
+        if isinstance(asked, Iterator):  # which only the framework may use up
+            asked = list(asked)
+            call.replace(1, asked)
+        asked = [asked] if self.adapter.is_tensor(asked) else list(asked)
+        if asked and not named.get("create_graph") and all(id(x) in self._parameters for x in asked):
+            yield from self._backward(call, list(map(self._key, asked)))
+
+    def _backward(self, call: PendingCall, returned: list[Key] | None = None) -> Watching:
+        """`returned` are the parameters whose gradients are the call's result."""
         if self._reached is not None or self.is_in_model():  # as for a checkpointed segment
             return
         roots = [x for _, x in nested.walk(next(iter(call.named().values()))) if self.adapter.is_tensor(x)]
@@ -262,7 +276,8 @@ class TrainingHook:
         finally:
             self._reached = None
         records = [record for _, record in sorted(reached, key=lambda each: each[0])]
-        gradients = {key: self._keep(x) for key, x in self._gradients().items()}
+        found = self._gradients() if returned is None else dict(zip(returned, call.result))
+        gradients = {key: self._keep(x) for key, x in found.items() if x is not None}
         held = {keys[0]: x for x, keys in self._parameters.values()}
         weights = {key: self._keep(held[key]) for key in gradients if not self._updates[key]}
         record = BackwardPass(
@@ -273,7 +288,7 @@ class TrainingHook:
             [each for each in records if isinstance(each, LossCall)],
             [each for each in records if isinstance(each, OutputGradient)],
             gradients,
-            carried,
+            {} if returned else carried,
             weights,
             [key for key, x in held.items() if not self.adapter.needs_gradient(x)],
             [key for key, x in held.items() if self.adapter.needs_gradient(x) and key not in gradients],
@@ -310,7 +325,7 @@ class TrainingHook:
         given, limit = list(call.named().values())[:2]
         members = [given] if self.adapter.is_tensor(given) else list(given)
         if isinstance(given, Iterator):  # it is used up now
-            call.replace_first(each for each in members)
+            call.replace(0, (each for each in members))
         yield
         order = float(call.named().get("norm_type", 2))
         self._clips.append(

@@ -23,6 +23,7 @@ class Trainer:
     optimizer_class: Any = None
     stepping: tuple = ("step",)  # the methods by which an optimizer changes the weights
     backwards: tuple = ()  # the places. The first argument of each is the loss, or a list of losses
+    derivers: tuple = ()  # the places that return the gradients of their second argument
     clippers: tuple = ()  # the places of the functions that clip gradients before a step
     scaler_class: Any = None  # it has `scale`, and `step` with an optimizer
     source_readers: tuple = ()  # the places that compile their first argument from its source

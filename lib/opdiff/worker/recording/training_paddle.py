@@ -23,6 +23,7 @@ class PaddleTrainer(Trainer):
     optimizer_class = paddle.optimizer.Optimizer
     stepping = ("step", "minimize")
     backwards = ((paddle.Tensor, "backward"), (paddle.autograd, "backward"))
+    derivers = ((paddle, "grad"),)
     clippers = ((paddle.nn.utils, "clip_grad_norm_"), (paddle.nn.utils, "clip_grad_value_"))
     scaler_class = paddle.amp.GradScaler
     functional = paddle.nn.functional

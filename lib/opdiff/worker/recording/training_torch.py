@@ -14,6 +14,7 @@ _NO_SETTINGS = ("params", "param_names", "foreach", "fused", "capturable", "diff
 class PyTorchTrainer(Trainer):
     optimizer_class = torch.optim.Optimizer
     backwards = ((torch.autograd, "backward"),)  # Tensor.backward calls it
+    derivers = ((torch.autograd, "grad"),)
     clippers = ((torch.nn.utils, "clip_grad_norm_"), (torch.nn.utils, "clip_grad_value_"))
     scaler_class = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     source_readers = ((torch.jit._recursive, "try_compile_fn"),)
