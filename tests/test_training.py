@@ -420,7 +420,7 @@ def test_calls_that_change_no_update_are_no_place(located, names):
 @slow
 def test_a_port_that_stays_in_eval_mode_is_told_to_train(located):
     [(stage, _, _, fix)] = said(located("torch batch_norm validates", "paddle batch_norm stays_in_eval"))
-    assert stage == "mode" and "Call train()" in fix
+    assert stage == "mode" and "train()" in fix
 
 
 @slow

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ...models.result.fixes import CallEval
 from ...models.result.survey import Place, Survey
 from ...worker.recording.training_events import STEP
 from .. import examining, facts
 from ..pairing import CallPair, ModelPair
 from ..recording import RecordedModel, Recording
 from ..replays import NotReplayed, Replays
-from . import batches, comparison, dropout, fixes, hints, initial, notes
+from . import batches, comparison, dropout, hints, initial, notes
 
 Surveyed = TypeVar("Surveyed", bound=Survey)
 
@@ -37,7 +36,6 @@ def completed(
         result = _with_initial_weights(result, model, names[model.baseline])
         result = _with_batches(result, model, names[model.baseline])
         result = _with_dropouts(result, model, names[model.baseline])
-        result = _with_modes(result, model, names[model.baseline])
         if call := training.doubted.get(model):
             result = _with_backward_search(result, call, names[model.baseline], replays)
     return result
@@ -78,7 +76,11 @@ def _with_initial_weights(result: Surveyed, model: ModelPair, name: str) -> Surv
     weights = initial.compared(model)
     first_call = model.calls[0].baseline
     has_stepped = any(at < first_call.began and kind == STEP for at, kind in first_call.recording.others)
-    if has_stepped and not any(call.baseline.is_trained for call in model.calls) and initial.are_near(model):
+    if (
+        has_stepped
+        and not any(call.baseline.is_learnt_from for call in model.calls)
+        and initial.are_near(model)
+    ):
         return _replaced(
             result, old, [replace(old[0], causes=(initial.MovedByTheProgram(),), fix=None, is_users=True)]
         )
@@ -95,31 +97,11 @@ def _with_initial_weights(result: Surveyed, model: ModelPair, name: str) -> Surv
         for x in weights
     ]
     curves = {**result.curves, "initial": [*result.curves.get("initial", ()), *rows]}
-    # Statistics of other activations differ too. A state's place with a known cause has a fix.
-    old += [x for x in result.places if (x.stage, x.model) == ("state", name) and not x.fix]
     return replace(_replaced(result, old, [place]), curves=curves)
 
 
 def _asks_to_load(place: Place) -> bool:
     return any(isinstance(cause, (*examining.NOT_LOADED, facts.ManyWeightsDiffer)) for cause in place.causes)
-
-
-def _with_modes(result: Surveyed, model: ModelPair, name: str) -> Surveyed:
-    """In a step of training, a mode is not mended by putting a whole model into eval mode."""
-    better = {CallEval(("baseline",)): dropout.TrainTheLayer(), CallEval(("other",)): fixes.KeepLayerInEval()}
-
-    def mended(place: Place) -> Place:
-        if place.model != name or not isinstance(place.fix, CallEval) or place.fix not in better:
-            return place
-        call = model.calls[place.call or 0].baseline
-        trace = call.trace
-        return (
-            replace(place, fix=better[place.fix])
-            if call.is_trained and trace and trace.layers[""].training
-            else place
-        )
-
-    return replace(result, places=list(map(mended, result.places)))
 
 
 def _with_batches(result: Surveyed, model: ModelPair, name: str) -> Surveyed:

@@ -12,6 +12,7 @@ from ...models.result.fixes import Fix
 from ...models.result.hints import Hint
 from ...models.result.survey import Place, Stage
 from ...worker.recording.dropouts import Dropout, dropouts_of
+from ..facts import SetMode
 from ..pairing import CallPair
 from .fixes import shown
 
@@ -33,7 +34,9 @@ class OtherDropoutRate(Hint):
         return f"the dropout's rate is {shown(self.rate)}, where the baseline's is {shown(self.expected)}"
 
     def fix(self) -> Fix:
-        return TrainTheLayer() if self.is_in_eval else SetDropoutRate(self.expected, is_missing=not self.rate)
+        return (
+            SetMode(True, ()) if self.is_in_eval else SetDropoutRate(self.expected, is_missing=not self.rate)
+        )
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,6 @@ class SetDropoutRate(Fix):
         if self.is_missing:
             return f"add the baseline's dropout, with a rate of {shown(self.rate)}"
         return f"set the dropout's rate to {shown(self.rate)}"
-
-
-@dataclass(frozen=True)
-class TrainTheLayer(Fix):
-    def clause(self, voice: Voice = OWN_VOICE) -> str:
-        return "call train() on the layer or the model, also after each validation"
 
 
 def places(pair: CallPair, model: str) -> list[Place]:

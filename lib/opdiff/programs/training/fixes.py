@@ -272,12 +272,6 @@ class CallInEachStep(Fix):
 
 
 @dataclass(frozen=True)
-class KeepLayerInEval(Fix):
-    def clause(self, voice: Voice = OWN_VOICE) -> str:
-        return "call eval() on this layer alone, after each train() of the model"
-
-
-@dataclass(frozen=True)
 class SetFrozenFlag(Fix):
     framework: str
     is_trainable: bool
