@@ -45,7 +45,7 @@ class Block:
 
     @property
     def is_wide(self) -> bool:
-        """Whether its table holds sentences, or is too wide for a phone. That then shows its rows as cards."""
+        """Whether its table holds sentences, or is too wide for a phone, which then shows cards."""
         columns = zip_longest(self.columns, *self.rows, fillvalue="")
         widths = [max(len(str(cell)) for cell in column) for column in columns]
         return max(widths, default=0) >= _SHORT or sum(widths) + _GAP * len(widths) > _PHONE
