@@ -52,6 +52,12 @@ def test_another_normalisation(photo):
     assert (change.scales, change.offsets) == ((2, 4, 5), (-0.2, -0.8, -1.5))
 
 
+def test_each_picture_normalised_by_its_own_statistics(photo):
+    batch = np.concatenate([prepared(photo), prepared(photo[::-1] // 3)])
+    centred, spread = batch - batch.mean((2, 3), keepdims=True), batch.std((2, 3), keepdims=True)
+    assert inputs.explain(centred / spread, centred / spread**2) == (facts.EachSampleScaled(),)
+
+
 def test_layouts_and_flips(photo):
     good, square = prepared(photo), prepared(photo[:64, :64])
     (change,) = inputs.explain(good, good.transpose(0, 2, 3, 1))

@@ -111,3 +111,9 @@ def test_a_loop_that_runs_backwards_is_not_said_to_lack_a_call():
     )
     said = " ".join(hint for place in located.places for hint in place.hints)
     assert ("another order of calls" in said, "does not" in said) == (True, False), located
+
+
+def test_the_wrong_half_of_a_split_is_named():
+    gate = "(parts := y.chunk(2, 1))[{}] * fw.sigmoid(parts[{}])"
+    (hint,) = only_place(gate.format(0, 1), gate.format(1, 0)).hints
+    assert "given part 0 of x.chunk(2, 1)" in hint and hint.endswith("given part 1")

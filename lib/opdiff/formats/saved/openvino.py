@@ -96,8 +96,9 @@ class OpenVinoIr(SavedModel):
 
     def _note_constant(self, value: str, data: dict[str, str]) -> None:
         dtype, shape = _DTYPES.get(data["element_type"]), self.weights[value].shape or ()
-        if dtype and len(shape) < 2 and math.prod(size or 0 for size in shape) <= SHOWN_ELEMENTS:
-            values = np.frombuffer(self._of(data), dtypes.BY_NAME[dtype]).tolist()
+        elements = math.prod(size or 0 for size in shape)  # an empty constant takes a byte all the same
+        if dtype and len(shape) < 2 and elements <= SHOWN_ELEMENTS:
+            values = np.frombuffer(self._of(data), dtypes.BY_NAME[dtype], elements).tolist()
             self.constants[value] = values if shape else values[0]
 
     def _of(self, data: dict[str, str]) -> memoryview:

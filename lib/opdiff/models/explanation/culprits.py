@@ -4,6 +4,7 @@ A tensor is *known* if the opposite side computed the same values anywhere, in a
 differs, the search walks back through unknown tensors to the call whose own inputs are still known.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -246,9 +247,16 @@ def earliest(calls: Calls) -> list[FunctionCall]:
     return [call for call in calls.values() if not call.inputs or _largest_input(call).made_by not in calls]
 
 
+def _candidates(actual: FunctionCall, baseline: Calls) -> list[FunctionCall | None]:
+    """The baseline's calls that this one may stand for. One that waits for its very twin does not."""
+    twins = {position for position, call in baseline.items() if are_one_function(call, actual)}
+    is_free = (not any(x.made_by in twins for x in call.inputs.values()) for call in earliest(baseline))
+    return [None, *itertools.compress(earliest(baseline), is_free)]
+
+
 def _blamed(measured: Measurements, holder: int, baseline: Calls, other: Calls, known: Known) -> Culprit:
     """Choose the likeliest of the other's unknown calls, and the baseline's call that it stands for."""
-    pairs = ((expected, actual) for actual in earliest(other) for expected in [None, *earliest(baseline)])
+    pairs = ((expected, actual) for actual in earliest(other) for expected in _candidates(actual, baseline))
     counterpart, call = max(pairs, key=lambda pair: _likelihood(pair[0], pair[1], other, known))
     if dropout := _dropout_hint(measured, call, baseline):
         return Culprit(None, call, (dropout,))
@@ -265,6 +273,12 @@ def _blamed(measured: Measurements, holder: int, baseline: Calls, other: Calls, 
     causes: list[Hint] = contrast(counterpart, call) if counterpart else [hints.ExtraCall(_shown(call))]
     if counterpart and _is_reduced_later(counterpart, call, other):
         causes = [each for each in causes if not isinstance(each, hints.OtherArgument)]
+    if (
+        counterpart
+        and are_one_function(counterpart, call)
+        and (part := _other_part(measured, counterpart, call, known))
+    ):
+        causes = [part]
     if _reads_untraced_difference(measured, call, known):
         causes.append(hints.UntracedInput())
     rest = [each for each in other.values() if each is not call]
@@ -274,6 +288,23 @@ def _blamed(measured: Measurements, holder: int, baseline: Calls, other: Calls, 
     for later in rest:
         causes += _later_arguments(later, baseline, other)
     return Culprit(counterpart, call, tuple(causes))
+
+
+def _other_part(
+    measured: Measurements, expected: FunctionCall, actual: FunctionCall, known: Known
+) -> Hint | None:
+    """A hint, if both split a tensor alike, and the call takes another of its parts than the baseline's."""
+    if not (expected.inputs and actual.inputs):
+        return None
+    wanted, taken = _largest_input(expected), _largest_input(actual)
+    if taken.made_by == NOWHERE or known.same(wanted, taken):
+        return None
+    split = measured.other.function_calls[taken.made_by]
+    numbers = [part.number for part in split.outputs]
+    right = next((n for n, part in enumerate(split.outputs) if known.same(wanted, part)), None)
+    if right is None or taken.number not in numbers:
+        return None
+    return hints.OtherPart(_shown(split), split.source, numbers.index(taken.number), right)
 
 
 def _later_twin(expected: FunctionCall, unknown: Calls, known: Known) -> FunctionCall | None:

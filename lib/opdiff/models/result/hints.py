@@ -283,6 +283,21 @@ class OperandDiffers(Hint):
 
 
 @dataclass(frozen=True)
+class OtherPart(Hint):
+    """The call is right, and is given the wrong one of the parts that a tensor was split into."""
+
+    split: str
+    source: str
+    actual: int
+    expected: int
+
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        where = f" at {self.source}" if self.source else ""
+        given = f"it is given part {self.actual} of {voice.code(self.split)}{where}"
+        return f"{given}, where the baseline's call is given part {self.expected}"
+
+
+@dataclass(frozen=True)
 class ShiftedIntegers(Hint):
     """Both sides give one function the same integers, and one side has moved them forward by a position."""
 

@@ -118,7 +118,9 @@ class Located(Tabled, Survey):
         for place in self.places:
             if place.fix:
                 where = f" at {place.source}" if place.source else ""
-                lines.append(f"To fix {self._heading(place)}{where}: {place.fix.words()}")
+                # The layers of a Sequential are numbers, which would read as those of a list.
+                what = re.sub(r"^(?=\d)", "layer ", self._heading(place))
+                lines.append(f"To fix {what}{where}: {place.fix.words()}")
         for fault in self.at_fault:
             # A model has no formula of the user's. Its reference is exact arithmetic.
             kind = "not the exact result" if fault.kind == "reference" else wording.kinds([fault.kind])

@@ -172,6 +172,17 @@ class EachFeatureScaled(Habit):
         return "normalise it with the baseline's mean and standard deviation"
 
 
+@dataclass(frozen=True)
+class EachSampleScaled(Habit):
+    def words(self, voice: Voice = OWN_VOICE) -> str:
+        return (
+            "each of its pictures is the baseline's, with a scale and an offset of its own for each channel"
+        )
+
+    def advice(self) -> str:
+        return "normalise each picture by the same statistics as the baseline does"
+
+
 # Geometry
 
 

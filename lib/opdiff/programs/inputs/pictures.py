@@ -10,6 +10,7 @@ from scipy import ndimage
 from ...analysis.facts.base import rounded
 from . import colours
 from .facts import (
+    EachSampleScaled,
     InputChange,
     OtherBorders,
     OtherColours,
@@ -19,6 +20,7 @@ from .facts import (
     OtherSize,
     OtherZoom,
     ReshapedForTransposed,
+    SwappedChannels,
     Turned,
 )
 
@@ -105,7 +107,14 @@ def _whole(a: np.ndarray, b: np.ndarray) -> Changes | None:
     if a.shape != b.shape:
         return None
     lines = colours.fit(a, b)
-    return colours.explain(lines) if lines.is_exact else None
+    if lines.is_exact:
+        return colours.explain(lines)
+    first = colours.fit(a[:, 0], b[:, 0])
+    others = (colours.fit(a[:, n], b[:, n]) for n in range(1, a.shape[1]))
+    if not first.is_exact or not all(each.is_exact and each.order == first.order for each in others):
+        return None
+    is_swapped = list(first.order) != sorted(first.order)
+    return (*([SwappedChannels(first.order)] if is_swapped else []), EachSampleScaled())
 
 
 def _overlapping(a: np.ndarray, b: np.ndarray) -> Changes | None:
@@ -291,4 +300,4 @@ def _best_zoom(a: np.ndarray, b: np.ndarray) -> OtherZoom | None:
         found.append((residues.min(), OtherZoom(shares, is_cropped)))
     residue, zoom = min(found, key=lambda each: each[0])
     is_alike = residue < max(1 - _ALIKE, plain / _CLEARLY_BETTER / 2)
-    return zoom if is_alike and residue < plain / _CLEARLY_BETTER else None
+    return zoom if is_alike and zoom.shares != (1, 1) and residue < plain / _CLEARLY_BETTER else None
