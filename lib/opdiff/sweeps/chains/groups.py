@@ -91,6 +91,12 @@ def support(run: ChainScreening, clusters: Sequence[Cluster], agreements: Agreem
         if record.status == "agree"
         for step in {each.name for each in steps_of(record.marks)}
     )
+    # Converters take images most readily, so a step that failed only on other ranks may well work.
+    on_images = {
+        (record.number, record.target)
+        for record in run.journal.diverging(run.cases)
+        if record.chain and len(record.chain.steps) == 1 and len(record.chain.input.shape) == 4
+    }
     troubles: dict[tuple[str, str], list[Trouble]] = defaultdict(list)
     for cluster in clusters:
         marks, record = cluster.cause
@@ -99,7 +105,10 @@ def support(run: ChainScreening, clusters: Sequence[Cluster], agreements: Agreem
         needs = tuple(sorted(causes.by_kind(marks)[0] - steps_of(marks)))
         beside = cause.chain.name if len(cause.chain.steps) > 1 else ""
         is_always = agreements.is_sufficient(cluster.cause)
-        shape = () if is_always and cluster.cases >= SETTLED else cause.chain.input.shape
+        is_general = cluster.cases >= SETTLED and any(
+            (x, record.target) in on_images for x in cluster.numbers
+        )
+        shape = () if is_always and is_general else cause.chain.input.shape
         trouble = Trouble(matrix.standing_of(cause.divergence), needs, beside, is_always, shape)
         for step in {each.name for each in cause.chain.steps}:
             troubles[step, names[record.target]].append(trouble)

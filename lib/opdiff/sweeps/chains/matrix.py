@@ -122,7 +122,7 @@ def standing_of(divergence: Divergence) -> SupportLevel:
 
 
 def shape_in_words(shape: tuple[int, ...]) -> str:
-    return "×".join(map(str, shape))
+    return "×".join(map(str, shape)) + " values" * (len(shape) == 1)
 
 
 def _attribute(trait: Trait) -> str:
