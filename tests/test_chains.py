@@ -189,7 +189,7 @@ def test_jobs_and_resuming_change_nothing(tmp_path):
     whole = opdiff.sweep([NEW, PREDICTOR], tmp_path / "whole", FEW, cases=220, jobs=1, shrink=False)
     opdiff.sweep([NEW, PREDICTOR], tmp_path / "parts", FEW, cases=130, jobs=2, shrink=False)
     parts = opdiff.sweep([NEW, PREDICTOR], tmp_path / "parts", FEW, cases=220, jobs=2, shrink=False)
-    assert whole.counts["avoided"] and parts.to_json() == whole.to_json()
+    assert whole.groups and parts.to_json() == whole.to_json()
     assert records(tmp_path / "parts") == records(tmp_path / "whole")
 
 

@@ -20,7 +20,7 @@ from .steps import Stock
 from .tasks import ChainCause, Lessons, Planned
 
 _SHORTEST_ROUND, _LONGEST_ROUND = 100, 1000  # chains
-_BATCH = 100
+_SMALLEST_BATCH, _LARGEST_BATCH = 50, 200
 SETTLED = 3  # failures of a step alone, after which it is not tried again
 _COMPARED_STEPS = 2  # a cause of more steps is too rare to meet a chain that is just like it
 
@@ -81,8 +81,11 @@ class ChainScreening(Screening):
 
     def _round(self, start: int, stop: int, done: set[int]) -> Iterator[list[CaseKey]]:
         known = self._known(start)
-        for first in range(start, stop, _BATCH):
-            if numbers := [each for each in range(first, min(first + _BATCH, stop)) if each not in done]:
+        size = min(
+            max(start // 4, _SMALLEST_BATCH), _LARGEST_BATCH
+        )  # two jobs can share even the first round
+        for first in range(start, stop, size):
+            if numbers := [each for each in range(first, min(first + size, stop)) if each not in done]:
                 yield [CaseKey(each, Planned(self._plans(each, known), known), each) for each in numbers]
 
     def _plans(self, number: int, known: Mapping[int, Lessons]) -> dict[str, ChainPlan]:
@@ -111,11 +114,17 @@ class ChainScreening(Screening):
                 if agreements.is_sufficient(each.cause)
             ]
             proven = [[at, causes.encode_marks(agreements.proven[at])] for at in self.compared]
-            self.journal.remember(name, {"failing": failing, "proven": proven})
+            risky = [
+                [cause.example.target, causes.encode_marks(cause.marks)]
+                for cause in (each.cause for each in clusters)
+                if cause.example.divergence != running.WRONG
+            ]
+            self.journal.remember(name, {"failing": failing, "proven": proven, "risky": risky})
         held, known = self.journal.recall(name), {}
         for position, proven in held["proven"]:
             own = {_traits(marks): is_settled for at, marks, is_settled in held["failing"] if at == position}
-            known[position] = Lessons(tuple(own), frozenset(filter(own.get, own)), _traits(proven))
+            risks = tuple(_traits(marks) for at, marks in held["risky"] if at == position)
+            known[position] = Lessons(tuple(own), frozenset(filter(own.get, own)), _traits(proven), risks)
         return known
 
     def agreements(self, cases: int) -> Agreements:

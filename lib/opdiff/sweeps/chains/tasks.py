@@ -28,7 +28,8 @@ from ..reproductions import Example, Written
 from ..tasks import CaseKey, CaseRecord, Options
 from . import NAME, running
 
-_PROVEN_PACK, _UNTRIED_PACK = 32, 4  # chains in one model
+# Chains in one model: of what was right before, with new attributes, and with new steps.
+_PROVEN_PACK, _VARIED_PACK, _UNTRIED_PACK = 32, 8, 4
 _INVALID_FILE = re.compile(r"Load model from .*[Ii]nvalid model\.")  # as ONNX Runtime says it
 _DRAWS = 4  # of a chain whose drawing ends the process
 
@@ -39,6 +40,7 @@ class Lessons(NamedTuple):
     failing: tuple[frozenset[Trait], ...] = ()  # sets of traits with which every chain has failed
     settled: frozenset[frozenset[Trait]] = frozenset()  # those that need no further trial of their step alone
     proven: frozenset[Trait] = frozenset()  # the traits of chains that ran to the end
+    risky: tuple[frozenset[Trait], ...] = ()  # sets of traits with which a model has failed as a whole
 
 
 class Planned(NamedTuple):
@@ -121,7 +123,7 @@ def _screened(
                 yield CaseRecord(number, chain.name, position, baseline, "avoided")
                 continue
             positions.append(position)
-            size = min(size, 1 if failing else _PROVEN_PACK if traits <= own.proven else _UNTRIED_PACK)
+            size = min(size, _pack_size(traits, own))
         if positions:
             layouts = frozenset(each.value for each in traits if each.name.endswith(".data_format"))
             packs[size, tuple(positions), layouts].append((number, chain))
@@ -132,6 +134,16 @@ def _screened(
                 chain = pack[at]
                 fields = status, divergence, traits_of(chain), chain if divergence else None
                 yield CaseRecord(numbers[at], chain.name, position, baseline, *fields)
+
+
+def _pack_size(traits: frozenset[Trait], known: Lessons) -> int:
+    """How many chains like this may share a model. Only an error costs the others anything."""
+    if any(each <= traits for each in known.risky):
+        return 1
+    untried = traits - known.proven
+    if not untried:
+        return _PROVEN_PACK
+    return _UNTRIED_PACK if any(each.kind == "step" for each in untried) else _VARIED_PACK
 
 
 def isolate(options: Options, item: tuple[CaseRecord, Sequence[ChainCause]]) -> ChainCause | Observation:
