@@ -106,6 +106,8 @@ def sort(side, *words):
     photos = [photo(seed, words) for seed in range(2 if "fewer" in words else 3)]
     if "warm" in words:
         run(np.zeros_like(photos[0]))
+    if "shuffled" in words:
+        photos = [photos[n] for n in (1, 0, 2)]
     if "again" in words:
         photos[:0] = [photos[0]] * 2
     if "late" in words:

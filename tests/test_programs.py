@@ -64,6 +64,7 @@ SLOW = [
     ("relay plainly", "relay plainly slope scaled", [SLOPE, ("input", "", "255 times too large")]),
     (SORT, "sort torch exported unloaded", [UNLOADED]),
     (SORT, "sort torch again", []),
+    (SORT, "sort torch shuffled", [("input", "", "another order")]),
     ("learn", "learn validates", []),
     ("relay", "relay bgr", [BGR]),
     ("read", "read padded", [("input", "", "padded on the right")]),

@@ -13,7 +13,7 @@ from ..core import progress
 from ..core.errors import InputError
 from ..core.target import Target
 from ..execution import scratch
-from ..models.result.located import Located
+from ..models.result.located import Located, Place
 from ..models.result.survey import Stage, StageCell
 from . import facts
 from .audit import Audit
@@ -22,6 +22,7 @@ from .recording import RecordedModel, Recording
 from .replays import Replays
 from .result import Compared
 from .stages import Comparison
+from .training import batches
 from .training.completion import completed
 
 Given = str | os.PathLike[str]
@@ -89,9 +90,22 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
     elif result.verdict == "agree" and (loose := [x for x in result.stages if x.status == "follows"]):
         reason = "it differs, and no earlier difference was found that it could follow from"
         result = replace(result, omissions=[facts.CallNotCompared(loose[0].model, loose[0].call, reason)])
-    elif result.verdict == "agree":
+    elif result.places:
+        by_name = {names[models.baseline]: models for models in pairs}
+        result = replace(result, places=[_with_order(x, by_name[x.model]) for x in result.places])
+    elif result.verdict == "agree" and not any(isinstance(x, facts.NarrowSide) for x in result.remarks):
         result = replace(result, remarks=[_all_agree(baseline, other, len(calls)), *result.remarks])
     return _in_order(result)
+
+
+def _with_order(place: Place, models: ModelPair) -> Place:
+    """Data that no change accounts for may be the baseline's own, from another call."""
+    if not any(isinstance(cause, facts.OtherData) for cause in place.causes):
+        return place
+    hint = batches.hint(models, models.calls[place.call or 0])
+    if not hint or hint.how in ("augmented", "unrelated"):
+        return place
+    return replace(place, causes=(hint,), fix=hint.fix())
 
 
 def _audited(recording: Recording, replays: Replays) -> Compared:

@@ -56,6 +56,13 @@ def gaps(pair: CallPair) -> list[InputGap]:
         unpaired = (key for key, x in own.items() if key not in taken and not is_filler(x))
         names = dict.fromkeys(key.partition(".")[0] for key in unpaired)  # a cache is one input
         lacking += [InputGap(name, (facts.InputOnOneSide(name, side),)) for name in names]
+    # So do other whole numbers of their shape, such as the positions of a padded batch.
+    shapes = {expected[gap.key].shape for gap in main if gap.changes}
+    main = [
+        x
+        for x in main
+        if x.changes or expected[x.key].dtype.kind == "f" or expected[x.key].shape not in shapes
+    ]
     # Two inputs that have changed places are one mistake.
     moved = [gap for gap in main if isinstance(gap.causes[0], facts.MisplacedInput)]
     return [*([gap for gap in main if gap not in moved[1:]] or companions), *lacking]
