@@ -212,8 +212,8 @@ class _Heatmap:
             self.marks |= cells.paint(axis, matrix, scale, pair.block, numbers=bool(matrix.any()))
             common = " where both exist" if self.shapes[position + 1] != self.shapes[0] else ""
             lead = "second − first" if len(tops) == 2 else "above − first"
-            lead += ", in all slices" if self.undrawn and not common else ""  # which is what the tally counts
-            self._frame(axis, f"{lead}{common}\n{self._wrapped(_tally(difference), axis)}", pair.block)
+            tally = f"overall, {_tally(difference)}" if self.undrawn else _tally(difference)
+            self._frame(axis, f"{lead}{common}\n{self._wrapped(tally, axis)}", pair.block)
             if not matrix.any():
                 calm = "no difference" + (
                     "\nin this slice"

@@ -19,7 +19,7 @@ from ..sweeps.bugs import Row, Section
 from ..sweeps.divergences import FAULTS, Kind
 
 _NAMED = 8  # operators that the table of what did not run names
-_SPELT_OUT = 2  # rows, up to which a finding quotes them
+_SPELT_OUT = 3  # rows, up to which a finding quotes them
 _PLACES = 4  # operators that a finding names
 _OPEN_ROWS = 40  # a longer table of minor rows is folded
 _scratch: list[tempfile.TemporaryDirectory[str]] = []  # kept until the kernel ends
@@ -175,7 +175,7 @@ def _place(found: Sweep, rows: Sequence[Row]) -> str:
             f"In {abridged(list(dict.fromkeys(views.short(op) for row in rows for op in row.ops)), _PLACES)}"
         )
     return ". ".join(
-        f"In {abridged(list(map(views.short, row.ops)), _PLACES)}, {views.finding(found, row)}"
+        f"In {abridged(list(map(views.short, row.ops)), _PLACES)}: {views.finding(found, row)}"
         for row in rows
     )
 
