@@ -198,8 +198,10 @@ WRONG = [
 ]
 
 LONG = ("torch spares_vectors cosine clips long", "paddle spares_vectors cosine clips long")
+CHAOTIC = ("torch rectifies long Adam fast rmse", "paddle rectifies long Adam fast rmse")
 # Through `opdiff.locate`, which rebuilds the models too.
 WHOLE = [
+    *CHAOTIC,
     *("torch validates", "paddle in_halves", "torch batch_norm validates", "paddle batch_norm stays_in_eval"),
     *("paddle cuts_later", "paddle drops hooked", "paddle clamps_later"),
     *("torch doubles_never", "paddle doubles_later"),
@@ -365,6 +367,13 @@ def test_a_correct_port_agrees_as_a_whole_and_its_result_is_kept(located, tmp_pa
     assert result.verdict == "agree"
     assert "their drift is rounding" in result.notes[0]
     assert result.drift_map().axes[0].images[0].get_array().shape == (8, 200)
+
+
+@slow
+def test_drift_that_looks_like_a_factor_is_no_place(located):
+    """At so high a rate, drift alone leaves one gradient at 0.99 times the baseline's in step 26."""
+    result = located(*CHAOTIC)
+    assert result.verdict == "agree", str(result)
 
 
 @slow

@@ -147,6 +147,9 @@ class Run:
     def detaches(self):
         self.inner = lambda x: x.detach()
 
+    def rectifies(self):
+        self.inner = lambda x: self.F.relu(x - 0.1)
+
     def drops(self):
         self.inner = lambda x: self.F.dropout(x, 0.25)
 

@@ -42,7 +42,7 @@ def losses(survey: Survey) -> Picture:
         for axes in (top, bottom):
             _mark_first(axes, survey, is_labelled=axes is top)
             axes.spines[["top", "right"]].set_visible(False)
-        top.legend()
+        figure.legend(loc="outside lower center", ncols=4, columnspacing=1)
     return figure
 
 

@@ -154,7 +154,8 @@ def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, fact
             continue
         if (nth := calls.get(pair.baseline.model)) is not None:
             errors[nth] = max(errors.get(nth, 0.0), error)
-        if hint := _hint(ratio / factor, left, expected.size, rounding, is_first=not second.step):
+        # Once the runs have drifted, a difference only raises a doubt, which the replays settle.
+        if not second.step and (hint := _hint(ratio / factor, left, expected.size, rounding)):
             tensors = expected * factor, actual
             comparison.findings.append(
                 Observation("gradient", second.step, hint, pair, second.source, error, tensors)
@@ -220,14 +221,12 @@ def _of_fits(expected: tuple[float, float], actual: tuple[float, float], has_sam
     return hints.OtherGradients(is_at_the_loss=False) if has_same_loss and is_one_sided else None
 
 
-def _hint(ratio: float, left: float, size: int, rounding: float, is_first: bool) -> Hint | None:
-    """Once the runs have drifted, a ReLU may decide otherwise. Then only a clean factor shows a cause."""
+def _hint(ratio: float, left: float, size: int, rounding: float) -> Hint | None:
     plain = max(PLAINLY_OTHER, rounding)
     least = max(limits.PLAIN_ERROR, limits.JUMP * left) if size > 1 else plain
-    is_clean = left < limits.PLAIN_ERROR if is_first else left < rounding and size >= _FEWEST_FOR_A_FACTOR
-    if abs(ratio - 1) > least and is_clean:
+    if abs(ratio - 1) > least and left < limits.PLAIN_ERROR:
         return hints.GradientsScaled(shortest(ratio, max(left, rounding)), is_at_the_loss=False)
-    return hints.OtherGradients(is_at_the_loss=False) if is_first and left > plain else None
+    return hints.OtherGradients(is_at_the_loss=False) if left > plain else None
 
 
 def _fitted(expected: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
