@@ -121,7 +121,9 @@ def test_empty_windows(size, kernel, stride):
         # A last window that overhangs shows the predictor's divisor instead.
         overhangs = starts[-1] + kernel > size
         assert (bool(section.other), bool(section.printed)) == (overhangs, overhangs)
-        assert not overhangs or section.other.at_fault == (f"{NEW}:predictor",)
+    if kept == held and overhangs:
+        assert (section.other.at_fault, section.other.project) == ((f"{NEW}:predictor",), "Paddle")
+        assert "by the whole kernel" in section.other.summary
 
 
 @slow
@@ -148,7 +150,7 @@ def test_the_divisor_by_hand(size, kernel):
         ({"padding": [0, 1, 2, 0]}, SEEN, None),  # no known rule gives the eager divisors
         ({"shape": [1, 1, 6, 6]}, UNSEEN, None),
         ({"ceil_mode": False}, UNSEEN, None),
-        ({"kernel_size": 2, "exclusive": True}, NOT_RUN, "error"),
+        ({"kernel_size": 2, "exclusive": True}, NOT_RUN, "RuntimeError"),
         ({"kernel_size": 2, "shape": [1, 1, 6, 6]}, UNSEEN, "off by NaN or infinity"),
     ],
     ids=str,
@@ -159,13 +161,24 @@ def test_the_main_pooling(parameters, status, other):
     if status == SEEN:
         gap = abs(section["exported"][f"{NEW}:predictor"]["out"] - section["exported"][NEW]["out"]).max()
         assert section.finding.figure == f"off by {gap:.3g}"
+    if "padding" in parameters:
+        assert f"divided by 9 in {NEW}:predictor, and by 3 in eager" in section.said
+    if other == "RuntimeError":
+        assert section.other.blame == "Paddle Inference, in 3.3.1" and "disable_mkldnn" in section.other.fix
+
+
+@slow
+def test_a_runtime_that_leaves_eager_gets_a_script_of_both():
+    section = Section(POOL, "predictor-divisor", targets=[TORCH, NEW], padding=[0, 1, 2, 0])
+    assert (section.other.at_fault, section.other.project) == ((f"{NEW}:openvino",), "Paddle")
+    assert f"{NEW}:\nout =" in section.text and f"{NEW}:openvino:\nout =" in section.text
 
 
 @slow
 def test_a_main_pooling_that_differs_before_any_export():
     section = Section(POOL, "reload-differs", targets=[TORCH, NEW], kernel_size=2, shape=[1, 1, 6, 6])
     assert (section.finding.status, section.other.status) == (NOT_RUN, SEEN)
-    assert "[1, 1, 3, 3] for [1, 1, 2, 2]" in section.other.summary and section.printed
+    assert "keeps a last window" in section.other.summary and section.printed
 
 
 @slow
@@ -267,7 +280,7 @@ MILD = "[[0, -100], [0, -200]]", "[[0, -1], [0, -2]]"
     [
         ([("0, 201, 2,", "0, 151, 5,")], "87.3365 instead of 150", [87.3365, 708.396], True),
         ([LOW[0], MILD], "708.396 instead of 1500", [708.396], False),
-        ([LOW[1], ("[10, 100, 200]", "[1, 2]")], "87.3365 instead of 200", [87.3365], True),
+        ([LOW[1]], "87.3365 instead of 200", [87.3365], True),
         ([("0 * gaps, -gaps", "gaps, -gaps")], "87.3365 instead of 400", [87.3365, 708.396], True),
         ([*LOW, MILD], "", [], False),
     ],
@@ -277,7 +290,7 @@ def test_the_probability_floor(edits, figure, ceilings, gradient):
     assert (section.finding.figure, section.other) == (figure, None)
     assert [float(each) for each in re.findall(r"([\d.]+) in float", section.said)] == ceilings
     assert ("gradient goes wrong" in section.said, "can't tell" in section.said) == (gradient, not figure)
-    assert bool(re.search(r"87\.336|708\.396", section.printed)) == bool(figure)
+    assert numbers(section.printed) == pytest.approx(numbers(figure)[:1], 1e-5)
 
 
 @slow
@@ -298,6 +311,7 @@ def test_the_flaky_tests_tolerance(allowed):
     section = Section(CTC, "flaky-reference", ("ALLOWED = 1 ", f"ALLOWED = {allowed} "), draws=500)
     failures = np.sum(abs(section["sums"] - section["by_column"]) > allowed)
     assert section.finding.status == (SEEN if failures else UNSEEN)
+    assert ("can't tell" in section.said) == (not failures)
     rate = f"{failures / 500:.0%} of 500" if failures >= 5 else f"{failures} of 500"
     assert f"more than {allowed:g} in {rate} draws" in section.said
     (picture,) = [each for each in section.shown if isinstance(each, Picture)]

@@ -7,7 +7,7 @@ import sys
 import nbformat
 import numpy as np
 import pytest
-from helpers import NEW, OLD, ROOT, TORCH, assert_refused, cli, findings_of
+from helpers import NEW, OLD, ROOT, TORCH, assert_refused, cli, findings_of, strict_json
 from opdiff.backends.targets import parse_target
 from opdiff.execution import scripts
 from pages import Report
@@ -164,6 +164,12 @@ def test_a_report_is_sound_on_a_phone(reports, page, name):
     Report(page, reports, name, min(WIDTHS)).assert_sound()
 
 
+def test_each_title_counts_its_results(reports):
+    titles = [each["title"] for each in strict_json((reports / "findings.json").read_text())["reports"]]
+    counts = [re.search(r": (\d) findings, (\d) still in release 3.3.1$", each).groups() for each in titles]
+    assert counts == [("4", "3"), ("5", "3"), ("4", "2")]
+
+
 def test_figures_enlarge_and_are_described(reports, page):
     open_at(page, reports / "grid_sample_border.html", 390)
     (picture := page.locator(".key img")).click()
@@ -223,7 +229,7 @@ def test_a_second_difference_stands_apart_with_its_own_script(edited, page, widt
     open_at(page, edited / "seven.html", width)
     tops = [page.locator(each).first.bounding_box()["y"] for each in ("#empty-window", "#empty-window-other")]
     evidence = page.locator(".opdiff", has_text="Pooling a 7×7 input").bounding_box()["y"]
-    script = page.locator(".script", has_text="To reproduce: The last window").bounding_box()["y"]
+    script = page.locator(".script", has_text="The script was run").bounding_box()["y"]
     assert tops[0] < evidence < tops[0] + 600 and evidence < tops[1] < script < tops[1] + 600
 
 

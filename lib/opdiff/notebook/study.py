@@ -40,6 +40,7 @@ class Study:
         self.parameters = dict(values)
         self.timeout: float = values.get("timeout", runner.TIMEOUT)
         self.title = ""  # of the report; by default the notebook's first heading
+        self.findings: dict[str, Finding] = {}  # the latest of each id
         self._record = Record()
         self.not_run = self._record.not_run
 
@@ -181,7 +182,7 @@ class Study:
             showing = [each for each in results if any(run in each.runs for run in seen)]
             if showing and all(each.is_blameless and not each.failed for each in showing):
                 found.whose, found.blame = "nobody", "Nobody"
-            return found
+            return self._kept(found)
         ran = [run for run in tried if run.outcome.ok]
         # A release that could not run may be the one with the bug. Its CPU row, if tried, speaks for it.
         covered = {run.outcome.target for run in ran}
@@ -192,8 +193,8 @@ class Study:
         ]
         if ran and not missing:
             unseen = f"Not seen on {words.listing(run.name for run in ran)}, with these inputs."
-            return Finding(
-                id, claim, "not_reproduced", f"{unseen} {otherwise}".strip(), denial=denial, **live
+            return self._kept(
+                Finding(id, claim, "not_reproduced", f"{unseen} {otherwise}".strip(), denial=denial, **live)
             )
         gaps = missing or [run.outcome for run in tried]
         why = f"it needs {needs}"
@@ -201,7 +202,11 @@ class Study:
             error = shorten(gaps[0].detail, _LONGEST_ERROR).rstrip(".,")
             why = f"{gaps[0].target}: {gaps[0].status}: {error}"
         self.not_run[f"The finding {id}"] = why
-        return Finding(id, claim, "not_run", f"Not run: {why}. {otherwise}".strip(), **live)
+        return self._kept(Finding(id, claim, "not_run", f"Not run: {why}. {otherwise}".strip(), **live))
+
+    def _kept(self, finding: Finding) -> Finding:
+        self.findings[finding.id] = finding
+        return finding
 
     def snippet(self, case: Case, seen: Sequence[Run]) -> Block | None:
         """Plain code that runs a small case on the last target that has a bug, with what it printed."""
@@ -212,6 +217,7 @@ class Study:
         outcome = self.run(case, target)
         # A backward pass that fails leaves no outputs, whose shapes the script needs.
         like = outcome if outcome.ok else api.run(replace(case, grad=()), target, self.timeout)
+        case = case if like.ok else replace(case, grad=())  # it fails before any backward pass
         side = reproduction.alone(case, outcome, like, self.timeout)
         doubt = [] if side.confirmed else ["Not confirmed: this script did not give what opdiff's run gave."]
         printed = [(str(target), side.transcript.text)]

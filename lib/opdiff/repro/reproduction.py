@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .. import backends
 from ..analysis import conditions
 from ..analysis.conditions import Condition
 from ..analysis.diagnosis import Diagnosis, Judgement
@@ -112,7 +113,12 @@ def _outcomes(diagnosis: Diagnosis, timeout: float) -> list[Outcome]:
         for each in dict.fromkeys(witnesses)
         if each not in listed.values()
     ]
-    return sorted(outcomes, key=lambda outcome: (not outcome.ok, outcome.target.device != "cpu"))
+
+    def place(outcome: Outcome) -> tuple[bool, bool, bool]:
+        """An export ends the script too, where its converter is missing."""
+        return not outcome.ok, outcome.target.device != "cpu", bool(backends.route_of(outcome.target).export)
+
+    return sorted(outcomes, key=place)
 
 
 def _attempt(diagnosis: Diagnosis, outcomes: Sequence[Outcome], simple: bool, timeout: float) -> Reproduction:

@@ -59,16 +59,19 @@ def beside_targets(rule: str, columns: Mapping[str, Result], title: str = "") ->
     doubts = {label: doubt(result.case, rule) for label, result in columns.items()}
     runs = {label: {run.name: run for run in result.runs} for label, result in columns.items()}
     for name in dict.fromkeys(name for each in runs.values() for name in each):
-        rows.append([name, *(_entry(runs[label].get(name), rule) for label in columns)])
+        entries = (_entry(held.get(name), rule, each) for held, each in zip(runs.values(), own, strict=True))
+        rows.append([name, *entries])
     remarks = [said if all(doubts.values()) else f"{label}: {said}" for label, said in doubts.items() if said]
     return Block(title, ["", *columns], rows, list(dict.fromkeys(remarks)))
 
 
-def _entry(run: Run | None, rule: str) -> str:
+def _entry(run: Run | None, rule: str, expected: Mapping[str, np.ndarray]) -> str:
     if not run:
         return ""
     if not run.outcome.ok:
         return f"{run.outcome.status}: {run.outcome.detail}"
     if value := run.explained_by.get(rule):
-        return f"{shown(run[OUT])} ({value})"
+        further = {name: each for name, each in run.explained_by.items() if name != rule}
+        unlike = further and not is_close(run[OUT], expected[value])
+        return f"{shown(run[OUT])} ({value}{f', and it {behaviours.of_all(further)}' if unlike else ''})"
     return shown(run[OUT]) + (" (no row by hand fits)" if run.unexplained else "")

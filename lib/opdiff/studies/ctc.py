@@ -79,6 +79,17 @@ def feasible_part(case: Case) -> Case:
     )
 
 
+def most_floored(case: Case) -> Case:
+    """The one sample of a case whose loss a floor under the probabilities changes most."""
+    apart = operators.edited(case, {"attrs": {**case.attrs, "reduction": "none"}})
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(exact(apart) - operators.evaluate(apart, {"floor": "smallest_normal"})[OUT])
+    one = [int(gaps.argmax())]
+    return replace(
+        case, inputs={name: x[:, one] if name == "log_probs" else x[one] for name, x in case.inputs.items()}
+    )
+
+
 def transducer(scores: np.ndarray, label: Any, frames: list[int], lengths: list[int], **options: Any) -> Case:
     integers = {"label": label, "input_lengths": frames, "label_lengths": lengths}
     inputs: dict[str, Any] = {name: np.array(values, "int32") for name, values in integers.items()}

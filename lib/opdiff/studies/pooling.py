@@ -24,11 +24,7 @@ from ..worker.measure import Tolerance
 from . import by_hand
 from .common import eager_twin, is_close, require_image_shape, size
 
-_DIVISORS = {
-    "kernel": "the whole kernel",
-    "clipped": "the clipped window",
-    "": "one that no known rule gives",
-}
+_DIVISORS = {"kernel": "the whole kernel", "clipped": "the clipped window"}
 
 
 def draw(shape: list[int], seed: int) -> np.ndarray:
@@ -69,12 +65,25 @@ def describe_divisors(result: Result, runs: Sequence[Run]) -> str:
         if all(run.outcome.artifacts.get("onednn", False) for run in runs)
         else ""
     )
-    is_alike = eager and result.baseline.explained_by.get("divisor") == eager
+    if not (own and eager):
+        return _describe_one_window(result, runs)
+    is_alike = result.baseline.explained_by.get("divisor") == eager
     names, alike = (
         words.listing(run.name for run in runs),
         f", as does {result.baseline.name}" if is_alike else "",
     )
     return f"In {names}{onednn} the divisor is {_DIVISORS[own]}. Eager Paddle uses {_DIVISORS[eager]}{alike}."
+
+
+def _describe_one_window(result: Result, runs: Sequence[Run]) -> str:
+    """Where a side follows no known rule, the numbers of the window in which they are furthest apart."""
+    own, eager = (divisors(result.case, each) for each in (runs[0], eager_twin(result, runs[0])))
+    assert own is not None and eager is not None
+    window = np.unravel_index(np.nanargmax(abs(own - eager)), own.shape)
+    return (
+        f"The window {list(map(int, window))} is divided by {own[window]:.0f} in "
+        f"{words.listing(run.name for run in runs)}, and by {eager[window]:.0f} in eager Paddle."
+    )
 
 
 def described(case: Case) -> str:
@@ -119,15 +128,6 @@ def describe_empty_windows(result: Result, runs: Sequence[Run]) -> str:
         + (f" ({others})" if others else "")
         + f". {result.baseline.name} returns {size(result.baseline[OUT])}."
     )
-
-
-def without_onednn(result: Result, runs: Sequence[Run]) -> str:
-    """The fix for these predictors, if each gives its build's eager result once oneDNN is off."""
-    sound = [run for run in result.on("paddle", "predictor-plain") if run.outcome.ok]
-    builds = {run.outcome.target.via("predictor") for run in sound if run not in result.blamed("export")}
-    if all(run.outcome.target in builds for run in runs):
-        return "Switch oneDNN off, with config.disable_mkldnn()."
-    return ""
 
 
 def cropping(result: Result, runs: Sequence[Run]) -> str:

@@ -12,8 +12,9 @@ from ..core.case import Case
 from ..core.tensors import OUT
 from ..core.words import listing, number
 from ..notebook import Study
+from ..operators.grid_sample import pixel_coordinates
 from ..result import Result
-from . import warp
+from . import by_hand, warp
 from .common import share
 
 _ROUNDINGS = {"half_away": "away from zero", "half_even": "to even"}
@@ -70,6 +71,14 @@ def exported(result: Result, run: Run) -> str:
     if any(fault.target == run.name for fault in result.at_fault):
         return said
     return f"{said} {'Nobody is' if result.is_blameless else 'Nobody is shown to be'} at fault there."
+
+
+def sampled(case: Case) -> str:
+    """Where a case's points lie. Their height is given unless it is that of the first row."""
+    x, align_corners = case.inputs["x"], operators.settings(case)["align_corners"]
+    rows = np.unique(pixel_coordinates(case.inputs["grid"][..., 1], x.shape[-2], align_corners))
+    height = f", and the height {by_hand.shown(rows)}" if rows.any() else ""
+    return f"The row at the pixels {by_hand.shown(warp.columns_sampled(case))}{height}"
 
 
 def point(case: Case) -> str:
