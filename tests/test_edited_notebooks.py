@@ -411,7 +411,8 @@ def test_an_export_that_differs_whether_or_not_anybody_is_at_fault(builds):
         differs = (eager["out"] != exported["out"]).any(1)
         assert f"{differs.sum()} of {differs.size} points differ in {exported.name}" in section.said
     faults = tuple(fault.target for each in section["exports"].values() for fault in each.at_fault)
-    assert (section.finding.status, section.finding.at_fault, section.finding.fix) == (SEEN, faults, "")
+    assert (section.finding.status, section.finding.at_fault) == (SEEN, faults)
+    assert section.finding.fix == ("Report it to Paddle, with its script." if faults else "")
     assert section.finding.whose == ("framework" if faults else "nobody") and section.printed
 
 

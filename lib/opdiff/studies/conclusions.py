@@ -63,9 +63,7 @@ def _another(study: Study, id: str, result: Result, others: Sequence[Run]) -> Fi
     found.summary = " ".join([*(f"{words.listing(each)}: {said}." for said, each in alike.items()), *reasons])
     if set(others) <= set(routes):
         blame_routes(found, others)
-        found.figure, found.fix = off_eager(result, others), without_onednn(result, others)
-        if found.project and not found.fix:
-            found.fix = f"Report it to {found.project}, with its script."
+        found.figure, found.fix = off_eager(result, others), without_onednn(result, others) or found.fix
     return found
 
 
@@ -88,21 +86,25 @@ def _departure(result: Result, run: Run, leaves_eager: bool) -> str:
     return f"{said}. It {cause}" if rules and cause not in said else said
 
 
-def blame_routes(finding: Finding, runs: Sequence[Run]) -> None:
+def blame_routes(finding: Finding, runs: Sequence[Run], excused: Sequence[Run] = ()) -> None:
     """Says whose it is that these routes leave their eager result, where that is the framework's own affair.
 
-    A route that follows a known variant of the operator is no more wrong than eager mode is.
+    A route that follows a known variant of the operator is no more wrong than eager mode is. Nor is one
+    that the notebook has `excused`.
     """
     routes = [backends.route_of(run.outcome.target) for run in runs]
     framework = backends.framework(runs[0].outcome.target.framework).title
     if all(run.verdict == "error" for run in runs) and not any(route.project for route in routes):
         titles = words.listing(route.title.replace("`", "") or framework for route in routes)
         finding.blame = f"{titles}, in {words.listing(run.outcome.version for run in runs)}"
-    elif finding.at_fault and all(run.explained_by and not run.unexplained for run in runs):
+    elif finding.at_fault and all(
+        run in excused or (run.explained_by and not run.unexplained) for run in runs
+    ):
         finding.blame = f"{framework}, since its routes disagree. Neither is shown to be wrong"
     else:
         return
     finding.whose, finding.project = "framework", framework
+    finding.fix = "" if finding.live is False else f"Report it to {framework}, with its script."
 
 
 def without_onednn(result: Result, runs: Sequence[Run]) -> str:

@@ -115,6 +115,13 @@ def few_ulps(case: Case) -> float:
     return 4 * dtypes.eps(x.dtype) * max(x.shape[2:])
 
 
+def differs_only_at_ties(result: Result, run: Run) -> bool:
+    """Whether nearest sampling differs from the baseline's at no point that is over a few ulps from a tie."""
+    if operators.settings(result.case)["mode"] != "nearest" or not is_compared(result, run.name):
+        return False
+    return bool(np.all(distances(result.case)[0][mismatching(result, run)] <= few_ulps(result.case)))
+
+
 def rates_by_setting(study: Study, case: Case, flow_step: float | None) -> dict[str, np.ndarray]:
     """Per Paddle build: the percentage of diverging pixels, by mode and by padding and align_corners.
 
