@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -50,8 +50,8 @@ class CaseKey(NamedTuple):
     turn: int  # how many cases of this subject come before it
 
     def case(self, options: Options) -> Case:
-        assert isinstance(self.subject, SweepSubject | Drawn)  # a chain is drawn by its worker
-        case = self.subject.case(options.seed, self.turn)
+        subject = cast(SweepSubject | Drawn, self.subject)  # a chain has none until its worker draws it
+        case = subject.case(options.seed, self.turn)
         return case if options.gradcheck else replace(case, gradcheck=False)
 
 
