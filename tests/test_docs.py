@@ -53,6 +53,10 @@ def test_the_quick_sections_exist():
     assert set(QUICK) <= {each.name for each in SECTIONS if each.is_run}
 
 
+def test_no_block_shows_a_command_that_no_test_runs():
+    assert {each.name: manual.untested(each) for each in SECTIONS if manual.untested(each)} == {}
+
+
 @each_page
 def test_the_parser_takes_every_command(page):
     """Those that cannot be run here too, and those that a sentence or a table mentions."""
