@@ -76,7 +76,7 @@ def ran(target: str, model: str, steps: int, recorded: int = 0) -> tuple[float, 
 
 
 def compared(prefix: str = "") -> tuple[float, float]:
-    """Seconds, and the peak megabytes of opdiff's own process."""
+    """Seconds, and the peak megabytes of the largest process: opdiff's own, or a worker."""
     from common import OPDIFF
 
     started = time.perf_counter()
