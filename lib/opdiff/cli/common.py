@@ -34,14 +34,14 @@ class Printable(Protocol):
 
 
 def read_case(path: Path, size_limit: str) -> "Case":
-    from ..core import arrays
+    from ..core import sizes
     from ..formats import casefile
     from ..formats.saved import files as saved
 
     if path.suffix != ".toml" and saved.is_saved(path):
         command = f"opdiff locate {shlex.quote(str(path))} -i INPUTS.npz -t TARGET -t TARGET"
         raise InputError(f"{path}: is a saved model, not a case; run: {command}")
-    return casefile.read(path, arrays.parse_size(size_limit))
+    return casefile.read(path, sizes.parse_size(size_limit))
 
 
 def require_a_result(diagnosis: "Diagnosis", case: Path) -> None:

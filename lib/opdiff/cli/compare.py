@@ -31,10 +31,10 @@ def compare(
 ) -> None:
     """Compare saved arrays or weights, and name the pattern of their mismatch. Needs no framework."""
     from .. import dumps
-    from ..core import arrays
+    from ..core import sizes
 
     figures.require_path(heatmap)
-    comparison = dumps.compare(a, b, rtol, atol, arrays.parse_size(size_limit), weights)
+    comparison = dumps.compare(a, b, rtol, atol, sizes.parse_size(size_limit), weights)
     if every and not as_json:
         print(comparison.table())
     else:

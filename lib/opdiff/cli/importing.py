@@ -32,11 +32,11 @@ def import_script(
     """
     from .. import importing
     from ..backends.targets import parse_target
-    from ..core import arrays
+    from ..core import sizes
     from ..execution import runner
 
     runner.require_timeout(timeout)
-    builds, limit = [*map(parse_target, targets or [])], arrays.parse_size(size_limit)
+    builds, limit = [*map(parse_target, targets or [])], sizes.parse_size(size_limit)
     if not script.is_file():
         raise InputError(f"{script}: no such file")
     if not out:

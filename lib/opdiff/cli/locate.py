@@ -46,7 +46,7 @@ def locate(
     size_limit: common.SizeLimit = common.SIZE_LIMIT,
 ) -> None:
     """Find every place where two models or two recorded programs part, and say what to change."""
-    from ..core import arrays
+    from ..core import sizes
     from ..programs import locating
 
     if len(models) > 2:
@@ -63,7 +63,7 @@ def locate(
         trace_inputs=trace_inputs or None,
         out=out,
         timeout=timeout,
-        size_limit=arrays.parse_size(size_limit),
+        size_limit=sizes.parse_size(size_limit),
     )
     common.show(located, as_json)
     figures.save(getattr(located, "stage_map", located.depth), figure)

@@ -50,7 +50,7 @@ def sweep(
 ) -> None:
     """Search for divergences on hard inputs, and group them by cause."""
     from .. import sweeps
-    from ..core import arrays
+    from ..core import sizes
 
     result = sweeps.sweep(
         targets,
@@ -66,7 +66,7 @@ def sweep(
         since=since,
         budget=budget,
         timeout=timeout,
-        size_limit=arrays.parse_size(size_limit),
+        size_limit=sizes.parse_size(size_limit),
         history=history,
     )
     common.show(result, as_json)

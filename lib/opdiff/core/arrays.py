@@ -9,7 +9,6 @@ import numpy as np
 
 from . import dtypes
 from .errors import InputError
-from .sizes import parse_size as parse_size
 
 SIZE_LIMIT = 2**30
 _RANK_LIMIT = 32  # of NumPy 1, which old releases run on, and of several functions of NumPy 2

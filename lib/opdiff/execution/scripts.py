@@ -27,7 +27,8 @@ _RAISED = "the script raised "
 # These folders come last on the path, so that the build's own packages win. An exception is reported by its
 # class, since its message may quote others, and a framework may print the traceback in its own way.
 _LAUNCHER = f"""
-import json, runpy, sys
+import ctypes, json, runpy, sys
+ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL: a script that hangs must not outlive opdiff
 sys.path += sys.argv[2:]
 try:
     runpy.run_path(sys.argv[1], None, '__main__')

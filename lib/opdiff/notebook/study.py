@@ -13,7 +13,7 @@ from ..analysis import history
 from ..analysis.diagnosis import Run
 from ..backends import file_runners
 from ..backends.targets import parse_target
-from ..core import arrays, dtypes, words
+from ..core import arrays, dtypes, sizes, words
 from ..core.case import Case
 from ..core.errors import InputError, Unavailable, within
 from ..core.outcome import Outcome
@@ -87,7 +87,7 @@ class Study:
 
     def case(self) -> Case | None:
         """The case file that the `case` parameter names."""
-        limit = arrays.parse_size(self.parameters.get("size_limit", arrays.SIZE_LIMIT))
+        limit = sizes.parse_size(self.parameters.get("size_limit", arrays.SIZE_LIMIT))
         return casefile.read(parameters.locate(path), limit) if (path := self.parameters["case"]) else None
 
     def cast(self, array: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import backends
-from ..core import arrays, files, progress
+from ..core import arrays, files, progress, sizes
 from ..core.errors import InputError
 from . import plan
 from .plan import PlannedRun
@@ -23,9 +23,7 @@ def plan_with_scripts(
     # Bad input is refused before any script's code runs.
     plan.make(["template" if name in scripts else name for name in subjects], profile, overrides)
     files.require_folder(out)
-    size_limit = (
-        arrays.parse_size(overrides["size_limit"]) if "size_limit" in overrides else arrays.SIZE_LIMIT
-    )
+    size_limit = sizes.parse_size(overrides["size_limit"]) if "size_limit" in overrides else arrays.SIZE_LIMIT
     cases: dict[str, str] = {}
     targets = {}
     for name, script in scripts.items():
