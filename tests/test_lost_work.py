@@ -54,7 +54,9 @@ def test_two_reports_at_once_are_both_listed(monkeypatch):
             both_have_read.abort()
         return index(document)
 
-    monkeypatch.setattr(execute, "run_all", lambda runs, workers: [execute._run(runs[0])])
+    monkeypatch.setattr(
+        execute, "run_all", lambda runs, workers, finish: [finish(runs[0], execute._run(runs[0]))]
+    )
     monkeypatch.setattr(suite.pages, "index", wait_for_the_other)
     with ThreadPoolExecutor() as threads:
         list(threads.map(report, ["mine", "other"]))

@@ -213,3 +213,11 @@ def test_a_copied_notebook_finds_what_its_example_holds(tmp_path, name):
     done = cli("report", SECOND / f"notebooks/{name}.ipynb", "--out", tmp_path, CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0, done.stderr
     assert "reproduced" in [each["status"] for each in findings_of(tmp_path).values()]
+
+
+def test_recordings_of_format_1_open_whole():
+    """The second run reverses its channels, and has another slope and twice the learning rate."""
+    folder = ROOT / "tests/fixtures/recordings_1"
+    located = opdiff.locate(folder / "baseline.opdiff", folder / "other.opdiff")
+    assert [place.stage for place in located.places] == ["input", "model", "update"], located
+    assert not located.not_run

@@ -88,9 +88,9 @@ def load(path: str | os.PathLike[str], size_limit: int = arrays.SIZE_LIMIT) -> A
     def decode(document: Mapping[str, Any]) -> Survey:
         if not document.get("stages"):
             return Located(**vars(saving.decode(document)))
-        from .programs.stored import Compared  # which also defines the facts that are to be decoded
+        from .programs.stored import ComparedPrograms  # which also defines the facts that are to be decoded
 
-        return Compared(**vars(saving.decode(document)))
+        return ComparedPrograms(**vars(saving.decode(document)))
 
     if stream.is_recording(path):
         raise InputError(f"{path}: is a recording, and no saved result; give it to opdiff.locate")

@@ -24,7 +24,7 @@ from .facts.judged import NoFloat64
 from .facts.remarks import GradcheckObstacle
 from .gradcheck import Gradcheck
 from .probes import Probes
-from .recording import Recording
+from .recording import CalledFunctions
 
 LARGE = 1 << 20  # elements of input, from which memory counts for more than one more run
 _ONE_IN = 8  # of the gradients that agree, a brief look checks so few
@@ -95,14 +95,14 @@ class Evidence:
     def shape_fits(self) -> dict[Outcome, explain.Fits]:
         return dict(zip(self.outcomes, explain.fit_shapes(self.case, self.outcomes), strict=True))
 
-    def recording(self, outcome: Outcome) -> Recording:
+    def recording(self, outcome: Outcome) -> CalledFunctions:
         """Lists the functions that the call runs. A catalogued operator is one function, and lists none."""
         return self._recording(self.eager_twin(outcome))
 
     @once
-    def _recording(self, outcome: Outcome) -> Recording:
+    def _recording(self, outcome: Outcome) -> CalledFunctions:
         if self.case.op or not outcome.ok:
-            return Recording([])
+            return CalledFunctions([])
         return recording.record(self.case, outcome.target, self.timeout)
 
     def functions(self, outcome: Outcome) -> Iterator[Function]:

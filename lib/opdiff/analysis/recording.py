@@ -17,7 +17,7 @@ from ..worker.tracing.store import Store
 from ..worker.tracing.trace import FunctionCall, Trace
 
 
-class Recording(NamedTuple):
+class CalledFunctions(NamedTuple):
     functions: list[Function]
     setup_draws: bool = False  # random numbers
     call_draws: bool = False
@@ -34,13 +34,13 @@ class Recording(NamedTuple):
         return max(floats, key=lambda each: dtypes.eps(each[0]), default=None)
 
 
-def record(case: Case, target: Target, timeout: float) -> Recording:
+def record(case: Case, target: Target, timeout: float) -> CalledFunctions:
     """Runs the call eagerly, and lists its functions without their arrays. The list is empty if it fails."""
     with running.of_case(case, target, timeout) as traced:
         if not traced:
-            return Recording([])
+            return CalledFunctions([])
         functions = [Function(call) for call in traced.trace.function_calls]
-        return Recording(functions, traced.setup_draws, traced.call_draws, traced.keeps_state)
+        return CalledFunctions(functions, traced.setup_draws, traced.call_draws, traced.keeps_state)
 
 
 def with_arrays(case: Case, target: Target, timeout: float, litter: int = 0) -> Iterator[Function]:

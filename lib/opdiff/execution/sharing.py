@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
-
 from ..worker import wire
 
 _FOLDER = "OPDIFF_SHARED_IMPORTS"
@@ -28,6 +26,8 @@ class Fork:
         self.pid: int = wire.receive(connection)
 
     def poll(self) -> int | None:
+        import psutil  # `make test-gpu` runs where nothing is installed for opdiff, and shares no import
+
         with suppress(psutil.NoSuchProcess):
             if psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE:
                 return None

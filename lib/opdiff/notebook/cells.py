@@ -19,7 +19,7 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, Intera
 
 from ..core import progress, syntax
 from ..core.errors import InputError
-from .freshness import CellRun, Failure, Staleness, Variables, names_in
+from .freshness import CellFailure, CellRun, Staleness, Variables, names_in
 from .status import StatusLine
 
 _LONGEST_ERROR = 300  # characters
@@ -134,14 +134,14 @@ def study_starts(parameters: Iterable[str] = ()) -> None:
     (watcher or Watcher(shell)).study_starts(parameters)
 
 
-def _failure(run: CellRun, error: BaseException) -> Failure:
+def _failure(run: CellRun, error: BaseException) -> CellFailure:
     if isinstance(error, KeyboardInterrupt):
-        return Failure(run.number, "")
+        return CellFailure(run.number, "")
     message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return Failure(run.number, shorten(message, _LONGEST_ERROR, placeholder="…"))
+    return CellFailure(run.number, shorten(message, _LONGEST_ERROR, placeholder="…"))
 
 
-def _cause(failure: Failure) -> str:
+def _cause(failure: CellFailure) -> str:
     return f"cell [{failure.number}], which " + (
         f"failed ({failure.error})" if failure.error else "was interrupted"
     )

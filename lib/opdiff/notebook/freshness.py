@@ -17,7 +17,7 @@ from typing import NamedTuple
 _ASSIGNED = re.compile(r"^[ \t]*(?:def (\w+)|(\w+(?:, *\w+)*)(?::[^=\n]+)? +=[^=])", re.M)
 
 
-class Names(NamedTuple):
+class CellNames(NamedTuple):
     """The global names that some code uses."""
 
     read: frozenset[str]  # before the code itself has assigned them
@@ -35,7 +35,7 @@ class CellRun:
     is_repeated: bool = False  # the same cell has run since
 
 
-class Failure(NamedTuple):
+class CellFailure(NamedTuple):
     """A cell that raised or was interrupted."""
 
     number: int
@@ -46,7 +46,7 @@ class Staleness(NamedTuple):
     """Why a run's input is not current. Without a failure, a cell that it comes from has run again."""
 
     name: str
-    failure: Failure | None
+    failure: CellFailure | None
 
 
 class Variables:
@@ -54,7 +54,7 @@ class Variables:
 
     def __init__(self) -> None:
         self._makers: dict[str, CellRun] = {}
-        self._lost: dict[str, Failure] = {}
+        self._lost: dict[str, CellFailure] = {}
 
     def read(self, run: CellRun, names: Iterable[str]) -> None:
         run.inputs |= {name: self._makers[name] for name in sorted(names) if name in self._makers}
@@ -63,7 +63,7 @@ class Variables:
         self._note_repeats(run, after_failure=not run.assigned.isdisjoint(self._lost))
         self._credit(run, made)
 
-    def failed(self, run: CellRun, made: Collection[str], failure: Failure) -> None:
+    def failed(self, run: CellRun, made: Collection[str], failure: CellFailure) -> None:
         """A lost name keeps its earlier maker, so that what came from its value is known to be stale."""
         self._note_repeats(run, after_failure=True)
         its_own = {
@@ -99,7 +99,7 @@ class Variables:
         ]
         return min(reasons, key=lambda each: each.failure is None, default=None)
 
-    def _flaws(self, name: str, maker: CellRun) -> Iterator[Failure | None]:
+    def _flaws(self, name: str, maker: CellRun) -> Iterator[CellFailure | None]:
         """Yields each failure behind a value, and None for each cell behind it that has run again."""
         pending, visited = [(name, maker)], set()
         while pending:
@@ -114,14 +114,14 @@ class Variables:
                 pending += [each for each in maker.inputs.items() if each[0] not in maker.assigned]
 
 
-def names_in(source: str) -> Names:
+def names_in(source: str) -> CellNames:
     """Reads the names from bytecode, which has them in the order of evaluation and knows every scope."""
     try:
         with warnings.catch_warnings(action="ignore"):  # running the cell will give them
             code = compile(source, "<cell>", "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
         spelt = (name for found in _ASSIGNED.findall(source) for name in re.findall(r"\w+", " ".join(found)))
-        return Names(frozenset(), frozenset(spelt))
+        return CellNames(frozenset(), frozenset(spelt))
     read: set[str] = set()
     assigned: set[str] = set()
     imported: set[str] = set()
@@ -131,7 +131,7 @@ def names_in(source: str) -> Names:
         elif step.opname in ("STORE_NAME", "STORE_GLOBAL"):
             (imported if before.opname.startswith("IMPORT") else assigned).add(step.argval)
     read |= set(_read_by_functions(code)) - assigned - imported
-    return Names(frozenset(read), frozenset(assigned))
+    return CellNames(frozenset(read), frozenset(assigned))
 
 
 def _read_by_functions(code: CodeType) -> Iterator[str]:

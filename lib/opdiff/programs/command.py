@@ -53,7 +53,7 @@ def run(command: Sequence[str], out: Path, calls: int, size_limit: int) -> int:
         while signal.sigtimedwait(_PASSED_ON, 0):  # they were meant for the command, which has had them
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    with suppress(stream.Stopped):
+    with suppress(stream.RecordingClosed):
         ending = {"kind": "ended", "code": child.returncode}
         stream.Writer(str(out), size_limit).add_event(json.dumps(ending).encode())
     return child.returncode

@@ -20,15 +20,15 @@ from .audit import Audit
 from .pairing import ModelPair, batch_size, looks_made_up, pair_models
 from .recording import RecordedModel, Recording
 from .replays import Replays
-from .result import Compared
-from .stages import Comparison
+from .result import ComparedPrograms
+from .stages import CallComparison
 from .training import batches
 from .training.completion import completed
 
 Given = str | os.PathLike[str]
 
 
-def locate(paths: Sequence[Given], targets: Sequence[str | Target], timeout: float) -> Compared:
+def locate(paths: Sequence[Given], targets: Sequence[str | Target], timeout: float) -> ComparedPrograms:
     """`targets` are builds to replay on, in place of the default ones."""
     chosen = [parse_target(each, for_files=True) for each in targets]
     if unfit := [each for each in chosen if each.route != "eager" or each.device != "cpu"]:
@@ -43,9 +43,9 @@ def locate(paths: Sequence[Given], targets: Sequence[str | Target], timeout: flo
         )
 
 
-def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Compared:
+def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> ComparedPrograms:
     pairs, names = pair_models(baseline, other), _names(baseline)
-    comparison = Comparison(replays, is_training=bool(baseline.others or other.others))
+    comparison = CallComparison(replays, is_training=bool(baseline.others or other.others))
     calls = sorted(
         ((models, pair) for models in pairs for pair in models.calls), key=lambda each: each[1].baseline.began
     )
@@ -70,7 +70,7 @@ def _compared(baseline: Recording, other: Recording, *, replays: Replays) -> Com
         faults += [*(fault for each in model.searched for fault in each.at_fault), *model.audit.faults]
     # The error by depth is that of one model: the first with a place.
     drawn = sorted(searched, key=lambda each: not each.places)[:1]
-    result = Compared(
+    result = ComparedPrograms(
         [baseline.label, other.label],
         [_target(baseline), _target(other)],
         [baseline.calls[0].origin.version, other.calls[0].origin.version],
@@ -108,7 +108,7 @@ def _with_order(place: Place, models: ModelPair) -> Place:
     return replace(place, causes=(hint,), fix=hint.fix())
 
 
-def _audited(recording: Recording, replays: Replays) -> Compared:
+def _audited(recording: Recording, replays: Replays) -> ComparedPrograms:
     audit, names, cells = Audit(replays), _names(recording), []
     calls = [(model, index, call) for model in recording.models for index, call in enumerate(model.calls)]
     for model, index, call in progress.counted(sorted(calls, key=lambda each: each[2].began), "calls"):
@@ -125,7 +125,7 @@ def _audited(recording: Recording, replays: Replays) -> Compared:
             audit.omissions.append(
                 facts.CallNotCompared(names[model], index, call.about.failure or "it never returned")
             )
-    return Compared(
+    return ComparedPrograms(
         ["its steps", recording.label],
         ["a CPU in float64", _target(recording)],
         [None, recording.calls[0].origin.version],
@@ -139,7 +139,7 @@ def _audited(recording: Recording, replays: Replays) -> Compared:
     )
 
 
-def _in_order(result: Compared) -> Compared:
+def _in_order(result: ComparedPrograms) -> ComparedPrograms:
     """The places of one call go by their stages."""
     calls = list(dict.fromkeys((place.model, place.call) for place in result.places))
     stages = get_args(Stage)
@@ -173,7 +173,7 @@ def _of_pairing(models: ModelPair, name: str) -> Iterator[Fact]:
         ours, theirs = (
             sum(map(batch_size, model.calls[n:])) for model, n in zip(sides, models.skipped, strict=True)
         )
-        yield facts.OtherBatches(name, (ours, theirs))
+        yield facts.PairedBySamples(name, (ours, theirs))
     elif left != right:
         yield facts.UnequalCalls(name, (left, right), len(models.calls))
     for call, paired in ((first.baseline, first.outputs.keys()), (first.other, first.outputs.values())):

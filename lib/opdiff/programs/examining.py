@@ -40,13 +40,15 @@ _BY_HINT: dict[Stage, tuple[type, ...]] = {
 NOT_LOADED = (ConstantWeight, OtherWeightValues, of_files.StaleWeights)
 
 
-class Examined(NamedTuple):
+class SearchedCall(NamedTuple):
     located: Located  # its places have their stages
     doubt: str = ""  # why places were left out that may only come from running a side on the other's input
     is_made_for_one_layout: bool = False  # the inputs have other layouts, and the two agree on either
 
 
-def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights: bool = False) -> Examined:
+def examine(
+    pair: CallPair, replays: Replays, grad: bool = False, copies_weights: bool = False
+) -> SearchedCall:
     """Raises NotReplayed. With `copies_weights`, the other side gets the baseline's, as after training."""
     # A trace holds the sizes and the values that its code read, so it is surest on its own input.
     sides = sorted((0, 1), key=lambda side: _takes_any_input(pair, side))
@@ -61,11 +63,13 @@ def examine(pair: CallPair, replays: Replays, grad: bool = False, copies_weights
         sure = [place for place in places if any(_stage_of(cause) for cause in place.causes)]
         doubt = _doubt(pair, own, replays, places) if len(sure) < len(places) else ""
         if not doubt:
-            return Examined(replace(located, places=places), "", has_one_layout)
+            return SearchedCall(replace(located, places=places), "", has_one_layout)
         if pair.has_equal_inputs and not sure:
             raise NotReplayed(doubt)
         doubt = "" if _is_one_model(pair) else doubt
-        return Examined(replace(located, places=sure, at_fault=(), steps=(), remarks=(), error=None), doubt)
+        return SearchedCall(
+            replace(located, places=sure, at_fault=(), steps=(), remarks=(), error=None), doubt
+        )
     raise failure
 
 
@@ -127,7 +131,9 @@ def _takes_any_input(pair: CallPair, side: int) -> bool:
     return own.about.is_closed and has_its_sizes and pair.lacks_no_input
 
 
-def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_weights: bool) -> Examined:
+def _on_input_of(
+    pair: CallPair, own: int, replays: Replays, grad: bool, copies_weights: bool
+) -> SearchedCall:
     """A saved model names the inputs, and takes them in its own shapes. A rebuilt one adapts to that."""
     calls = pair.calls
     lead = next((side for side in (own, 1 - own) if is_saved(calls[side])), own)
@@ -192,11 +198,11 @@ def _on_input_of(pair: CallPair, own: int, replays: Replays, grad: bool, copies_
     if any(layout.moves for layout in layouts.values()):
         plain = {key: Layout(x.split, range(len(x.split)), x.shape) for key, x in layouts.items()}
         if (unmoved := search(plain)).verdict == "agree":
-            return Examined(unmoved, is_made_for_one_layout=True)
+            return SearchedCall(unmoved, is_made_for_one_layout=True)
     located = search(layouts)
     if located.omissions and not located.places and not located.steps and located.error is None:
         raise NotReplayed(located.not_run[0])
-    return Examined(located)
+    return SearchedCall(located)
 
 
 def _as_keyword(key: str) -> str:

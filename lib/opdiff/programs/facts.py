@@ -337,7 +337,7 @@ class InTheReplay(Fact):
 
 
 @dataclass(frozen=True)
-class OtherBatches(Fact):
+class PairedBySamples(Fact):
     model: str
     samples: tuple[int, int]
 

@@ -15,7 +15,7 @@ from ..worker.measure import limits
 from ..worker.tracing import spelling
 from . import examining, facts, given, untraced, variation
 from .audit import Audit
-from .outputs import Outputs
+from .outputs import PairedOutputs
 from .pairing import CallPair
 from .recording import Call
 from .replays import NotReplayed, Replays, is_saved
@@ -71,7 +71,7 @@ class ModelStages:
         unfinished = next(call for call in stopped if not call.has_ended)
         return self.leave_out(pair, f"{unfinished.recording.label} ends before it has returned")
 
-    def judge(self, pair: CallPair, outputs: Outputs, has_other_inputs: bool) -> Status:
+    def judge(self, pair: CallPair, outputs: PairedOutputs, has_other_inputs: bool) -> Status:
         """How the recorded outputs compare."""
         code = pair.baseline.code, pair.other.code
         is_new = code not in self._codes
@@ -97,7 +97,7 @@ class ModelStages:
             pair, f"its outputs differ, and only {_MOST_SEARCHES} calls of a model are searched"
         )
 
-    def _search(self, pair: CallPair, outputs: Outputs, has_other_inputs: bool) -> Status:
+    def _search(self, pair: CallPair, outputs: PairedOutputs, has_other_inputs: bool) -> Status:
         self._codes.add((pair.baseline.code, pair.other.code))
         self._searches += 1
         try:
@@ -115,7 +115,7 @@ class ModelStages:
         return status
 
     def _after_a_search(
-        self, pair: CallPair, outputs: Outputs, has_other_inputs: bool, examined: examining.Examined
+        self, pair: CallPair, outputs: PairedOutputs, has_other_inputs: bool, examined: examining.SearchedCall
     ) -> Status:
         found = examined.located
         if outputs.are_close and outputs.are_telling and has_other_inputs:
@@ -140,7 +140,7 @@ class ModelStages:
             return "differs"
         return "follows" if is_explained else self._as_a_whole(pair, outputs, facts.ReplaysAgree())
 
-    def _take(self, pair: CallPair, examined: examining.Examined) -> None:
+    def _take(self, pair: CallPair, examined: examining.SearchedCall) -> None:
         found = examined.located
         self._add(found.places, pair)
         self.searched.append(found)
@@ -154,7 +154,7 @@ class ModelStages:
             self.omissions.append(facts.LayersNotSearched(self.name, examined.doubt))
 
     def _without_a_search(
-        self, pair: CallPair, outputs: Outputs, has_other_inputs: bool, reason: str
+        self, pair: CallPair, outputs: PairedOutputs, has_other_inputs: bool, reason: str
     ) -> Status:
         if outputs.are_close:
             return "rounding"
@@ -165,7 +165,7 @@ class ModelStages:
             return "differs" if recorded else "follows"
         return self._as_a_whole(pair, outputs, facts.NotLookedInto(reason))
 
-    def _as_a_whole(self, pair: CallPair, outputs: Outputs, why: hints.Hint) -> Status:
+    def _as_a_whole(self, pair: CallPair, outputs: PairedOutputs, why: hints.Hint) -> Status:
         """Equal inputs give other outputs. That is a place, unless a nudge moves one side's as far."""
         for call, keys in zip(pair.calls, ([*pair.outputs], [*pair.outputs.values()]), strict=True):
             arrays = dict(zip(keys, outputs.arrays.values(), strict=True))

@@ -13,7 +13,7 @@ from .inputs.facts import OtherPadding
 from .pairing import CallPair, error_between, is_close, laid_out_as
 
 
-class Outputs:
+class PairedOutputs:
     def __init__(self, pair: CallPair, gaps: Sequence[InputGap] = ()) -> None:
         """If the inputs differ only in padding or in the batch's size, the part that both have counts."""
         self.precision = limits.narrowest(call.precision for call in pair.calls)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Compared(Located):
+class ComparedPrograms(Located):
     """Its places have a stage and a call, and it has a picture of the stages by calls."""
 
     def stage_map(self) -> "Picture":

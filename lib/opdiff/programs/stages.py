@@ -12,7 +12,7 @@ from . import facts, given, variation
 from .given import InputGap
 from .inputs.facts import Habit, InputChange, OtherLayout
 from .model_stages import ModelStages
-from .outputs import Outputs
+from .outputs import PairedOutputs
 from .pairing import CallPair
 from .replays import Replays
 
@@ -20,7 +20,7 @@ _INSIDE: tuple[Stage, ...] = ("weights", "mode", "model", "state")
 _WORST_FIRST: tuple[Status, ...] = ("differs", "follows", "rounding")
 
 
-class Comparison:
+class CallComparison:
     """A model's own stages are judged by its `ModelStages`. Its inputs depend on all the calls before."""
 
     def __init__(self, replays: Replays, is_training: bool) -> None:
@@ -56,7 +56,7 @@ class Comparison:
             reason = "its forward is called directly, and changes its arguments first; call the model itself"
             of_outputs, gaps = model.leave_out(pair, reason), []
         else:
-            outputs = Outputs(pair, () if self.is_training else gaps)
+            outputs = PairedOutputs(pair, () if self.is_training else gaps)
             self._note_variation(pair)
             of_outputs = model.judge(pair, outputs, has_other_inputs=bool(gaps))
             self.error = max(self.error or 0.0, outputs.error)
@@ -89,7 +89,7 @@ class Comparison:
             self.remarks.append(begins)
 
     def _judge_input(
-        self, pair: CallPair, model: ModelStages, gap: InputGap, agreeing: Outputs | None
+        self, pair: CallPair, model: ModelStages, gap: InputGap, agreeing: PairedOutputs | None
     ) -> Status:
         """`agreeing` are the call's outputs, if they agree all the same."""
         if self._is_harmless(model, gap, agreeing):
@@ -109,7 +109,7 @@ class Comparison:
         self.remarks.append(facts.InputFollows(model.name))
         return "follows"
 
-    def _is_harmless(self, model: ModelStages, gap: InputGap, agreeing: Outputs | None) -> bool:
+    def _is_harmless(self, model: ModelStages, gap: InputGap, agreeing: PairedOutputs | None) -> bool:
         if agreeing and not self.is_training:
             return gap.may_be_meant or agreeing.are_telling or agreeing.are_of_last_positions or not gap.files
         if agreeing and not gap.files:  # such as the labels, for a model that computes its own loss

@@ -1,7 +1,7 @@
 """Defines every fact of a comparison of recordings, so that a saved one can be decoded."""
 
 from . import facts
-from .result import Compared
+from .result import ComparedPrograms
 from .training import completion
 
-__all__ = ["Compared", "completion", "facts"]
+__all__ = ["ComparedPrograms", "completion", "facts"]

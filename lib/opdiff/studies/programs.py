@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..core.errors import InputError, require_known, within
 from ..notebook import Study, parameters
-from ..programs.result import Compared
+from ..programs.result import ComparedPrograms
 from ..render.blocks import Block, remark
 from ..render.style import Picture
 from . import causes, port, recordings
@@ -14,7 +14,9 @@ _EXAMPLE = parameters.SHIPPED / "models/sort_shapes.py"
 _MISTAKES = ("bgr", "unscaled", "unloaded", "training", "slope")
 
 
-def compared(study: Study, baseline: str, other: str, calls: int, mistakes: Sequence[str]) -> Compared:
+def compared(
+    study: Study, baseline: str, other: str, calls: int, mistakes: Sequence[str]
+) -> ComparedPrograms:
     """The two programs that the parameters name. Without any, the example, whose port has those mistakes."""
     with within("parameter mistakes"):
         require_known("mistake", mistakes, _MISTAKES)
@@ -24,17 +26,17 @@ def compared(study: Study, baseline: str, other: str, calls: int, mistakes: Sequ
     return recordings.compared(study, baseline, other, calls, examples)
 
 
-def headline(located: Compared) -> str:
+def headline(located: ComparedPrograms) -> str:
     if located.verdict == "agree":
         return f"{_SIDES} agree in every recorded model call"
     return port.headline(located, _SIDES)
 
 
-def findings(study: Study, located: Compared) -> list[causes.Shown]:
+def findings(study: Study, located: ComparedPrograms) -> list[causes.Shown]:
     return port.findings(study, located, _SIDES, "Your program", "programs")
 
 
-def by_depth(located: Compared) -> Picture | Block:
+def by_depth(located: ComparedPrograms) -> Picture | Block:
     if any(step.layer for step in located.steps):
         return located.depth()
     return remark("No model was searched layer by layer, so there is no error by depth.")

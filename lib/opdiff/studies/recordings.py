@@ -18,7 +18,7 @@ from ..execution import scratch
 from ..execution.launch import Launch
 from ..notebook import Study, parameters
 from ..programs import locating, starting
-from ..programs.result import Compared
+from ..programs.result import ComparedPrograms
 from ..worker.recording import imports, stream
 
 _SIDES = ("baseline", "other")
@@ -26,7 +26,7 @@ _SIDES = ("baseline", "other")
 
 def compared(
     study: Study, baseline: str, other: str, calls: int, examples: Sequence[Sequence[str]]
-) -> Compared:
+) -> ComparedPrograms:
     """Without a program, the two `examples` run: each a script with its arguments, on one of the targets.
 
     A command runs as it would in a shell's current folder, with the Python that it names.
@@ -49,7 +49,7 @@ def compared(
                     )
         chosen = [each for each in study.targets if each.route == "eager" and each.device == "cpu"]
         located = locating.locate(paths[0], paths[1], targets=chosen, timeout=study.timeout)
-    assert isinstance(located, Compared)
+    assert isinstance(located, ComparedPrograms)
     located = replace(located, models=[os.path.basename(path) for path in paths])
     study.note(located)
     return located

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..core import words
 from ..core.errors import InputError, require_known, within
 from ..notebook import Study, parameters
-from ..programs.result import Compared
+from ..programs.result import ComparedPrograms
 from ..programs.training import figures, notes
 from ..render.blocks import Block, remark, table
 from ..render.style import Picture
@@ -16,7 +16,9 @@ _EXAMPLE = parameters.SHIPPED / "models/train_spirals.py"
 _MISTAKES = ("clip", "schedule", "decay", "smoothing")
 
 
-def compared(study: Study, baseline: str, other: str, steps: int, mistakes: Sequence[str]) -> Compared:
+def compared(
+    study: Study, baseline: str, other: str, steps: int, mistakes: Sequence[str]
+) -> ComparedPrograms:
     """The two runs that the parameters name. Without any, the example's, whose port has those mistakes."""
     with within("parameter mistakes"):
         require_known("mistake", mistakes, _MISTAKES)
@@ -29,7 +31,7 @@ def compared(study: Study, baseline: str, other: str, steps: int, mistakes: Sequ
     return recordings.compared(study, baseline, other, steps, examples)
 
 
-def headline(located: Compared) -> str:
+def headline(located: ComparedPrograms) -> str:
     if first := figures.first_place(located):
         return f"{_SIDES} part in step {first.call or 0}: {causes.counted([located])}"
     if _rounding(located):
@@ -37,19 +39,19 @@ def headline(located: Compared) -> str:
     return port.headline(located, _SIDES if located.curves else "The two programs")
 
 
-def findings(study: Study, located: Compared) -> list[causes.Shown]:
+def findings(study: Study, located: ComparedPrograms) -> list[causes.Shown]:
     return port.findings(study, located, _SIDES, "Your training script", "training")
 
 
-def loss_curves(located: Compared) -> Picture | Block:
+def loss_curves(located: ComparedPrograms) -> Picture | Block:
     return located.loss_curves() if located.curves else _nothing_to_draw()
 
 
-def drift_map(located: Compared) -> Picture | Block:
+def drift_map(located: ComparedPrograms) -> Picture | Block:
     return located.drift_map() if located.curves and located.curves["distances"].size else _nothing_to_draw()
 
 
-def drift(located: Compared) -> Block:
+def drift(located: ComparedPrograms) -> Block:
     """Says what the distance between the weights comes from."""
     if rounding := _rounding(located):
         return remark(rounding.words())
@@ -70,13 +72,13 @@ def drift(located: Compared) -> Block:
     )
 
 
-def initial_weights(located: Compared) -> Block | None:
+def initial_weights(located: ComparedPrograms) -> Block | None:
     """Each weight's distribution on both sides, if they draw their own."""
     rows = [[*row[:3], "yes" if row[3] else "no"] for row in located.curves.get("initial", ())]
     return table(["Weight", "Baseline", "Other side", "Alike"], rows, "The initial weights") if rows else None
 
 
-def _rounding(located: Compared) -> notes.DriftIsRounding | None:
+def _rounding(located: ComparedPrograms) -> notes.DriftIsRounding | None:
     return next((each for each in located.remarks if isinstance(each, notes.DriftIsRounding)), None)
 
 

@@ -20,7 +20,7 @@ from ..recording import Call, RecordedModel, Recording
 from ..replays import Arrays, NotReplayed, Replays
 from ..weights import Weight, WeightLink
 from . import compensation, curves, gradients, hints, losses, nans, notes, update_hints, updates
-from .findings import Observation, ParameterPair, TwoRuns
+from .findings import ParameterPair, TrainingObservation, TwoRuns
 from .run import Key, TrainingRun
 
 _MOST_SEARCHED = 2_000_000  # weights of a model that is run backward without a plain reason
@@ -239,7 +239,9 @@ def _note_what_is_left(comparison: TwoRuns) -> None:
         idle, busy = comparison.runs[:: -1 if steps[0] else 1]
         if len(idle.backwards) > busy.passes_in(0) + 1:  # so it was not merely cut short
             hint = hints.NeverCalled(SIDES[bool(steps[0])], "step")
-            comparison.findings.append(Observation("update", 0, hint, source=idle.backwards[0].source))
+            comparison.findings.append(
+                TrainingObservation("update", 0, hint, source=idle.backwards[0].source)
+            )
         else:
             comparison.remarks.append(notes.OnlyOneTrains(SIDES[bool(steps[1])], has_gradients=True))
     for position, (side, run) in enumerate(zip(SIDES, comparison.runs, strict=True)):
@@ -249,14 +251,14 @@ def _note_what_is_left(comparison: TwoRuns) -> None:
 
 
 def _places(comparison: TwoRuns, names: Mapping[str, str]) -> list[Place]:
-    by_cause: dict[tuple[Stage, Fact], list[Observation]] = defaultdict(list)
+    by_cause: dict[tuple[Stage, Fact], list[TrainingObservation]] = defaultdict(list)
     for finding in comparison.findings:
         by_cause[finding.stage, finding.hint].append(finding)
     places = [_place(findings, comparison, names) for findings in by_cause.values()]
     return sorted(places, key=lambda place: (get_args(Stage).index(place.stage), place.call))
 
 
-def _place(findings: Sequence[Observation], comparison: TwoRuns, names: Mapping[str, str]) -> Place:
+def _place(findings: Sequence[TrainingObservation], comparison: TwoRuns, names: Mapping[str, str]) -> Place:
     """A cause that bears on a whole model lies at that model, and any other at its layers."""
     first = min(findings, key=lambda each: (each.step, _is_scanty(each), -(each.error or 0)))
     pairs = list(dict.fromkeys(each.pair for each in findings if each.pair))
@@ -296,7 +298,7 @@ def _is_of_whole_steps(hint: Fact) -> bool:
     return isinstance(hint, update_hints.OtherNorm)
 
 
-def _is_scanty(finding: Observation) -> bool:
+def _is_scanty(finding: TrainingObservation) -> bool:
     """A larger parameter makes the better picture."""
     return not finding.tensors or finding.tensors[0].size < _FEWEST_DRAWN
 

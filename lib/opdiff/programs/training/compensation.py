@@ -11,7 +11,7 @@ import numpy as np
 
 from ...worker.measure import limits
 from . import hints, notes, update_hints
-from .findings import Observation, TwoRuns
+from .findings import TrainingObservation, TwoRuns
 
 
 def excuse(comparison: TwoRuns, curves: Mapping[str, Any]) -> bool:
@@ -28,7 +28,7 @@ def excuse(comparison: TwoRuns, curves: Mapping[str, Any]) -> bool:
     return any(isinstance(each.hint, hints.OtherAccumulation) for each in excused)
 
 
-def _should_show(findings: list[Observation]) -> bool:
+def _should_show(findings: list[TrainingObservation]) -> bool:
     """Whether an update differs plainly, and an earlier stage has a difference that might undo that."""
     is_plain = any(x.stage == "update" and (x.error or 0) > limits.PLAIN_ERROR for x in findings)
     return is_plain and any(each.stage != "update" for each in findings)
@@ -40,7 +40,7 @@ def move_alike(curves: Mapping[str, Any], steps: int) -> bool:
     return bool(ways.any() and np.all(gaps <= limits.SAME_GRADIENT * ways))
 
 
-def _reciprocal(findings: list[Observation]) -> list[Observation]:
+def _reciprocal(findings: list[TrainingObservation]) -> list[TrainingObservation]:
     """A factor on the loss and its inverse on the gradients cancel, whatever else the runs draw."""
     scaled = [x for x in findings if isinstance(x.hint, hints.GradientsScaled) and x.hint.is_at_the_loss]
     for hint in {each.hint for each in findings if isinstance(each.hint, update_hints.OtherClipping)}:

@@ -28,7 +28,7 @@ class ParameterPair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Observation:
+class TrainingObservation:
     """One cause, as seen at one parameter or, without a pair, in the whole step."""
 
     stage: Stage
@@ -51,7 +51,7 @@ class TwoRuns:
     # By the baseline's model and the number of its call: whether the other side's call had the same inputs.
     same_inputs: Mapping[tuple[str, int], bool]
     has_other_model: bool  # a place was found in the weights, the mode or the model
-    findings: list[Observation] = field(default_factory=list)
+    findings: list[TrainingObservation] = field(default_factory=list)
     remarks: list[Fact] = field(default_factory=list)
     omissions: list[Fact] = field(default_factory=list)
     uncompared: set[Stage] = field(default_factory=set)  # the stages that those omissions are in

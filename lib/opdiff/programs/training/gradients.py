@@ -15,7 +15,7 @@ from ...models.result.hints import Hint
 from ...worker.measure import limits
 from . import hints, terms
 from .clipping import shortest
-from .findings import Observation, ParameterPair, TwoRuns
+from .findings import ParameterPair, TrainingObservation, TwoRuns
 from .run import Backward, Key, Move, TrainingRun
 
 # In float32, a ReLU that flips or a batch norm's cancellation moves a right gradient by up to a few percent.
@@ -44,7 +44,7 @@ def compare(comparison: TwoRuns) -> None:
 
 
 def _found(comparison: TwoRuns, pair: ParameterPair | None, backward: Backward, hint: Hint) -> None:
-    comparison.findings.append(Observation("gradient", backward.step, hint, pair, backward.source))
+    comparison.findings.append(TrainingObservation("gradient", backward.step, hint, pair, backward.source))
 
 
 def _compare_reach(
@@ -132,7 +132,9 @@ def _compare_sent(comparison: TwoRuns, first: Backward, second: Backward) -> flo
         calls = terms.terms_of(comparison.other, second)
         case = terms.case_of(calls[0]) if len(calls) == len(first.calls) == 1 else None
         source, hint = calls[0].source if case else second.source, hints.OtherGradients(is_at_the_loss=True)
-        comparison.findings.append(Observation("gradient", second.step, hint, source=source, case=case))
+        comparison.findings.append(
+            TrainingObservation("gradient", second.step, hint, source=source, case=case)
+        )
     return factor if rest <= rounding else None
 
 
@@ -158,7 +160,7 @@ def _compare_values(comparison: TwoRuns, first: Backward, second: Backward, fact
         if not second.step and (hint := _hint(ratio / factor, left, expected.size, rounding)):
             tensors = expected * factor, actual
             comparison.findings.append(
-                Observation("gradient", second.step, hint, pair, second.source, error, tensors)
+                TrainingObservation("gradient", second.step, hint, pair, second.source, error, tensors)
             )
 
 

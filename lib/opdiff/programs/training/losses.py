@@ -19,7 +19,7 @@ from ...models.result.survey import Stage
 from ...worker.measure import limits
 from . import hints, labels, notes, terms
 from .clipping import shortest
-from .findings import Observation, TwoRuns
+from .findings import TrainingObservation, TwoRuns
 from .run import Backward, TrainingRun
 from .terms import CROSS_ENTROPY, Formula, Term
 
@@ -72,7 +72,7 @@ class _Losses:
         self.comparison = comparison
         self.factors: dict[tuple[int, int, str], list[Measured]] = defaultdict(list)  # by a term's position
         self.by_hand: dict[str, list[Measured]] = defaultdict(list)
-        self.unexplained: Observation | None = None
+        self.unexplained: TrainingObservation | None = None
         # The terms whose labels were equal though the outputs were not, so that they come with the data.
         self.given_labels: set[int] = set()
         self.passes = self.covered_passes = 0
@@ -97,7 +97,7 @@ class _Losses:
 
     def _found(self, backward: Backward, hint: Hint, source: str = "", stage: Stage = "loss") -> None:
         self.comparison.findings.append(
-            Observation(stage, backward.step, hint, source=source or backward.source)
+            TrainingObservation(stage, backward.step, hint, source=source or backward.source)
         )
 
     def _compare_pass(self, position: int, expected: Loss, loss: Loss) -> None:
@@ -166,7 +166,7 @@ class _Losses:
         if abs(first.loss - second.loss) > allowed and not self.unexplained:
             details = (hints.TwoLosses(second.loss, first.loss),)
             error = abs(first.loss - second.loss) / max(abs(first.loss), abs(second.loss))
-            self.unexplained = Observation(
+            self.unexplained = TrainingObservation(
                 "loss", second.step, hints.OtherLoss(), None, second.source, error, (), details
             )
         return abs(first.loss - second.loss) > allowed

@@ -11,7 +11,7 @@ from ...models.result.survey import Stage
 from ...worker.recording.events import ModelCall
 from ...worker.tracing.trace import Tensor
 from . import notes
-from .findings import Observation, TwoRuns
+from .findings import TrainingObservation, TwoRuns
 from .hints import MakesNaN
 from .run import Backward, StoredTensor, TrainingRun
 
@@ -31,7 +31,9 @@ def compare(comparison: TwoRuns, calls: tuple[CallOf, CallOf]) -> None:
         comparison.remarks.append(notes.BothGoToNaN(causes[1].hint))
         return
     for stage, hint, source in filter(None, causes):
-        comparison.findings.append(Observation(stage, hint.step, hint, source=source, layer=hint.layer))
+        comparison.findings.append(
+            TrainingObservation(stage, hint.step, hint, source=source, layer=hint.layer)
+        )
 
 
 def _cause(run: TrainingRun, side: Side, call_of: CallOf, passes: int) -> Cause | None:

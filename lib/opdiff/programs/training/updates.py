@@ -15,7 +15,7 @@ from ...worker.measure import CHUNK, limits, updates
 from . import dialects, notes, replay, rule_changes
 from . import update_hints as hints
 from .clip_changes import ClipComparison
-from .findings import Observation, ParameterPair, TwoRuns
+from .findings import ParameterPair, TrainingObservation, TwoRuns
 from .fitting import Fitter
 from .replay import Parting, Plan
 from .rule_changes import Described
@@ -82,7 +82,7 @@ class _Updates:
             and self._hides_clipping(pair)
         ):
             details = (hints.HiddenAtFirst(move.update.name),)
-        finding = Observation(
+        finding = TrainingObservation(
             "update", move.update.step, hint, pair, move.update.source, error, tensors, details
         )
         self.comparison.findings.append(finding)
@@ -127,7 +127,7 @@ class _Updates:
             if own or not theirs or not run.gets_gradient(key) or run.steps <= theirs[0].update.step + 1:
                 continue
             if moved := next((move for move in theirs if move.before != move.after), None):
-                finding = Observation("update", moved.update.step, hints.NotInOptimizer(side), pair)
+                finding = TrainingObservation("update", moved.update.step, hints.NotInOptimizer(side), pair)
                 self.comparison.findings.append(finding)
         return False
 
@@ -214,7 +214,9 @@ class _Updates:
             self.comparison.remarks.append(notes.OnlyOneSkips(side, update.step))
         else:
             hint = hints.StepSkipped(side, update.step, update.scale, expected.scale)
-            self.comparison.findings.append(Observation("update", update.step, hint, source=update.source))
+            self.comparison.findings.append(
+                TrainingObservation("update", update.step, hint, source=update.source)
+            )
 
     # A rule is not known
 

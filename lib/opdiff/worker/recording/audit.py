@@ -14,7 +14,7 @@ from ..measure import limits
 from ..tracing.trace import FunctionCall, Tensor, Trace, Values
 from .player import Player
 from .reading import RecordingFile
-from .rebuilt import Rebuilt
+from .rebuilt import RebuiltModel
 
 # What these return is undefined, or is defined by the dtype, so float64 is no measure of it.
 _BY_DTYPE = re.compile(r"\.((new_)?empty(_like)?|new|nan_to_num_?)$")
@@ -47,7 +47,9 @@ def run(adapter: Adapter, job: Job, path: str, position: int, nudge: float, seed
     def nudged(array: np.ndarray) -> np.ndarray:
         return measure.nudge(array, nudge, generator) if nudge else array
 
-    rebuilt = Rebuilt(adapter, file, position, {}, {key: key for key in keys}, {}, _Changed(file, nudged))
+    rebuilt = RebuiltModel(
+        adapter, file, position, {}, {key: key for key in keys}, {}, _Changed(file, nudged)
+    )
     model = rebuilt.layers[""]
     with adapter.running(model, wide=False, grad=False, is_fused=False):
         outputs = model()

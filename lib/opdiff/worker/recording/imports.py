@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .stream import Stopped, Writer
+from .stream import RecordingClosed, Writer
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -80,7 +80,7 @@ class ImportWatcher:
         except Exception as error:  # such as a missing NumPy, so the recorder cannot say it
             why = f"the recorder could not start: {type(error).__name__}: {error}"
             event = {"kind": "lacks", "what": f"the models of {name}", "why": why}
-            with suppress(Stopped):
+            with suppress(RecordingClosed):
                 Writer(self.settings[0], self.settings[2]).add_event(json.dumps(event).encode())
 
 

@@ -14,7 +14,7 @@ from ..adapters.base import Adapter
 from ..tracing.interception import resolve
 from ..tracing.spelling import numbered
 from . import training
-from .recorder import Model, Recorder, calling_lines, hide_own_frames, running_frames
+from .recorder import Recorder, WatchedModel, calling_lines, hide_own_frames, running_frames
 from .watch import CallWatch
 
 _PASSING = object()  # inside a model whose call is not recorded
@@ -38,9 +38,11 @@ class LayerHook:
         self.has_compiled = False  # so a compiler may look at the framework's functions at any time
         self.listeners: list[Callable[[CallWatch, Any], None]] = []  # each gets a recorded call's result
         # By the id of a living layer. The weak reference takes the entry out again.
-        self._models: dict[int, tuple[Any, Model]] = {}
-        self._weightless: dict[tuple[type, str], Model] = {}
-        self._owners: dict[int, tuple[Any, Model]] = {}  # the model whose `forward` was seen to call a layer
+        self._models: dict[int, tuple[Any, WatchedModel]] = {}
+        self._weightless: dict[tuple[type, str], WatchedModel] = {}
+        self._owners: dict[
+            int, tuple[Any, WatchedModel]
+        ] = {}  # the model whose `forward` was seen to call a layer
         self._has_seen_weights = False
 
     def is_in_model(self) -> bool:
@@ -117,7 +119,7 @@ class LayerHook:
             return None
         return CallWatch(self.recorder, self.adapter, model, layer, numbered(args, kwargs), self.has_compiled)
 
-    def _model_of(self, layer: Any) -> Model | None:
+    def _model_of(self, layer: Any) -> WatchedModel | None:
         """A layer without weights prepares data or computes a loss, unless the program has no other kind."""
         name = type(layer).__name__
         if id(layer) not in self._models:
@@ -125,7 +127,7 @@ class LayerHook:
             if any(self.adapter.has_weights(each) for each in layers):
                 self._has_seen_weights, model = True, self.recorder.new_model(name)
             elif self._has_seen_weights:
-                model = Model("", name, calls=self.recorder.calls)
+                model = WatchedModel("", name, calls=self.recorder.calls)
             else:  # such a layer is often built anew for each call
                 key = type(layer), calling_lines(self.adapter)[0]
                 model = self._weightless.get(key) or self._weightless.setdefault(
@@ -185,7 +187,7 @@ class LayerHook:
         watch.release()
 
 
-def _remember(table: dict, layer: Any, model: Model) -> None:
+def _remember(table: dict, layer: Any, model: WatchedModel) -> None:
     key = id(layer)
     table[key] = weakref.ref(layer, lambda _: table.pop(key, None)), model
 

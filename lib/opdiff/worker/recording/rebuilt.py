@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import importlib
 from collections import defaultdict
-from typing import Any
+from typing import Any, Iterable
 
 from .. import nested
 from ..adapters.base import Adapter
 from ..failures import Unsupported
 from ..models.search.layouts import Layout
 from ..tracing import layers, spelling
-from ..tracing.trace import FunctionCall, Layer, Tensor, Values
+from ..tracing.trace import FunctionCall, Layer, Tensor, Trace, Values
 from .dropouts import without_dropout
 from .player import Player
 from .reading import RecordingFile
@@ -33,10 +33,10 @@ def model(
     file = RecordingFile(path)
     framework = file.call(position).origin.framework
     adapter = importlib.import_module(f"..adapters.{framework}", __package__).ADAPTER()
-    return Rebuilt(adapter, file, position, inputs, outputs, layouts or {}, drops=drops).layers[""]
+    return RebuiltModel(adapter, file, position, inputs, outputs, layouts or {}, drops=drops).layers[""]
 
 
-class Rebuilt:
+class RebuiltModel:
     def __init__(
         self,
         adapter: Adapter,
@@ -65,6 +65,7 @@ class Rebuilt:
         for child, call in enumerate(trace.layer_calls):
             self._children[call.parent].append(child)
         self._position, self._line = 0, ""  # the layer call and the recorded line that are running
+        self._lives = _lives(trace, self.call.outputs.values())
         self._whole = {call.layer for call in trace.function_calls if call.layer is not None}
         self.layers: dict[str, Any] = {}
         for layer in trace.layers.values():
@@ -115,7 +116,9 @@ class Rebuilt:
             owner, _, name = path.rpartition(".")
             if after.number in self.tensors and name in self.layers[owner]._buffers:
                 self.layers[owner]._buffers[name] = self.tensors[after.number]
-        return {name: self._tensor(self.call.outputs[key]) for name, key in self.outputs.items()}
+        outputs = {name: self._tensor(self.call.outputs[key]) for name, key in self.outputs.items()}
+        self.tensors = {}
+        return outputs
 
     def _forward_of_layer(self, *args: Any, **kwargs: Any) -> Any:
         """A search may hand a layer other tensors than its caller did. Those count only inside it."""
@@ -141,7 +144,17 @@ class Rebuilt:
             if child is not None:
                 self._call_layer(child)
                 step = self.trace.layer_calls[child].stop
+            self._free(call.start, call.stop if child is None else step)
         self._position = position
+
+    def _free(self, start: int, stop: int) -> None:
+        """Let go of what was made and last used between these steps. A search may run a layer twice, so
+        what the layer reads from outside must stay.
+        """
+        for number in [each for each in self.tensors if each in self._lives]:
+            made, last_used = self._lives[number]
+            if start <= made and last_used < stop:
+                del self.tensors[number]
 
     def _call_layer(self, position: int) -> None:
         call = self.trace.layer_calls[position]
@@ -182,3 +195,18 @@ class Rebuilt:
                 return self.player.constant(recorded)
             self.tensors[recorded.number] = self.player.constant(recorded)
         return self.tensors[recorded.number]
+
+
+def _lives(trace: Trace, results: Iterable[Tensor]) -> dict[int, tuple[int, int]]:
+    """For each tensor that a function makes, the positions of that call and of the last one that needs it."""
+    calls = list(enumerate(trace.function_calls))
+    lives = {y.number: (position, position) for position, call in calls for y in call.outputs}
+    uses = [(x, position) for position, call in calls for x in call.inputs.values()]
+    uses += [(x, call.start) for call in trace.layer_calls for x in call.inputs.values()]
+    uses += [(y, call.stop) for call in trace.layer_calls for y in call.outputs.values()]
+    uses += [(y, len(calls)) for y in (*results, *trace.state.values())]
+    for tensor, position in uses:
+        if tensor.number in lives:
+            made, last_used = lives[tensor.number]
+            lives[tensor.number] = made, max(last_used, position)
+    return lives

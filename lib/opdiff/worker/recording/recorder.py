@@ -21,7 +21,7 @@ from ..tracing.interception import replace
 from ..tracing.trace import Tensor
 from . import events
 from .events import ModelCall, Origin
-from .stream import Stopped, Writer
+from .stream import RecordingClosed, Writer
 
 if TYPE_CHECKING:
     from ..adapters.base import Adapter
@@ -34,7 +34,7 @@ _LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 @dataclass
-class Model:
+class WatchedModel:
     key: str
     name: str
     calls: int = 0  # that were recorded
@@ -66,15 +66,15 @@ class Recorder:
         """Replace an attribute of a class or a module until the recording ends."""
         replace(self.undo, owner, name, wrapper)
 
-    def new_model(self, name: str) -> Model:
+    def new_model(self, name: str) -> WatchedModel:
         """One past the limit gets no calls."""
-        model = Model(uuid.uuid4().hex, name)
+        model = WatchedModel(uuid.uuid4().hex, name)
         if next(self._models) >= MOST_MODELS:
             self.lacks("further models", f"a process is recorded up to its {MOST_MODELS}th")
             model.calls = self.calls
         return model
 
-    def wants(self, model: Model) -> bool:
+    def wants(self, model: WatchedModel) -> bool:
         return model.calls < self.calls + model.spare and not self.is_stopped
 
     def keep(self, array: np.ndarray, dtype: str = "") -> Tensor:
@@ -105,7 +105,9 @@ class Recorder:
         """Append an event. Its fields are any values that `packing` takes."""
         self.writer.add_event(json.dumps(packing.packed({"kind": kind, **fields})).encode())
 
-    def begin(self, model: Model, origin: Origin, inputs: dict[str, Tensor], **fields: Any) -> ModelCall:
+    def begin(
+        self, model: WatchedModel, origin: Origin, inputs: dict[str, Tensor], **fields: Any
+    ) -> ModelCall:
         """Count a call of the model, and write what is known before it runs."""
         call = ModelCall(model.key, model.calls, model.name, origin, inputs, **fields)
         model.calls += 1
@@ -115,7 +117,7 @@ class Recorder:
     def lacks(self, what: str, why: str) -> None:
         if (what, why) not in self._lacking:
             self._lacking.add((what, why))
-            with suppress(Stopped):
+            with suppress(RecordingClosed):
                 self.write(events.LACKS, what=what, why=why)
 
     @contextmanager
@@ -123,7 +125,7 @@ class Recorder:
         """Around the recorder's own work. If that fails, the program goes on, and the file says so."""
         try:
             yield
-        except Stopped:  # the header says why
+        except RecordingClosed:  # the header says why
             pass
         except Exception as error:
             self.lacks(what, f"the recorder failed with {failures.describe(error)}")

@@ -22,7 +22,7 @@ from ..adapters.base import Adapter
 from ..tracing.trace import Tensor
 from . import events
 from .events import ModelCall
-from .recorder import Model, Recorder, hide_own_frames, origin, running_frames
+from .recorder import Recorder, WatchedModel, hide_own_frames, origin, running_frames
 
 # In an ONNX file, the entry that names a file of external weights: the key, and the length of the name.
 _EXTERNAL = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
@@ -37,7 +37,7 @@ Arrays = Callable[[], dict]
 class Loaded:
     """A model that a runtime has read."""
 
-    model: Model
+    model: WatchedModel
     device: str = "cpu"
     files: dict[str, str] = field(default_factory=dict)  # the digests, by name
     settings: dict = field(default_factory=dict)

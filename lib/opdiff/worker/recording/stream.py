@@ -34,7 +34,7 @@ class Damaged(Exception):
     """The message says what is wrong with the file, and follows its name."""
 
 
-class Stopped(Exception):
+class RecordingClosed(Exception):
     """The recording takes no more frames."""
 
 
@@ -126,7 +126,7 @@ class Writer:
             except (OSError, Damaged):  # the program has moved or replaced the file
                 self.is_stopped = True
         if self.is_stopped:
-            raise Stopped
+            raise RecordingClosed
 
     def _append_to(self, file: IO[bytes], kind: bytes, digest: str, content: memoryview) -> bool:
         """Whether the recording is still open."""

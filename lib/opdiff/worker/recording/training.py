@@ -20,7 +20,7 @@ from ..adapters.base import Adapter
 from ..models.running import results
 from ..tracing.trace import Tensor
 from . import training_events as events
-from .recorder import Model, Recorder, calling_lines, hide_own_frames
+from .recorder import Recorder, WatchedModel, calling_lines, hide_own_frames
 from .training_base import Member, Trainer, plain
 from .training_events import BackwardPass, ClipCall, LossCall, OptimizerStep, OutputGradient, ParameterStep
 from .watch import CallWatch
@@ -92,7 +92,9 @@ class TrainingHook:
         self._updates: Counter = Counter()  # by key
         self._by_hand: dict[Key, str] = {}  # the file of each weight that no optimizer has updated
         self._probes: dict[tuple[int, Key], list] = {}
-        self._models: dict[str, tuple[Model, set[int]]] = {}  # each with its calls that were trained on
+        self._models: dict[
+            str, tuple[WatchedModel, set[int]]
+        ] = {}  # each with its calls that were trained on
         self._clips: list[ClipCall] = []
         self._reached: list | None = None  # during a backward pass: the records that it has gone through
         self._stepping: list = []  # the optimizers whose step is running, the outermost first

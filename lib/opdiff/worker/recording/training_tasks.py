@@ -6,13 +6,13 @@ from .. import nested, steps
 from ..adapters.base import Adapter
 from ..job import Job
 from .reading import RecordingFile
-from .rebuilt import Rebuilt
+from .rebuilt import RebuiltModel
 
 
 def gradients(adapter: Adapter, job: Job, path: str, position: int, sent: dict) -> dict:
     """Those of its parameters, by path. `sent` has the gradient of each output, by its key."""
     steps.begin(adapter, job)
-    rebuilt = Rebuilt(adapter, RecordingFile(path), position, {}, {key: key for key in sent}, {})
+    rebuilt = RebuiltModel(adapter, RecordingFile(path), position, {}, {key: key for key in sent}, {})
     rebuilt.keeps_draws = True
     model = rebuilt.layers[""]
     with adapter.running(model, wide=False, grad=True, is_fused=False):

@@ -21,7 +21,7 @@ from ..tracing.spelling import draws, numbered
 from ..tracing.trace import Tensor
 from ..tracing.tracer import Reading, Tracer
 from . import allowed, events
-from .recorder import Model, Recorder, calling_lines, origin
+from .recorder import Recorder, WatchedModel, calling_lines, origin
 
 # The values of a model's inner steps are kept up to so many bytes: in its first call, and in all its calls.
 # The other steps keep their shapes, and can still be replayed.
@@ -38,7 +38,9 @@ _FUNCTIONS = threading.Lock()  # they are global, so one call at a time can trac
 class _KeepingTracer(Tracer):
     """It keeps all that comes from outside the trace, and what the trace computes as far as there is room."""
 
-    def __init__(self, recorder: Recorder, adapter: Adapter, model: Model, caller: Callable[[], str]) -> None:
+    def __init__(
+        self, recorder: Recorder, adapter: Adapter, model: WatchedModel, caller: Callable[[], str]
+    ) -> None:
         super().__init__(adapter, recorder, caller)
         self.recorder, self.model = recorder, model
         self.reading = "shapes"
@@ -81,7 +83,7 @@ class CallWatch:
         self,
         recorder: Recorder,
         adapter: Adapter,
-        model: Model,
+        model: WatchedModel,
         layer: Any,
         arguments: dict,
         has_compiled: bool,

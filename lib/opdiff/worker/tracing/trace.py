@@ -39,7 +39,7 @@ class Values(Protocol):
     def __getitem__(self, tensor: Tensor) -> np.ndarray: ...
 
 
-class Keeper(Protocol):
+class TensorKeeper(Protocol):
     """Where a tracer puts those values: a `Store`, or a recording."""
 
     def keep(self, array: np.ndarray, dtype: str = "") -> Tensor: ...

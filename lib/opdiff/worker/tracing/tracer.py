@@ -17,7 +17,7 @@ from . import fingerprints
 from .interception import Intercepted
 from .outlines import outline
 from .spelling import numbered
-from .trace import NOWHERE, FunctionCall, Keeper, Layer, LayerCall, Tensor, Trace
+from .trace import NOWHERE, FunctionCall, Layer, LayerCall, Tensor, TensorKeeper, Trace
 
 Reading = Literal["shapes", "fingerprints", "values"]  # how much is noted of a tensor
 
@@ -28,7 +28,7 @@ _INDICES, _MOST_INDICES = ("int32", "int64"), 1 << 16
 class Tracer:
     """Its owner hands it each call of a function, and tells it when a layer's call begins and ends."""
 
-    def __init__(self, adapter: Adapter, store: Keeper, caller: Callable[[], str]) -> None:
+    def __init__(self, adapter: Adapter, store: TensorKeeper, caller: Callable[[], str]) -> None:
         """`caller` gives the line of the user's that is running."""
         self.adapter, self.store, self.caller = adapter, store, caller
         self.layers: dict[str, Layer] = {}
