@@ -1,11 +1,15 @@
 """`locate` on recordings of real runs. recorded_programs.py has the programs."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import opdiff
 import pytest
 from helpers import assert_refused, cli, findings_of, strict_json, with_both_frameworks
+from opdiff.models import Place
+from opdiff.models.result import hints
+from opdiff.programs import examining
 from opdiff.programs.recording import Recording
 
 PROGRAMS = Path(__file__).with_name("recorded_programs.py")
@@ -125,6 +129,15 @@ def test_each_mistake_is_one_place_in_more_programs(slow, baseline, other, expec
 def test_a_step_of_training_in_eval_mode_is_told_to_train(quick):
     place = opdiff.locate(quick("learn"), quick("learn validates forgets"))[0]
     assert (place.stage, place.call) == ("mode", 1) and "train() on the model" in place.fix.words()
+
+
+def test_the_last_bits_of_a_replay_are_no_place():
+    unexplained = Place("", "", error=1e-7, causes=(hints.NoLayerShowsIt(),))
+    assert examining.is_last_bits(unexplained, "float32")
+    assert not examining.is_last_bits(replace(unexplained, error=1e-5), "bfloat16")
+    assert not examining.is_last_bits(
+        replace(unexplained, causes=(hints.OtherArgument("a", "b"),)), "float32"
+    )
 
 
 def test_an_exporter_leaves_no_calls_behind(quick):

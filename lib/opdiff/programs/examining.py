@@ -225,8 +225,20 @@ def _stage_of(cause: Fact) -> Stage | None:
     return next((stage for stage, kinds in _BY_HINT.items() if isinstance(inner, kinds)), None)
 
 
+def is_last_bits(place: Place, precision: str) -> bool:
+    """Whether it has no cause to name, and an error that the programs' own dtype does not resolve.
+
+    Paddle keeps a batch norm's momentum in float32, which shows in a trained model's running mean.
+    """
+    rtol = min(limits.PRECISIONS[each].rtol for each in (precision, "float32"))
+    has_a_cause = bool(place.function or place.fix or any(map(_stage_of, place.causes)))
+    return not has_a_cause and place.error is not None and place.error <= rtol
+
+
 def _by_stage(places: Sequence[Place], pair: CallPair) -> list[Place]:
-    found = [replace(part, call=pair.index) for place in places for part in _split(place)]
+    precision = limits.narrowest(call.precision for call in pair.calls)
+    shown = [place for place in places if not is_last_bits(place, precision)]
+    found = [replace(part, call=pair.index) for place in shown for part in _split(place)]
     if any(place.stage == "weights" for place in found):  # other weights leave other statistics
         found = [x for x in found if not all(isinstance(cause, hints.StateDiffers) for cause in x.causes)]
     return merged(found, _layers_with_weights(pair.baseline))
