@@ -171,6 +171,7 @@ def test_a_replay_runs_nothing_but_listed_functions(watched, tmp_path):
     assert "open(" not in repr(Recording(path).calls[0].trace)
     assert any("torch.save in Net" in reason for reason in opdiff.locate(path).not_run)
     assert not written.exists()
+    assert [Recording(each).calls[0].about.is_closed for each in (watched[0], path)] == [True, False]
     for change in ({"files": {"../model.onnx": "0" * 40}}, {"inputs": {"x": 3}}, {"origin": None}):
         path.unlink()
         with pytest.raises(opdiff.InputError, match="no recorder writes"):

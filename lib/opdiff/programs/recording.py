@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..formats.typed import conforms
 from ..worker import nested
 from ..worker.measure import limits
-from ..worker.recording import events, training_events
+from ..worker.recording import allowed, events, training_events
 from ..worker.recording.events import ModelCall, Origin
 from ..worker.recording.reading import RecordingFile, understanding
 from ..worker.recording.stream import Damaged, State
@@ -148,6 +148,11 @@ class Recording:
                 own = [y.dtype for y in about.outputs.values()]
                 own += ["bfloat16"] * (about.untraced == "quantised")  # int8 has as many digits
                 of_trace["precision"] = limits.narrowest([of_trace.get("precision", ""), *narrow, *own])
+                # A step that a replay may not run keeps its recorded result, which fits no other input.
+                if (trace := about.trace) and not all(
+                    allowed.may_call(trace, x) for x in trace.function_calls
+                ):
+                    about = about._replace(is_closed=False)
                 call = Call(self, position, began, about._replace(trace=None), has_ended, **of_trace)
                 calls[key] = call
             elif event["kind"] == events.LACKS:
