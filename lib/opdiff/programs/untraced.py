@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..analysis import weights as diagnosis
-from ..models.pairing.reasons import HAS_TWO_MODES
+from ..models.pairing.reasons import acting_as_in_training
 from ..models.result import hints
 from ..models.result.fixes import SIDES
 from ..models.result.located import Place
@@ -32,7 +32,7 @@ def of_modes(pair: CallPair) -> Iterator[Place]:
 
 def _in_training(call: Call) -> list[Layer]:
     layers = trace.layers.values() if (trace := call.trace) else ()
-    return [x for x in layers if x.training and HAS_TWO_MODES.search(x.kind) and x.settings.get("p") != 0]
+    return acting_as_in_training(layers)
 
 
 def _of_weights(pair: CallPair) -> Iterator[Place]:

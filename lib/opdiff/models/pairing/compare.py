@@ -27,7 +27,7 @@ from . import narrow, outputs, weights
 from .originals import LiveOriginal, NotRun, Original, SavedOriginal, has_same_values
 from .outputs import Outputs
 from .pieces import SavedSide
-from .reasons import HAS_TWO_MODES, Reasons
+from .reasons import Reasons, acting_as_in_training
 from .trail import Trail
 
 _NEAR = 0.1  # the error of outputs that no two unrelated models have
@@ -202,7 +202,7 @@ def _the_rest(reasons: Reasons) -> Place:
 def _left_in_training(original: Original) -> Iterator[Place]:
     """The live model's layers that draw random numbers or use the batch's statistics, unlike a file."""
     layers = original.layers.values() if isinstance(original, LiveOriginal) else ()
-    active = [x for x in layers if x.training and HAS_TWO_MODES.search(x.kind) and x.settings.get("p") != 0]
+    active = acting_as_in_training(layers)
     if active:
         hint = of_files.LeftInTraining(active[0].kind)
         first, *others = (layer.path for layer in active)

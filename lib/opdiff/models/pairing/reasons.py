@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from ...analysis.facts.base import rounded
 from ...formats.saved.graph import SavedOperator
 from ...worker import measure, nested
 from ...worker.measure import limits
-from ...worker.tracing.trace import NOWHERE
+from ...worker.tracing.trace import NOWHERE, Layer
 from ..exports import draws, places, saved
 from ..exports.probes import PartGap
 from ..exports.program import nudged
@@ -309,3 +309,8 @@ def _trains(operator: SavedOperator) -> bool:
     return bool(HAS_TWO_MODES.search(operator.kind)) and (
         operator.draws or attributes.get("is_test") is False
     )
+
+
+def acting_as_in_training(layers: Iterable[Layer]) -> list[Layer]:
+    """Those that now draw random numbers, or use the batch's statistics."""
+    return [x for x in layers if x.training and HAS_TWO_MODES.search(x.kind) and x.settings.get("p") != 0]
